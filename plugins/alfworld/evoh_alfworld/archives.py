@@ -1,0 +1,127 @@
+"""Fetches and unpacks an archive of games, without trusting it."""
+
+import lzma
+import os
+import tarfile
+import tempfile
+import urllib.request
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from http.client import HTTPException
+from pathlib import Path, PureWindowsPath
+from typing import IO
+
+from evoh import InputError
+from evoh_alfworld.catalogue import GAMES_FOLDER, Catalogue, find_splits
+
+OFFICIAL_URL = "https://github.com/alfworld/alfworld/releases/download/0.4.2/json_2.1.3_tw-pddl.zip"
+# The benchmark's games unpack to under 0.4 GB in under 10,000 entries.
+MAX_DOWNLOAD_BYTES = 2 * 2**30
+MAX_UNPACKED_BYTES = 8 * 2**30
+MAX_ENTRIES = 200_000
+
+_CHUNK_BYTES = 2**18
+_TIMEOUT_SECONDS = 60
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError, RuntimeError)
+
+Report = Callable[[str, int, int | None], None]
+"""Receives a phase, the bytes done, and their total if it is known."""
+
+
+def install(source: str, folder: Path, report: Report) -> Catalogue:
+    """Add the games of an archive or URL to `folder`, which changes only once the whole archive has been read."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=folder) as scratch:
+            archive, unpacked = Path(os.path.expanduser(source)), Path(scratch, "unpacked")
+            if "://" in source:
+                archive = _fetch(source, Path(scratch, "archive"), report)
+            elif not archive.is_file():
+                raise InputError(f"No archive at {archive}. Give a zip or tar file, or an http(s) URL.")
+            _unpack(source, archive, unpacked, report)
+            roots = find_splits(unpacked)
+            if len(roots) != 1:
+                raise InputError(f"{source} holds {len(roots) or 'no'} sets of ALFWorld games, where one was expected.")
+            Catalogue(roots[0]).sample()  # Raises if the splits have no game in them.
+            _merge(roots[0], folder / GAMES_FOLDER)
+            _merge(roots[0].parent / "logic", folder / "logic")
+    except OSError as error:
+        raise InputError(f"Cannot unpack {source} into {folder}: {error.strerror or error}.") from error
+    return Catalogue(folder / GAMES_FOLDER)
+
+
+def _fetch(url: str, path: Path, report: Report) -> Path:
+    if not url.lower().startswith(("http://", "https://")):
+        raise InputError(f"Cannot download {url}: only http and https are supported. Give a local file by its path.")
+    too_large = InputError(f"{url} is over the download limit of {MAX_DOWNLOAD_BYTES:,} bytes.")
+    try:
+        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response, path.open("wb") as file:
+            total, done = response.length, 0
+            if total is not None and total > MAX_DOWNLOAD_BYTES:
+                raise too_large
+            while chunk := response.read(_CHUNK_BYTES):
+                done += file.write(chunk)
+                if done > MAX_DOWNLOAD_BYTES:
+                    raise too_large
+                report("Downloading", done, total)
+            if total is not None and done < total:
+                raise ConnectionError(f"the connection closed after {done:,} of {total:,} bytes")
+    except InputError:
+        raise
+    except (OSError, HTTPException, ValueError) as error:
+        raise InputError(
+            f"Cannot download {url}: {error}. Try again, or fetch it another way and pass the file to --from."
+        ) from error
+    return path
+
+
+def _unpack(source: str, archive: Path, folder: Path, report: Report) -> None:
+    written, size = 0, archive.stat().st_size
+    try:
+        with archive.open("rb") as raw:
+            for count, (name, content) in enumerate(_entries(source, raw), start=1):
+                if count > MAX_ENTRIES:
+                    raise InputError(f"{source} is over the limit of {MAX_ENTRIES:,} entries.")
+                # Read as a Windows path, a name shows both kinds of separator and any drive.
+                relative = PureWindowsPath(name)
+                if relative.anchor or ".." in relative.parts or ":" in name or "\0" in name:
+                    raise InputError(f"{source} has an entry that points outside its folder: {name!r}.")
+                if content is None:
+                    continue
+                path = folder.joinpath(*relative.parts)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with content, path.open("wb") as file:
+                    while chunk := content.read(_CHUNK_BYTES):
+                        written += file.write(chunk)
+                        if written > MAX_UNPACKED_BYTES:
+                            raise InputError(f"{source} unpacks to over the limit of {MAX_UNPACKED_BYTES:,} bytes.")
+                report("Unpacking", raw.tell(), size)
+    except _DAMAGE as error:
+        detail = str(error).partition("\n")[0].rstrip(":")
+        raise InputError(f"{source} is not a whole zip or tar archive ({detail}). Fetch it again.") from error
+    report("Unpacking", size, size)
+
+
+def _entries(source: str, raw: IO[bytes]) -> Iterator[tuple[str, IO[bytes] | None]]:
+    """Each entry's name, and its content unless it is a folder. Only plain files are ever created from these."""
+    is_zip = raw.read(2) == b"PK"
+    raw.seek(0)
+    if is_zip:
+        with zipfile.ZipFile(raw) as zipped:
+            for info in zipped.infolist():
+                yield info.filename, None if info.is_dir() else zipped.open(info)
+        return
+    with tarfile.open(fileobj=raw) as tarred:
+        for member in tarred:
+            if not (member.isfile() or member.isdir()):
+                raise InputError(f"{source} has a link or a special file, which is not allowed: {member.name!r}.")
+            yield member.name, tarred.extractfile(member)
+
+
+def _merge(source: Path, destination: Path) -> None:
+    for parent, _, names in os.walk(source):
+        target = destination / Path(parent).relative_to(source)
+        target.mkdir(parents=True, exist_ok=True)
+        for name in names:
+            Path(parent, name).replace(target / name)

@@ -1,0 +1,143 @@
+"""ALFWorld as an evoh environment: a source of games joined to an engine."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Literal
+
+import evoh
+from evoh_alfworld.catalogue import SPLITS, Catalogue
+from evoh_alfworld.fast import NOTHING_HAPPENS, FastEngine
+from evoh_alfworld.gamefile import TASK_SENTENCE, Engine, GameFile
+from evoh_alfworld.generator import Generator
+from evoh_alfworld.goals import FAMILIES, family_of
+from evoh_alfworld.stock import StockEngine
+
+STOCK_EPISODES_PER_PROCESS = 50
+
+_PUT_TEMPLATE = re.compile(r'action PutObject \{\s*template :: "([^"]*)"')
+_INSTRUCTIONS = """\
+You are in a room of a house, played as a text game. Complete the task with these commands:
+go to RECEPTACLE
+open RECEPTACLE
+close RECEPTACLE
+take OBJECT from RECEPTACLE
+{put}
+clean OBJECT with RECEPTACLE
+heat OBJECT with RECEPTACLE
+cool OBJECT with RECEPTACLE
+use OBJECT
+examine OBJECT or examine RECEPTACLE
+look
+inventory
+Write names with their number, as in "cabinet 2". Go to a receptacle before you act on it, and open it if it is closed. \
+You carry one object at a time. A sinkbasin cleans, a microwave heats and a fridge cools the object that you carry. \
+To look at an object under a lamp, carry it to the lamp and use the lamp. \
+"Nothing happens." means that the command was not possible."""
+
+
+@dataclass
+class AlfWorld(evoh.Environment):
+    """ALFWorld's household tasks, as text games."""
+
+    games: Literal["official", "generated"] = "official"
+    """The benchmark's games, or games made on the spot."""
+    engine: Literal["fast", "stock"] = "fast"
+    """Our pure-Python engine, or the alfworld package's."""
+    data: evoh.Operational[str | None] = None
+    """The folder of the official games. By default ALFWORLD_DATA, else ~/.cache/alfworld."""
+    game_seed: int = Generator.seed
+    """Seeds the generated games."""
+    train_games: int = Generator.train_games
+    """Generated games in `train`."""
+    valid_games: int = Generator.valid_games
+    """Generated games in each of `valid_seen` and `valid_unseen`."""
+    max_receptacles: int = Generator.max_receptacles
+    """The most receptacles in a generated room."""
+    max_objects: int = Generator.max_objects
+    """The most objects in a generated room."""
+
+    def __post_init__(self) -> None:
+        for option, choices in (("games", ("official", "generated")), ("engine", ("fast", "stock"))):
+            if getattr(self, option) not in choices:
+                raise evoh.unknown(f"env.{option}", getattr(self, option), choices)
+        self._generator = Generator(
+            self.game_seed, self.train_games, self.valid_games, self.max_receptacles, self.max_objects
+        )
+        self._engine: Engine = FastEngine() if self.engine == "fast" else StockEngine()
+        self._playing = False
+        self._won = False
+
+    def describe(self) -> evoh.EnvironmentInfo:
+        stock = self.engine == "stock"
+        return evoh.EnvironmentInfo(
+            splits=SPLITS,
+            instructions=_INSTRUCTIONS.format(put=_usual_put_command(self._source)),
+            families=tuple(FAMILIES),
+            belief="alfworld",
+            teacher="alfworld",
+            fingerprint=_fingerprint(self._source),
+            isolated=stock,
+            recycle_after=STOCK_EPISODES_PER_PROCESS if stock else None,
+        )
+
+    def tasks(self, split: str) -> Sequence[evoh.Task]:
+        if split not in SPLITS:
+            raise evoh.unknown("ALFWorld split", split, SPLITS)
+        ids = self._source.task_ids(split)
+        return [evoh.Task(task_id, split, family_of(task_id.split("/")[1]) or "") for task_id in ids]
+
+    def reset(self, task: evoh.Task, seed: int) -> evoh.Observation:
+        """The games have no chance in them, so `seed` changes nothing."""
+        self._playing = False
+        file = self._source.game(task.id)
+        frame = self._engine.reset(file)
+        self._check_grammar(file)
+        self._playing, self._won = True, frame.won
+        sentence = TASK_SENTENCE.search(frame.text)
+        objective = sentence[1] if sentence else frame.text
+        return evoh.Observation(frame.text, objective, frame.commands, won=frame.won, ended=frame.won)
+
+    def step(self, action: str) -> evoh.Observation:
+        if not self._playing:
+            raise RuntimeError("Call reset before step.")
+        text, commands, won = self._engine.step(action)
+        score, self._won = float(won and not self._won), self._won or won
+        accepted = text != NOTHING_HAPPENS
+        return evoh.Observation(
+            text, admissible=commands, score=score, won=won, ended=won, accepted=accepted, had_effect=accepted
+        )
+
+    def close(self) -> None:
+        self._playing = False
+        self._engine.close()
+
+    @cached_property
+    def _source(self) -> Catalogue | Generator:
+        return self._generator if self.games == "generated" else Catalogue.locate(self.data)
+
+    def _check_grammar(self, file: GameFile) -> None:
+        """A model told one form of a command would lose every game that wants the other, with no sign of why."""
+        its_form, usual_form = _put_command(file), _usual_put_command(self._source)
+        if its_form != usual_form:
+            raise evoh.InputError(
+                f"The data folder mixes grammars: {file.source} has `{its_form}` where others have `{usual_form}`. "
+                "Run `evoh data alfworld` to replace the games."
+            )
+
+
+def _put_command(file: GameFile) -> str:
+    match = _PUT_TEMPLATE.search(file.grammar)
+    return (match[1] if match else "move {o} to {r}").replace("{o}", "OBJECT").replace("{r}", "RECEPTACLE")
+
+
+# Each live episode has its own environment, so what is true of a whole set of games is worked out once per process.
+@lru_cache(maxsize=16)
+def _usual_put_command(source: Catalogue | Generator) -> str:
+    return _put_command(source.sample())
+
+
+@lru_cache(maxsize=16)
+def _fingerprint(source: Catalogue | Generator) -> str:
+    return source.fingerprint()

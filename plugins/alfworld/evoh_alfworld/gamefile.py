@@ -1,0 +1,87 @@
+"""The `game.tw-pddl` file, and what an engine that plays one must offer."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from evoh import InputError
+
+GAME_FILE = "game.tw-pddl"
+MAX_GAME_BYTES = 4 * 2**20  # The largest official game is under 150 kB.
+TASK_SENTENCE = re.compile(r'Your task is to: ([^"\n]*)')
+
+_PARTS = ("pddl_domain", "grammar", "pddl_problem")
+
+
+class BrokenGameError(InputError):
+    """A file that is not a playable game."""
+
+    def __init__(self, source: str, fault: str) -> None:
+        super().__init__(f"The game file {source} is broken: {fault}. Restore it (`evoh data alfworld`) or remove it.")
+        self._arguments = (source, fault)
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return type(self), self._arguments
+
+
+@dataclass(frozen=True)
+class GameFile:
+    """A whole game. `source` names it in messages."""
+
+    source: str
+    domain: str
+    grammar: str
+    problem: str
+
+    def as_json(self) -> dict[str, str]:
+        """The game under the keys that TextWorld reads."""
+        return dict(zip(_PARTS, (self.domain, self.grammar, self.problem), strict=True))
+
+
+class Frame(NamedTuple):
+    """What an engine shows after a reset or a command."""
+
+    text: str
+    commands: tuple[str, ...]
+    won: bool
+
+
+class Engine(Protocol):
+    """Plays one game at a time."""
+
+    def reset(self, file: GameFile) -> Frame: ...
+
+    def step(self, command: str) -> Frame: ...
+
+    def close(self) -> None: ...
+
+
+def read_document(path: Path) -> dict[str, object]:
+    """The JSON object in a game file, in UTF-8, -16 or -32, with or without a byte-order mark."""
+    try:
+        if path.stat().st_size > MAX_GAME_BYTES:
+            raise BrokenGameError(str(path), f"it is over the limit of {MAX_GAME_BYTES // 2**20} MB")
+        raw = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read the game file {path}: {error.strerror}.") from error
+    try:
+        document = json.loads(raw)
+    except (ValueError, RecursionError) as error:
+        raise BrokenGameError(str(path), f"it is not JSON ({error})" if raw.strip() else "it is empty") from error
+    if not isinstance(document, dict):
+        raise BrokenGameError(str(path), "it is not a JSON object")
+    return document
+
+
+def read_game_file(path: Path) -> GameFile:
+    """Read a game from disk."""
+    document = read_document(path)
+    parts = []
+    for key in _PARTS:
+        text = document.get(key)
+        if not isinstance(text, str) or not text.strip():
+            raise BrokenGameError(str(path), f"it has no text under {key!r}")
+        parts.append(text.replace("\r\n", "\n") if "\r" in text else text)
+    return GameFile(str(path), *parts)
