@@ -1,0 +1,3 @@
+from evoh.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Experiments as YAML, overrides, and the typed settings that they resolve to."""

@@ -1,0 +1,162 @@
+"""Turns a config into checked stages, each keyed by only the config that it reads."""
+
+import contextlib
+import dataclasses
+import difflib
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from evoh.config.loading import merge
+from evoh.config.settings import EVALUATION_ONLY, Settings, read_settings
+from evoh.contracts.environment import Environment
+from evoh.contracts.stage import Artifact, Stage
+from evoh.errors import InputError, unknown
+from evoh.plugins.components import Spec, specify
+from evoh.plugins.options import options_of, plain
+from evoh.reward import Reward
+from evoh.runtime.roles import policy_spec
+from evoh.runtime.tasks import TRAIN, Catalogue
+from evoh.seeds import digest
+
+ARTIFACTS: tuple[Artifact, ...] = get_args(Artifact)
+_SAFE_NAME = re.compile(r"\w[\w.+-]{0,99}")
+
+
+@dataclass(frozen=True)
+class Step:
+    """One stage of an experiment, ready to run."""
+
+    name: str
+    spec: Spec
+    stage: Stage
+    settings: Settings
+    sources: Mapping[Artifact, tuple["Step | Path", ...]]
+    config: dict[str, Any]
+    """Its entry in the run's `config.yaml`."""
+    identity: dict[str, Any]
+    roles: tuple[str, ...]
+
+    @property
+    def key(self) -> str:
+        return digest(self.identity)
+
+
+def plan(config: Mapping[str, Any]) -> list[Step]:
+    """Check every stage before any runs. A config with no stages is one evaluation."""
+    shared = {key: value for key, value in config.items() if key != "stages"}
+    known = [*options_of(Settings), "memory"]
+    for key in shared:
+        if key not in known:
+            raise unknown("setting", key, [*known, "stages", "extends"])
+    entries = config.get("stages") or {"evaluate": {}}
+    if not isinstance(entries, Mapping):
+        raise InputError("`stages` maps names to stages, as in `stages: {demos: {name: collect}}`.")
+    steps: dict[str, Step] = {}
+    for label, entry in entries.items():
+        if entry is not None:
+            for step in _expand(label, {"name": entry} if isinstance(entry, str) else entry, shared, steps):
+                if not _SAFE_NAME.fullmatch(step.name) or step.name in steps:
+                    raise InputError(f"The stage name {step.name!r} must be unique, of letters, digits and _.+- only.")
+                steps[step.name] = step
+    if not steps:
+        raise InputError("Every stage has been removed, so there is nothing to run.")
+    _check_roles(list(steps.values()))
+    return list(steps.values())
+
+
+def _expand(label: str, entry: Any, shared: dict[str, Any], earlier: Mapping[str, Step]) -> Iterator[Step]:
+    where = f"stages.{label}"
+    if not isinstance(entry, Mapping):
+        raise InputError(f"{where} must be a mapping, as in {where}.name=evaluate.")
+    common = [*options_of(Settings), *ARTIFACTS]
+    spec = specify("stage", {key: value for key, value in entry.items() if key not in common}, where, label, common)
+    stage: Stage = spec.build()
+    evaluates = stage.default_split is None
+    inherited = {key: value for key, value in shared.items() if evaluates or key not in EVALUATION_ONLY}
+    memory = inherited.pop("memory", None)
+    own = {key: value for key, value in entry.items() if key in common}
+    named = {"memory": memory if "memory" in stage.takes else None} | {key: own[key] for key in ARTIFACTS if key in own}
+    sources = {kind: _sources(kind, named.get(kind), stage, where, earlier) for kind in ARTIFACTS}
+    merged = merge(inherited, {key: value for key, value in own.items() if key not in ARTIFACTS})
+    splits = merged.get("split") or stage.default_split
+    for split in splits if isinstance(splits, list) else [splits]:
+        settings = read_settings(merged | {"split": split})
+        if "env" in stage.reads:
+            settings, data = _check_environment(settings, evaluates, where)
+        identity = {"stage": spec.identity()} | {key: _identity(key, settings) for key in stage.reads}
+        identity |= {"data": data} if "env" in stage.reads else {}
+        method = specify("method", settings.method).build()
+        roles = tuple(dict.fromkeys(stage.roles(method)))
+        identity["roles"] = {role: policy_spec(settings, role).identity() for role in roles}
+        identity["inputs"] = {kind: [_key(each) for each in found] for kind, found in sources.items() if found}
+        name = f"{label}-{split}" if isinstance(splits, list) else label
+        written = spec.resolved() | own | {"split": settings.split}
+        yield Step(name, spec, stage, settings, sources, written, {k: v for k, v in identity.items() if v}, roles)
+
+
+def _check_environment(settings: Settings, evaluates: bool, where: str) -> tuple[Settings, str]:
+    environment: Environment = specify("environment", settings.env, "env").build()
+    with contextlib.closing(environment):
+        info, catalogue = environment.describe(), Catalogue(environment, settings.holdout)
+        split = settings.split or next((name for name in info.splits if name != TRAIN), TRAIN)
+        split = catalogue.find(settings.task).split if settings.task else split
+        catalogue.check(split)
+    if not evaluates and split != TRAIN:
+        raise InputError(f"{where} would learn from the split {split!r}. Only `train` is for learning.")
+    return dataclasses.replace(settings, split=split), info.fingerprint
+
+
+def _identity(key: str, settings: Settings) -> Any:
+    if key == "reward":
+        return Reward(settings.reward).identity()
+    if kind := {"env": "environment", "method": "method"}.get(key):
+        return specify(kind, getattr(settings, key), key).identity()
+    return plain(getattr(settings, key))
+
+
+def _sources(
+    kind: Artifact, named: Any, stage: Stage, where: str, earlier: Mapping[str, Step]
+) -> tuple[Step | Path, ...]:
+    makers = [name for name, step in earlier.items() if kind in step.stage.makes]
+    if not named:
+        if kind in stage.needs:
+            raise InputError(f"{where} needs {kind}. Set {where}.{kind} to a path or one of: {', '.join(makers)}.")
+        return ()
+    if kind not in stage.takes:
+        raise InputError(f"{where} takes no {kind}. It takes: {', '.join(stage.takes) or 'nothing'}.")
+    names = [str(name) for name in (named if isinstance(named, list) else [named])]
+    if kind == "memory" and len(names) > 1:
+        raise InputError(f"{where}.memory names {len(names)} memories, and a method has one.")
+    for name in names:
+        if name not in makers and not Path(name).expanduser().exists():
+            raise unknown(f"source of {kind} for {where}:", name, makers, "It is neither an earlier stage nor a path.")
+    return tuple(earlier[name] if name in makers else _output_in(Path(name).expanduser(), kind) for name in names)
+
+
+def _output_in(path: Path, kind: Artifact) -> Path:
+    """A stage's folder stands for the output in it."""
+    inside = path / ("episodes.jsonl" if kind == "episodes" else kind)
+    return inside if inside.exists() else path
+
+
+def _key(source: Step | Path) -> str:
+    if isinstance(source, Step):
+        return source.key
+    hashes = {}
+    for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
+        if path.is_file():
+            with path.open("rb") as file:
+                hashes[str(path.relative_to(source))] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digest(hashes)
+
+
+def _check_roles(steps: list[Step]) -> None:
+    """A misspelt role would otherwise fall back to the actor's policy without a word."""
+    used = {role for step in steps for role in step.roles}
+    for role in {role for step in steps for role in step.settings.roles} - used:
+        if difflib.get_close_matches(role, used, cutoff=0.8):
+            raise unknown("role", role, used)

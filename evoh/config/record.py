@@ -1,0 +1,65 @@
+"""Writes a run's `config.yaml`, and compares a config with what a folder was started with."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from evoh.config.plan import Step
+from evoh.config.settings import read_settings
+from evoh.errors import InputError
+from evoh.plugins.components import specify
+from evoh.plugins.options import plain
+from evoh.plugins.registry import registry
+from evoh.records import FORMAT_VERSION
+from evoh.reward import Reward
+from evoh.storage.files import write_text
+from evoh.storage.folder import StageFolder
+
+
+def resolved_config(config: Mapping[str, Any], steps: Sequence[Step], flat: bool) -> dict[str, Any]:
+    """The config with every default filled in. `evoh run` takes it as it is."""
+    settings = read_settings({key: value for key, value in config.items() if key not in ("stages", "memory", "split")})
+    resolved = {"version": FORMAT_VERSION} | plain(settings)
+    resolved |= {
+        "env": specify("environment", settings.env, "env").resolved(),
+        "method": specify("method", settings.method).resolved(),
+        "policy": specify("policy", settings.policy).resolved(),
+        "roles": {role: specify("policy", each, f"roles.{role}").resolved() for role, each in settings.roles.items()},
+        "reward": Reward(settings.reward).resolved(),
+        "memory": config.get("memory"),
+        "split": steps[0].settings.split if flat else None,
+    }
+    if not flat:
+        resolved["stages"] = {step.name: step.config for step in steps}
+    resolved["provenance"] = {
+        "plugins": {plugin.name: plugin.version for plugin in registry().plugins if not plugin.error},
+        "data": next((step.identity["data"] for step in steps if "data" in step.identity), None),
+    }
+    return dict(resolved)
+
+
+def write_config(folder: Path, config: Mapping[str, Any], steps: Sequence[Step], flat: bool) -> None:
+    import yaml
+
+    text = yaml.safe_dump(plain(resolved_config(config, steps, flat)), sort_keys=False, allow_unicode=True)
+    write_text(folder / "config.yaml", text)
+
+
+def check_unchanged(folder: Path, step: Step) -> None:
+    record = StageFolder(folder).record()
+    if record is None or record.key == step.key:
+        return
+    before, now = _flatten(record.identity), _flatten(step.identity)
+    changes = [
+        f"  {key}: {before.get(key, 'the default')} -> {now.get(key, 'the default')}"
+        for key in sorted(before | now)
+        if before.get(key) != now.get(key)
+    ]
+    fix = "Choose another folder with out=DIR, or delete this one."
+    raise InputError("\n".join([f"{folder} was started with a config that gives other results:", *changes, fix]))
+
+
+def _flatten(value: Any, path: str = "") -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        return {path.removeprefix(".").replace("roles.actor", "policy"): "null" if value is None else value}
+    return {key: leaf for name, each in value.items() for key, leaf in _flatten(each, f"{path}.{name}").items()}

@@ -1,0 +1,80 @@
+"""The settings of a run. A stage's entry may set any of them for itself."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from evoh.plugins.options import Operational, check_keys, convert, options_of
+
+Count = Annotated[int, Meta(ge=1)]
+
+EVALUATION_ONLY = ("split", "task", "limit", "repeats")
+"""Set at the top of an experiment, these reach only its evaluations, so that they cannot change what is trained on."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Components are held as config here. The planner checks each against its own schema."""
+
+    env: Any = None
+    """The environment: a name, or `name` with options."""
+    method: Any = None
+    """How prompts are built and what is remembered."""
+    policy: Any = None
+    """The actor's policy, and that of any role without its own."""
+    roles: dict[str, Any] = field(default_factory=dict)
+    """A policy for each role that needs its own, such as `teacher` or `consolidator`."""
+    reward: dict[str, Any] = field(default_factory=dict)
+    """Terms by name, each with `weight`, `schedule`, `updates` and its own options."""
+    split: str | None = None
+    """The split to play. A list makes one stage for each."""
+    task: str | None = None
+    """Play only the task with this id."""
+    limit: Count | None = None
+    """Play at most this many tasks: the same sample for every method and seed."""
+    repeats: Count = 1
+    """Episodes of each task."""
+    holdout: Annotated[int, Meta(ge=0)] = 0
+    """Take this many tasks out of `train`, as the split `holdout`."""
+    max_steps: Count = 70
+    """Steps in an episode. Harness calls and invalid turns count."""
+    repair: bool = False
+    """Take an action that differs from an admissible command only in case and spacing as that command."""
+    seed: int = 0
+    """Every other seed is derived from this one."""
+    out: Operational[Path | None] = None
+    """The run folder."""
+    shared: Operational[Path | None] = None
+    """Keep stages in this folder by their key, so that runs compute what they have in common once."""
+    workers: Operational[Count] = 16
+    """Episodes in flight."""
+    processes: Operational[Count] = 16
+    """The most worker processes for an isolated environment. Each holds one episode."""
+    isolate: Operational[bool | None] = None
+    """Overrides whether the environment plays in worker processes."""
+    timeout: Operational[Annotated[float, Meta(gt=0)]] = 120.0
+    """Seconds that an isolated environment may take over one reset or step."""
+    max_dollars: Operational[Annotated[float, Meta(ge=0)] | None] = None
+    """Stop, ready to resume, once the run has spent this much."""
+    cache: Operational[Path | None] = None
+    """A folder of replies to reuse across runs."""
+    trackers: Operational[dict[str, Any]] = field(default_factory=dict)
+    """Trackers to turn on, by name, each with its options."""
+    report: Operational[bool] = True
+    """Write a report at the end, if a plugin offers one."""
+
+
+def read_settings(config: dict[str, Any], where: str = "") -> Settings:
+    options = options_of(Settings)
+    check_keys(config, options, where)
+    # An empty section in YAML is null, and null also takes an inherited entry out.
+    sections = {key: config[key] or {} for key in ("roles", "reward", "trackers") if key in config}
+    values = {
+        key: convert(value, options[key].type, f"{where}.{key}".lstrip("."))
+        for key, value in (config | sections).items()
+    }
+    for key in sections:
+        values[key] = {name: entry for name, entry in values[key].items() if entry is not None and entry is not False}
+    return Settings(**values)

@@ -1,0 +1,70 @@
+"""Environments: list tasks, reset to one, step."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from evoh.records import Task
+
+
+class Observation(Struct, frozen=True):
+    """What an environment shows after a reset or a step. Running out of steps is the loop's business."""
+
+    text: str
+    objective: str = ""
+    """The task in words. Only the first observation needs it."""
+    admissible: tuple[str, ...] | None = None
+    """The commands that would be accepted now, or None if the environment has no such list."""
+    score: float = 0.0
+    """The score gained by this step."""
+    won: bool = False
+    ended: bool = False
+    """The game is over, won or lost."""
+    accepted: bool = True
+    """False if the environment did not understand or allow the command, and so did not change."""
+    had_effect: bool = True
+    """False if an accepted command did nothing."""
+    oracle: tuple[str, ...] = ()
+    """Commands that would win from here. Only privileged teachers see them, and they are not recorded."""
+
+
+class EnvironmentInfo(Struct, frozen=True):
+    """What methods and the runner may know about an environment."""
+
+    splits: tuple[str, ...]
+    """Learning uses the one named `train`. The first other one is evaluated by default."""
+    instructions: str = ""
+    """Tells a model what kind of world this is and how commands are written."""
+    families: tuple[str, ...] = ()
+    belief: str | None = None
+    """The name of its belief store, if it brings one."""
+    teacher: str | None = None
+    """The name of its teacher, if it brings one."""
+    fingerprint: str = ""
+    """Changes whenever the data changes."""
+    isolated: bool = True
+    """Play in worker processes, where a hang or a crash costs one episode. Trusted, quick code may opt out."""
+    recycle_after: int | None = None
+    """Replace a worker process after this many episodes, for engines that leak."""
+
+
+class Environment(ABC):
+    """A world to act in. Each live episode has its own instance, so constructing one should be cheap."""
+
+    @abstractmethod
+    def describe(self) -> EnvironmentInfo: ...
+
+    @abstractmethod
+    def tasks(self, split: str) -> Sequence[Task]: ...
+
+    @abstractmethod
+    def reset(self, task: Task, seed: int) -> Observation:
+        """Start the task. The same task and seed give the same text."""
+
+    @abstractmethod
+    def step(self, action: str) -> Observation:
+        """Take any text as a command. One that is not understood gives `accepted=False`, not an exception."""
+
+    def close(self) -> None:
+        """Release what the instance holds."""

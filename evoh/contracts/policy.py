@@ -1,0 +1,76 @@
+"""Policies turn prompts into replies. Methods reach them by role, through `Models`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from msgspec import Struct
+
+from evoh.contracts.environment import EnvironmentInfo
+from evoh.contracts.teacher import TurnView
+from evoh.errors import InputError
+from evoh.records import Prompt, Reply
+from evoh.replies import Decision
+
+T = TypeVar("T")
+
+
+class Situation(Struct, frozen=True):
+    """The turn behind a prompt, for policies that decide without reading text."""
+
+    environment: EnvironmentInfo
+    view: TurnView
+    oracle: tuple[str, ...]
+    write: Callable[[Decision], str]
+    """Writes a decision in the method's reply format."""
+
+
+class Request(Struct, frozen=True):
+    """One model call. `temperature` and `max_tokens`, when set, replace the policy's own."""
+
+    prompt: Prompt
+    role: str = "actor"
+    purpose: str = "act"
+    seed: int = 0
+    """Differs between calls, repeats and run seeds, and never depends on the order of workers."""
+    stop: tuple[str, ...] = ()
+    temperature: float | None = None
+    max_tokens: int | None = None
+    situation: Situation | None = None
+    """Set on the turns of an episode."""
+
+
+class Policy(ABC):
+    """Serves the calls of all live episodes, in whatever way suits it. Construct cheaply; connect on first use."""
+
+    @abstractmethod
+    async def reply(self, request: Request) -> Reply:
+        """Raise `EpisodeError` for a fault that may pass, and `InputError` for one that the user must fix."""
+
+    def use_weights(self, folder: Path) -> None:
+        """Play with the weights that an earlier stage trained."""
+        raise InputError(f"{type(self).__name__} cannot load the weights in {folder}. Use a policy that runs locally.")
+
+    async def close(self) -> None:
+        """Release connections and models."""
+
+
+class Models(Protocol):
+    """Model calls by role. Each is recorded. A role with no policy of its own uses the actor's."""
+
+    async def ask(
+        self,
+        role: str,
+        prompt: Prompt,
+        parse: Callable[[str], T],
+        *,
+        purpose: str = "",
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+    ) -> T | None:
+        """Return the parsed reply, or None, counted as malformed, if `parse` raises `ValueError` or it is a refusal.
+
+        `temperature` and `max_tokens` are what the method prefers. Settings under `roles.ROLE` win over them.
+        """
+        ...

@@ -1,0 +1,41 @@
+"""Teachers: decide the next thought and action from a typed view of the turn."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+from msgspec import Struct
+
+from evoh.records import StoreReply, Turn
+from evoh.replies import Decision
+
+
+class TurnView(Struct, frozen=True, kw_only=True):
+    """What the agent can know at the start of a turn. Prompts and teachers' decisions are made from it."""
+
+    objective: str
+    observation: str
+    """The environment's answer to the last command that it accepted."""
+    admissible: tuple[str, ...] | None = None
+    history: Sequence[Turn] = ()
+    """Earlier turns, oldest first, with the stores' replies."""
+    verbs: tuple[str, ...] = ()
+    """The harness actions on offer."""
+    shown: tuple[StoreReply, ...] = ()
+    """What the stores show in this turn's prompt without being asked."""
+    step: int = 0
+    """Steps used so far."""
+    max_steps: int = 70
+    seed: int = 0
+    oracle: tuple[str, ...] = ()
+    """Empty unless the teacher is privileged."""
+
+
+class Teacher(ABC):
+    """Plays for demonstrations. One instance serves every episode, so it keeps no state of its own."""
+
+    privileged: ClassVar[bool] = False
+    """A privileged teacher sees the environment's `oracle`."""
+
+    @abstractmethod
+    def decide(self, view: TurnView) -> Decision: ...

@@ -1,0 +1,52 @@
+"""Messages and progress bars, on standard error. Text from models and users is never read as markup."""
+
+import contextlib
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+SECONDS_BETWEEN_LINES = 30.0
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Show control characters instead of letting the terminal obey them."""
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def say(message: str) -> None:
+    """Tell the user something that is not a result."""
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def progress(name: str, total: int, done: int = 0) -> Iterator[Callable[[int, str], None]]:
+    """Yield `advance(steps, status)`. A terminal gets a bar, and a log file an occasional line."""
+    if not sys.stderr.isatty():
+        last = time.monotonic()
+
+        def log(steps: int, status: str) -> None:
+            nonlocal done, last
+            done += steps
+            if time.monotonic() - last > SECONDS_BETWEEN_LINES:
+                last = time.monotonic()
+                say(f"{name}: {done}/{total} {status}")
+
+        yield log
+        return
+
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(),
+        bars.TextColumn("{task.fields[status]}", markup=False),
+    )
+    with bars.Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
+        task = bar.add_task(printable(name), total=total, completed=done, status="")
+        yield lambda steps, status: bar.update(task, advance=steps, status=printable(status))

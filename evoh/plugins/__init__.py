@@ -1,0 +1,1 @@
+"""Finding components and building them from config."""

@@ -1,0 +1,125 @@
+"""A component's typed schema is its signature. This module reads one, and checks config against it."""
+
+import dataclasses
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from evoh.errors import InputError, unknown
+
+T = TypeVar("T")
+
+Operational = Annotated[T, "operational"]
+"""Marks an option that cannot change results, such as a timeout. It may differ when a run resumes."""
+
+REQUIRED: Any = inspect.Parameter.empty
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    name: str
+    type: Any
+    default: Any
+    operational: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class DefaultComponent:
+    name: str
+
+
+def use(name: str) -> Any:
+    """The default of an option that is itself a component: `progress: Store | None = use("progress")`."""
+    return DefaultComponent(name)
+
+
+@functools.cache
+def options_of(factory: Callable[..., object]) -> dict[str, Option]:
+    """The arguments of a class or function, with their types and defaults."""
+    fields = {each.name: each for each in dataclasses.fields(factory)} if dataclasses.is_dataclass(factory) else {}
+    annotated = factory.__init__ if inspect.isclass(factory) and not _is_record(factory) else factory
+    types = typing.get_type_hints(annotated, include_extras=True)
+    found = {}
+    for name, parameter in inspect.signature(factory).parameters.items():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        default = parameter.default
+        if name in fields and callable(make := fields[name].default_factory):
+            default = make()
+        kind = types.get(name, Any)
+        operational = "operational" in getattr(kind, "__metadata__", ())
+        found[name] = Option(name, kind, default, operational)
+    return found
+
+
+def check_keys(given: Mapping[str, Any], options: Mapping[str, Option], where: str, also: Iterable[str] = ()) -> None:
+    for key in given:
+        if key not in options:
+            raise unknown(f"key under {where}:" if where else "setting", key, [*options, *also])
+    for option in options.values():
+        if option.default is REQUIRED and option.name not in given:
+            path = f"{where}.{option.name}".lstrip(".")
+            raise InputError(f"{path} has no default. Set it, as in {path}=VALUE.")
+
+
+def convert(value: Any, kind: Any, where: str) -> Any:
+    """Give a config value its declared type, or say which key is wrong."""
+    members = _members(kind)
+    record = next((each for each in members if _is_record(each)), None)
+    if record and isinstance(value, record):
+        return value
+    if record and isinstance(value, Mapping):
+        options = options_of(record)
+        check_keys(value, options, where)
+        return record(**{key: convert(each, options[key].type, f"{where}.{key}") for key, each in value.items()})
+    if isinstance(value, int | float) and not isinstance(value, bool) and {str, Path} & set(members):
+        # YAML reads `out=2024` as a number.
+        value = value if {int, float} & set(members) else str(value)
+    try:
+        return msgspec.convert(plain(value), kind, strict=False, dec_hook=_decode)
+    except msgspec.ValidationError as error:
+        choices = [each for member in members if _is_literal(member) for each in typing.get_args(member)]
+        if choices:
+            raise unknown(f"value for {where}:", value, map(str, choices)) from None
+        raise InputError(f"{where} cannot be {value!r}. {str(error).replace('`', '')}.") from None
+
+
+def plain(value: Any) -> Any:
+    """A value as YAML and JSON hold it."""
+    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=str)) if not _is_scalar(value) else value
+
+
+def member_classes(kind: Any) -> list[type]:
+    return [each for each in _members(kind) if inspect.isclass(each)]
+
+
+def _members(kind: Any) -> list[Any]:
+    origin = typing.get_origin(kind)
+    if origin is Annotated:
+        return _members(typing.get_args(kind)[0])
+    if origin in (typing.Union, type(int | str)):
+        return [member for each in typing.get_args(kind) for member in _members(each)]
+    return [kind]
+
+
+def _is_record(kind: Any) -> bool:
+    return inspect.isclass(kind) and (dataclasses.is_dataclass(kind) or issubclass(kind, msgspec.Struct))
+
+
+def _is_literal(kind: Any) -> bool:
+    return typing.get_origin(kind) is typing.Literal
+
+
+def _is_scalar(value: Any) -> bool:
+    return value is None or isinstance(value, str | int | float)
+
+
+def _decode(kind: type, value: Any) -> Any:
+    if kind is Path and isinstance(value, str):
+        return Path(value).expanduser()
+    raise TypeError(f"Expected {kind.__name__}")

@@ -1,0 +1,1 @@
+"""Playing episodes: the loop, environments, policies by role, and what a stage works with."""

@@ -1,0 +1,173 @@
+"""The one episode loop. Evaluation, collection, training, baselines and `evoh play` all run it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from evoh.config.settings import Settings
+from evoh.contracts.environment import EnvironmentInfo, Observation
+from evoh.contracts.method import Agent, Method
+from evoh.contracts.policy import Situation
+from evoh.contracts.store import Briefing
+from evoh.contracts.teacher import TurnView
+from evoh.errors import EpisodeError, PromptTooLong
+from evoh.records import Episode, Prompt, Reply, Task, Turn
+from evoh.runtime.environments import LiveEnvironment
+from evoh.runtime.roles import RecordedModels, Roles
+from evoh.seeds import derive_seed
+
+UNREADABLE = "No action could be read from that reply."
+
+
+async def play_episode(
+    task: Task,
+    repeat: int,
+    role: str,
+    *,
+    method: Method,
+    environment: LiveEnvironment,
+    roles: Roles,
+    settings: Settings,
+    on_turn: Callable[[Turn | None, Observation], None] | None = None,
+) -> Episode:
+    """Play one task to its end. A fault of the environment or of a service ends it with `stop="error"`."""
+    episode = Episode(
+        task_id=task.id,
+        split=task.split,
+        family=task.family,
+        repeat=repeat,
+        seed=derive_seed(settings.seed, task.id, repeat),
+        role=role,
+        max_steps=settings.max_steps,
+    )
+    models = RecordedModels(roles, episode.seed, episode.calls.append)
+    try:
+        # Repeats share their start, as the members of a GRPO group must.
+        start = await environment.reset(task, derive_seed(settings.seed, task.id))
+        episode.objective = start.objective or start.text
+        briefing = Briefing(
+            task, replace(start, objective=episode.objective, oracle=()), environment.info, episode.seed
+        )
+        agent = await method.begin(briefing, models)
+        game = _Game(episode, agent, environment, start, settings.repair)
+        turn = None
+        while True:
+            if on_turn:
+                on_turn(turn, game.observation)
+            if game.observation.won or game.observation.ended or game.steps >= settings.max_steps:
+                break
+            turn = await game.play(*await _ask(game, models, environment.info))
+        game.close()
+        await agent.finish(episode, models)
+    except EpisodeError as error:
+        episode.won, episode.stop, episode.error = False, "error", str(error)
+    return episode
+
+
+class _Game:
+    """The state of one episode between turns."""
+
+    def __init__(
+        self, episode: Episode, agent: Agent, environment: LiveEnvironment, start: Observation, repair: bool
+    ) -> None:
+        self.episode, self.agent, self.observation, self.steps = episode, agent, start, 0
+        self._environment, self._repair = environment, repair
+        self._views: dict[str, str] = {}
+        self._retrieved: dict[str, None] = {}
+
+    def view(self) -> TurnView:
+        shown = self.agent.shown()
+        self._retrieved |= dict.fromkeys(entry for reply in shown for entry in reply.retrieved)
+        return TurnView(
+            objective=self.episode.objective,
+            observation=self.observation.text,
+            admissible=self.observation.admissible,
+            history=tuple(self.episode.turns),
+            verbs=self.agent.verbs,
+            shown=shown,
+            step=self.steps,
+            max_steps=self.episode.max_steps,
+            seed=self.episode.seed,
+        )
+
+    async def play(self, prompt: Prompt, reply: Reply, shed: int) -> Turn:
+        """Route the reply's action to the environment or to the method, and record what came of it."""
+        decision, before = self.agent.read(reply), self.observation
+        action = _repaired(decision.action, before) if self._repair else decision.action
+        listed = before.admissible is not None and action in before.admissible
+        outcome: dict[str, Any]
+        cost = 1
+        if not action:
+            outcome = {"kind": "invalid", "result": UNREADABLE, "admissible": False, "had_effect": False}
+        elif not listed and (handled := self.agent.handle(action)):
+            valid, cost = handled.kind != "invalid", int(not handled.free)
+            outcome = {"kind": handled.kind, "result": handled.reply.text, "admissible": valid, "had_effect": valid}
+            outcome["store_reply"] = handled.reply if handled.kind == "harness" else None
+            self._retrieved |= dict.fromkeys(handled.reply.retrieved)
+        else:
+            outcome = await self._step(action, listed)
+        views = dict(self.agent.views())
+        turn = Turn(
+            prompt=prompt,
+            reply=reply,
+            thought=decision.thought,
+            action=action,
+            observation=before.text,
+            admissible_commands=before.admissible,
+            well_formed=bool(action),
+            changes={store: text for store, text in views.items() if self._views.get(store, "") != text},
+            repaired=action != decision.action,
+            shed=shed,
+            **outcome,
+        )
+        self._views = views
+        self.steps += cost
+        self.episode.turns.append(turn)
+        return turn
+
+    async def _step(self, action: str, listed: bool) -> dict[str, Any]:
+        before, after = self.observation, await self._environment.step(action)
+        admissible = listed if before.admissible is not None else after.accepted
+        # After a refused command the agent keeps seeing the scene, and gets the refusal as feedback.
+        self.observation = after if after.accepted else replace(after, text=before.text)
+        return {
+            "kind": "environment" if admissible else "invalid",
+            "result": after.text,
+            "admissible": admissible,
+            "had_effect": after.accepted and after.had_effect,
+            "score": after.score,
+            "findings": tuple(self.agent.watch(action, replace(after, oracle=()))) if after.accepted else (),
+        }
+
+    def close(self) -> None:
+        episode, last = self.episode, self.observation
+        episode.won = last.won
+        episode.stop = "won" if last.won else "ended" if last.ended else "out_of_steps"
+        episode.retrieved = list(dict.fromkeys(self.agent.retrieved) | self._retrieved)
+
+
+async def _ask(game: _Game, models: RecordedModels, info: EnvironmentInfo) -> tuple[Prompt, Reply, int]:
+    """Get the turn's reply. A prompt that is too long loses its oldest history, half at a time."""
+    agent, view = game.agent, game.view()
+    played = len(view.history)
+    refused: tuple[Prompt, PromptTooLong] | None = None
+    while True:
+        prompt = agent.prompt(view)
+        if refused is None or prompt != refused[0]:
+            situation = Situation(info, view, game.observation.oracle, agent.write)
+            try:
+                reply = await models.act(game.episode.role, prompt, played, agent.stop, situation)
+                return prompt, reply, played - len(view.history)
+            except PromptTooLong as error:
+                refused = prompt, error
+        if not view.history:
+            raise refused[1]
+        view = replace(view, history=view.history[(len(view.history) + 1) // 2 :])
+
+
+def _repaired(action: str, observation: Observation) -> str:
+    commands = observation.admissible or ()
+    if action in commands:
+        return action
+    return next((command for command in commands if command.lower().split() == action.lower().split()), action)

@@ -1,0 +1,57 @@
+"""Which tasks are played, and in what order. Neither depends on workers."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from evoh.contracts.environment import Environment
+from evoh.errors import InputError, unknown
+from evoh.records import Task
+from evoh.seeds import derive_seed
+
+TRAIN, HOLDOUT = "train", "holdout"
+
+
+class Catalogue:
+    """An environment's splits, plus `holdout`: a fixed sample taken out of `train`, for choices made in training."""
+
+    def __init__(self, environment: Environment, holdout: int) -> None:
+        self._environment, self._holdout = environment, holdout
+        self._splits = environment.describe().splits
+        self._listed: dict[str, list[Task]] = {}
+
+    def check(self, split: str) -> None:
+        if split == HOLDOUT and split not in self._splits:
+            if not self._holdout:
+                raise InputError("The split 'holdout' is empty. Set holdout=N to take N games out of `train`.")
+        elif split not in self._splits:
+            raise unknown("split", split, self._splits)
+
+    def tasks(self, split: str, limit: int | None, seed: int) -> Sequence[Task]:
+        """The sample is the same for every seed, so that runs can be paired. The seed sets only its order."""
+        self.check(split)
+        if split not in self._splits:
+            chosen = [Task(task.id, HOLDOUT, task.family) for task in self._all(TRAIN)[: self._holdout]]
+        else:
+            chosen = self._all(split)[self._holdout if split == TRAIN else 0 :]
+        if not chosen:
+            reason = f" once holdout={self._holdout} are taken out" if self._all(split) else ""
+            raise InputError(f"The split {split!r} has no tasks{reason}.")
+        return sorted(chosen[:limit], key=lambda task: (derive_seed("order", seed, task.id), task.id))
+
+    def find(self, task_id: str) -> Task:
+        # Ids often start with their split, and listing the others may be slow.
+        splits = sorted(self._splits, key=lambda split: not task_id.startswith(split))
+        for split in splits:
+            if found := [task for task in self._all(split) if task.id == task_id.rstrip("/")]:
+                return found[0]
+        ids = [task.id for task in self._all(splits[0])]
+        raise unknown("task", task_id, ids, f"Ids look like {ids[0]!r}." if ids else "")
+
+    def _all(self, split: str) -> list[Task]:
+        if split not in self._listed:
+            tasks = self._environment.tasks(split)
+            if repeated := [name for name, count in Counter(task.id for task in tasks).items() if count > 1]:
+                raise InputError(f"The environment lists the task {repeated[0]!r} twice in the split {split!r}.")
+            # By hash, since the first ids in plain order tend to be of one family.
+            self._listed[split] = sorted(tasks, key=lambda task: (derive_seed(task.id), task.id))
+        return self._listed[split]

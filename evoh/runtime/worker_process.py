@@ -1,0 +1,99 @@
+"""The parent's side of an environment's worker process: start, timeouts and cleaning up."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+import sys
+import tempfile
+
+import msgspec
+
+from evoh.contracts.environment import Observation
+from evoh.errors import EpisodeError, InputError
+from evoh.plugins.components import Spec
+from evoh.runtime.worker import Answer, Order, Reset, Setup
+
+MAX_OBSERVATION_BYTES = 16_000_000
+SECONDS_TO_CLOSE = 3.0
+
+
+def importable_target(spec: Spec) -> str | None:
+    """How another process can import the environment. One defined in a script or a function plays in place."""
+    target = spec.entry.target
+    if isinstance(target, str):
+        return target
+    hidden = target.__module__ == "__main__" or "<" in target.__qualname__
+    return None if hidden else f"{target.__module__}:{target.__qualname__}"
+
+
+class WorkerProcess:
+    """Has its own process group and temporary folder, so whatever the adapter starts or leaks ends with it."""
+
+    def __init__(self, spec: Spec, target: str, timeout: float) -> None:
+        self._name, self._timeout = spec.name, timeout
+        self._setup = Setup(target, spec.resolved())
+        self._process: asyncio.subprocess.Process | None = None
+        self._scratch = ""
+        self._busy = False
+
+    async def send(self, order: Order) -> Observation:
+        phase = f"resetting to {order.task.id}" if isinstance(order, Reset) else f"on the command {order!r}"
+        self._busy = True
+        try:
+            async with asyncio.timeout(self._timeout):
+                line = await self._exchange(order)
+            answer = msgspec.json.decode(line, type=Answer) if line else None
+        except TimeoutError:
+            raise EpisodeError(
+                f"The environment {self._name!r} hung {phase}: no answer in {self._timeout:g} s (see `timeout`)."
+            ) from None
+        except ConnectionError:
+            answer = None
+        except ValueError as error:
+            raise EpisodeError(f"The environment {self._name!r} gave an unusable answer {phase}: {error}.") from None
+        if answer is None:
+            raise EpisodeError(f"The process of the environment {self._name!r} died {phase}.")
+        self._busy = False
+        if answer.observation is None:
+            raise (InputError if answer.bad_input else EpisodeError)(answer.error)
+        return answer.observation
+
+    async def _exchange(self, order: Order) -> bytes:
+        messages: list[object] = [order] if self._process else [self._setup, order]
+        process = self._process = self._process or await self._start()
+        assert process.stdin and process.stdout
+        process.stdin.writelines(msgspec.json.encode(message) + b"\n" for message in messages)
+        await process.stdin.drain()
+        return await process.stdout.readline()
+
+    async def _start(self) -> asyncio.subprocess.Process:
+        self._scratch = tempfile.mkdtemp(prefix="evoh-worker-")
+        return await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-c", "from evoh.runtime.worker import main; main()"),
+            *(str(os.getpid()), self._scratch),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": self._scratch},
+            start_new_session=True,
+            limit=MAX_OBSERVATION_BYTES,
+        )
+
+    async def close(self) -> None:
+        process, self._process = self._process, None
+        try:
+            if process and process.stdin:
+                process.stdin.close()
+                await _wait(process, 0 if self._busy else SECONDS_TO_CLOSE)
+        finally:
+            if process:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                await _wait(process, SECONDS_TO_CLOSE)
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+async def _wait(process: asyncio.subprocess.Process, seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(process.wait(), seconds)

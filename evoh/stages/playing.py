@@ -1,0 +1,87 @@
+"""The stages `evaluate`, `collect` and `fit`."""
+
+import math
+from dataclasses import dataclass
+
+from evoh.config.settings import Count
+from evoh.contracts.stage import Stage
+from evoh.display import say
+from evoh.errors import EvohError
+from evoh.runtime.job import Job
+from evoh.stages.sweep import Sweep
+from evoh.storage.files import write_json
+from evoh.storage.logs import read_episodes
+from evoh.tables import describe_collection
+
+
+class EpisodesFailed(EvohError):
+    """The stage ran to its end, but some episodes are errors."""
+
+
+@dataclass
+class Evaluate(Stage):
+    """Plays each task of a split once and scores it."""
+
+    role: str = "actor"
+    """The role whose policy acts."""
+    learn: bool | None = None
+    """Whether memory changes between batches. By default, only for a method that learns online by design."""
+    batch: Count | None = None
+    """Episodes between two rounds of learning. By default, the method's choice."""
+
+    default_split = None
+    makes = ("episodes", "memory")
+
+    def workload(self, job: Job) -> tuple[int, int]:
+        episodes, batch = len(job.own_tasks()) * job.settings.repeats, self._batch(job)
+        return episodes, math.ceil(episodes / batch) if batch else 0
+
+    def run(self, job: Job) -> None:
+        summary = Sweep(job, self.role, self._batch(job)).run()
+        summary.scored = self.default_split is None
+        write_json(job.folder.path / "summary.json", summary)
+        if summary.errors:
+            raise EpisodesFailed(f"{summary.errors} episodes ended in an error (see {job.folder.errors.path}).")
+
+    def _batch(self, job: Job) -> int | None:
+        learns = job.method.learns_online if self.learn is None else self.learn
+        return (self.batch or job.method.batch_size) if learns and job.method.sizes() else None
+
+
+@dataclass
+class Collect(Evaluate):
+    """A teacher plays training games through the student's prompt, and the method's memory grows meanwhile."""
+
+    role: str = "teacher"
+    """The role whose policy acts."""
+    learn: bool | None = True
+    """Whether memory changes between batches."""
+
+    default_split = "train"
+
+    def run(self, job: Job) -> None:
+        super().run(job)
+        say(f"{job.name}: {describe_collection(job.folder.episodes)}")
+
+
+@dataclass
+class Fit(Stage):
+    """Lets the method build its memory offline, from training games and any episodes that it is given."""
+
+    takes = ("episodes", "weights", "memory")
+    makes = ("memory",)
+
+    def workload(self, job: Job) -> tuple[int, int]:
+        return len(job.own_tasks()), 1
+
+    def run(self, job: Job) -> None:
+        job.rewind(0)
+        job.start_step(1)
+        episodes = [episode for path in job.inputs.episodes for episode in read_episodes(path)]
+        job.log_edits(job.run(job.method.fit(job.own_tasks(), episodes, job)))
+        job.log_edits(job.run(job.method.settle(job)))
+        sizes = job.method.sizes()
+        job.log_metrics(1, {f"memory/{name}": count for name, count in sizes.items()})
+        job.save_memory(job.folder.memory)
+        if sizes and not any(sizes.values()):
+            say(f"{job.name}: warning: the method's memory was never written.")

@@ -1,0 +1,96 @@
+"""Reading files as people save them, and writing so that a kill leaves the old state or the new one."""
+
+import codecs
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from evoh.errors import InputError
+from evoh.records import FORMAT_VERSION
+
+T = TypeVar("T")
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: Path, max_bytes: int = 64_000_000) -> str:
+    """Read UTF-8, or whatever a byte-order mark declares, with any line endings. Faults name the file."""
+    try:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size > max_bytes:
+                raise InputError(f"{path} is larger than the limit of {max_bytes:,} bytes.")
+            data = file.read()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path} is not UTF-8 (see line {line}). Save it as UTF-8.") from None
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text: it has null bytes. Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_json(path: Path, kind: type[T]) -> T:
+    """Read a JSON file as a typed record."""
+    try:
+        value = msgspec.json.decode(read_text(path), type=kind)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: {error}.") from None
+    check_version(getattr(value, "version", FORMAT_VERSION), path)
+    return value
+
+
+def write_json(path: Path, value: object) -> None:
+    """Write a record or plain data as indented JSON, atomically."""
+    write_text(path, msgspec.json.format(msgspec.json.encode(value)).decode() + "\n")
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 atomically."""
+    with replacing_file(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+@contextlib.contextmanager
+def replacing_file(path: Path) -> Iterator[Path]:
+    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def replacing_folder(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder that takes this one's place when the block ends. A half-written one never has its name."""
+    draft, old = (folder.with_name(f".{folder.name}.{suffix}") for suffix in ("draft", "old"))
+    for leftover in (draft, old):
+        shutil.rmtree(leftover, ignore_errors=True)
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        if folder.exists():
+            folder.rename(old)
+        draft.rename(folder)
+    finally:
+        for leftover in (draft, old):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+
+def check_version(version: object, source: object) -> None:
+    if version != FORMAT_VERSION:
+        raise InputError(f"{source} has format version {version}, and this evoh reads {FORMAT_VERSION}. Upgrade evoh.")

@@ -1,0 +1,67 @@
+"""The layout of a stage's folder, and how to find the stages of a run."""
+
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from evoh.errors import InputError
+from evoh.records import FORMAT_VERSION, Call, Edit, Episode, Metrics
+from evoh.storage.files import read_json
+from evoh.storage.logs import Log
+from evoh.summary import Summary
+
+
+class StageRecord(Struct, kw_only=True):
+    """`stage.json`: what the stage is, and whether it is done."""
+
+    version: int = FORMAT_VERSION
+    stage: str
+    """The name of the stage component."""
+    key: str
+    identity: dict[str, Any]
+    """The config that its results depend on, without defaults."""
+    done: bool = False
+
+
+class StageFolder:
+    """Typed access to one stage's files. It is safe to read while the stage runs."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.episodes = Log(path / "episodes.jsonl", Episode)
+        self.errors = Log(path / "errors.jsonl", Episode)
+        self.attempts = Log(path / "attempts.jsonl", Episode)
+        self.calls = Log(path / "calls.jsonl", Call)
+        self.edits = Log(path / "edits.jsonl", Edit)
+        self.metrics = Log(path / "metrics.jsonl", Metrics)
+        self.memory = path / "memory"
+        self.weights = path / "weights"
+
+    def record(self) -> StageRecord | None:
+        path = self.path / "stage.json"
+        return read_json(path, StageRecord) if path.exists() else None
+
+    def summary(self) -> Summary | None:
+        path = self.path / "summary.json"
+        return read_json(path, Summary) if path.exists() else None
+
+
+def open_run(folder: str | Path) -> dict[str, StageFolder]:
+    """The stages that a run has started, by name and in order. An evaluation is one stage, named after its folder."""
+    import yaml
+
+    folder = Path(folder).expanduser()
+    if (folder / "stage.json").exists():
+        return {folder.resolve().name: StageFolder(folder)}
+    if not (folder / "config.yaml").exists():
+        inside = sorted(str(path.parent) for path in folder.glob("*/config.yaml"))[:5]
+        hint = f" Did you mean {', '.join(inside)}?" if inside else ""
+        raise InputError(f"{folder} is not a run folder: it has no config.yaml.{hint}")
+    try:
+        order = list(yaml.safe_load((folder / "config.yaml").read_bytes())["stages"])
+    except (yaml.YAMLError, KeyError, TypeError):
+        order = []
+    started = sorted(path.parent.name for path in folder.glob("*/stage.json"))
+    started.sort(key=lambda name: order.index(name) if name in order else len(order))
+    return {name: StageFolder(folder / name) for name in started}

@@ -1,0 +1,115 @@
+"""Append-only files of one JSON record a line."""
+
+import codecs
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgspec
+
+from evoh.errors import InputError
+from evoh.records import FORMAT_VERSION, Episode
+from evoh.storage.files import check_version, replacing_file
+
+T = TypeVar("T")
+
+
+class Log(Generic[T]):
+    """Reading passes over a torn last line, which a kill or a running writer leaves, and names any other damage."""
+
+    def __init__(self, path: Path, kind: type[T]) -> None:
+        self.path = path
+        self._decoder = msgspec.json.Decoder(kind)
+        self._repaired = False
+
+    def __iter__(self) -> Iterator[T]:
+        return (record for _, record in self.with_offsets())
+
+    def with_offsets(self) -> Iterator[tuple[int, T]]:
+        if not self.path.exists():
+            return
+        with self.path.open("rb") as file:
+            offset = 0
+            for number, line in enumerate(file, start=1):
+                if number == 1 and (b"\0" in line[:4] or line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))):
+                    raise InputError(f"{self.path} is not UTF-8. Save it as UTF-8.")
+                if line.strip():
+                    try:
+                        record = self._decode(line)
+                    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+                        if _is_torn(line):
+                            return
+                        fix = "Mend that line, or delete it to have it redone."
+                        raise InputError(f"{self.path} is damaged at line {number}: {error}. {fix}") from None
+                    yield offset, record
+                offset += len(line)
+
+    def at(self, offset: int) -> T:
+        with self.path.open("rb") as file:
+            file.seek(offset)
+            return self._decode(file.readline())
+
+    def append(self, record: T) -> int:
+        """Add a record and return its offset. If the disk is full, the file stays as it was."""
+        if not self._repaired:
+            self._repair()
+        line = msgspec.json.encode(record) + b"\n"
+        with self.path.open("ab", buffering=0) as file:
+            offset = file.tell()
+            try:
+                while line:
+                    line = line[file.write(line) :]
+            except BaseException:
+                file.truncate(offset)
+                raise
+        return offset
+
+    def rewrite(self, records: Iterable[T]) -> None:
+        """Replace the file atomically. The records may be read from it meanwhile."""
+        with replacing_file(self.path) as draft, draft.open("wb") as file:
+            file.writelines(msgspec.json.encode(record) + b"\n" for record in records)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def keep(self, wanted: Callable[[T], bool]) -> None:
+        if self.path.exists():
+            self.rewrite(filter(wanted, self))
+
+    def _decode(self, line: bytes) -> T:
+        record = self._decoder.decode(line.removeprefix(codecs.BOM_UTF8))
+        check_version(getattr(record, "version", FORMAT_VERSION), self.path)
+        return record
+
+    def _repair(self) -> None:
+        if self.path.exists() and self.path.stat().st_size:
+            with self.path.open("r+b") as file:
+                file.seek(-1, os.SEEK_END)
+                if file.read(1) != b"\n":
+                    file.seek(0)
+                    last = next(line for line in file if not line.endswith(b"\n"))
+                    if _is_torn(last):
+                        file.truncate(file.tell() - len(last))
+                    else:
+                        file.write(b"\n")
+        self._repaired = True
+
+
+def _is_torn(line: bytes) -> bool:
+    """An unfinished last line is the start of one record. One that is whole, or holds several, is something else."""
+    if line.endswith(b"\n") or b"\r" in line:
+        return False
+    try:
+        msgspec.json.decode(line.removeprefix(codecs.BOM_UTF8))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return True
+    return False
+
+
+def read_episodes(path: str | Path) -> Iterator[Episode]:
+    """Stream the episodes of a stage's folder or of a `.jsonl` file."""
+    path = Path(path).expanduser()
+    path = path / "episodes.jsonl" if path.is_dir() else path
+    if not path.is_file():
+        raise InputError(f"There are no episodes at {path}. Name an evaluation's folder, or one stage of a run.")
+    return iter(Log(path, Episode))

@@ -1,0 +1,1 @@
+"""ReAct, ExpeL, ReasoningBank, SkillRL, SkillOS, MemP, Dynamic Cheatsheet and ACE for evoh."""

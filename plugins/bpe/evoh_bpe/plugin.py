@@ -1,0 +1,1 @@
+"""The EvoHarness method for evoh: Belief, Progress and Experience."""

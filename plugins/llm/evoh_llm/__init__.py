@@ -1,0 +1,1 @@
+"""OpenAI and Anthropic policies for evoh."""

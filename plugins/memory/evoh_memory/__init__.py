@@ -1,0 +1,1 @@
+"""The skill bank file and retrieval that evoh's methods share."""

@@ -1,0 +1,1 @@
+"""The five reward terms of EvoHarness-RL for evoh."""

@@ -1,0 +1,1 @@
+"""The transformers policy, SFT and GRPO for evoh."""
