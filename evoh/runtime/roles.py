@@ -1,16 +1,19 @@
 """Gives each role its policy. Every model call of a run passes through `Roles.call`."""
 
+import functools
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
 from evoh.config.settings import Settings
 from evoh.contracts.policy import Policy, Request, Situation
+from evoh.errors import InputError
 from evoh.plugins.components import Spec, specify
-from evoh.records import Call, Prompt, Reply
-from evoh.seeds import derive_seed
+from evoh.records import Call, Prompt, Reply, Usage
+from evoh.runtime.ledger import Ledger, Paid
+from evoh.seeds import derive_seed, digest
 
 T = TypeVar("T")
 
@@ -21,27 +24,61 @@ def policy_spec(settings: Settings, role: str) -> Spec:
     return specify("policy", settings.policy)
 
 
+def check_policies(settings: Settings, roles: Iterable[str]) -> None:
+    """Refuse, before anything is written or paid, bad options of any service and what would fail these roles' calls."""
+    called = set(roles)
+    for role in sorted({"actor", *settings.roles, *called}):
+        spec = policy_spec(settings, role)
+        if getattr(spec.entry.load(), "remote", False):
+            policy: Policy = spec.build()
+            if role in called:
+                policy.check()
+                _check_prices(settings, role, policy)
+
+
+def _check_prices(settings: Settings, role: str, policy: Policy) -> None:
+    if settings.max_dollars is not None and policy.price(Usage()) is None:
+        where = policy_spec(settings, role).where
+        raise InputError(
+            f"max_dollars cannot be kept, since the {role}'s policy has no prices. Set {where}.prices.input and "
+            f"{where}.prices.output, in dollars for a million tokens. For a server of your own, set both to 0."
+        )
+
+
 class Roles:
     """Policies are built on first use. A role with neither config nor weights of its own shares the actor's."""
 
-    def __init__(self, settings: Settings, weights: Mapping[str, Path], main_role: str = "actor") -> None:
-        self._settings, self._weights = settings, weights
+    def __init__(
+        self, settings: Settings, weights: Mapping[str, Path], main_role: str = "actor", folder: Path | None = None
+    ) -> None:
+        self._settings, self._weights, self._folder = settings, weights, folder
         self._separate = {"actor", main_role, *settings.roles, *weights}
         self._policies: dict[str, Policy] = {}
+        self._identities: dict[str, str] = {}
         self.seconds = 0.0
 
     def policy(self, role: str) -> Policy:
-        role = role if role in self._separate else "actor"
+        role = self._owner(role)
         if role not in self._policies:
-            policy: Policy = policy_spec(self._settings, role).build()
+            spec = policy_spec(self._settings, role)
+            policy: Policy = spec.build()
             if weights := self._weights.get(role):
                 policy.use_weights(weights)
+            _check_prices(self._settings, role, policy)
             self._policies[role] = policy
+            if policy.remote:
+                self._identities[role] = digest((spec.identity(), str(weights)))
         return self._policies[role]
 
     def assign(self, role: str, policy: Policy) -> None:
+        """Its replies are never replayed, since config does not describe it and it may change between calls."""
         self._separate.add(role)
         self._policies[role] = policy
+        self._identities.pop(role, None)
+
+    def paid(self) -> dict[str, Paid]:
+        """The stage's calls to services so far, by role, over all resumes."""
+        return dict(self._ledger.paid)
 
     def sets(self, role: str, option: str) -> bool:
         """Whether the user chose this option for this very role."""
@@ -51,7 +88,10 @@ class Roles:
     async def call(self, request: Request) -> Reply:
         started = time.perf_counter()
         try:
-            return await self.policy(request.role).reply(request)
+            policy = self.policy(request.role)
+            if identity := self._identities.get(self._owner(request.role)):
+                return await self._ledger.reply(policy, identity, request)
+            return await policy.reply(request)
         finally:
             self.seconds += time.perf_counter() - started
 
@@ -59,6 +99,13 @@ class Roles:
         for policy in self._policies.values():
             await policy.close()
         self._policies.clear()
+
+    def _owner(self, role: str) -> str:
+        return role if role in self._separate else "actor"
+
+    @functools.cached_property
+    def _ledger(self) -> Ledger:
+        return Ledger(self._settings, self._folder)
 
 
 class RecordedModels:

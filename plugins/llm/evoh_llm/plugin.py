@@ -1,1 +1,15 @@
-"""OpenAI and Anthropic policies for evoh."""
+"""What this plugin registers."""
+
+from collections.abc import Mapping
+
+from evoh import Components, hookimpl
+
+
+@hookimpl
+def evoh_policies() -> Components:
+    return {"anthropic": "evoh_llm.messages:AnthropicPolicy", "openai": "evoh_llm.chat:OpenAIPolicy"}
+
+
+@hookimpl
+def evoh_doctor_checks() -> Mapping[str, str]:
+    return {"Anthropic API": "evoh_llm.doctor:check_anthropic", "OpenAI API": "evoh_llm.doctor:check_openai"}
