@@ -2,8 +2,10 @@
 
 import lzma
 import os
+import shutil
 import tarfile
 import tempfile
+import time
 import urllib.request
 import zipfile
 import zlib
@@ -23,6 +25,8 @@ MAX_ENTRIES = 200_000
 
 _CHUNK_BYTES = 2**18
 _TIMEOUT_SECONDS = 60
+_SCRATCH_PREFIX = ".unpacking-"
+_ABANDONED_AFTER_SECONDS = 6 * 3600
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError, RuntimeError)
 
 Report = Callable[[str, int, int | None], None]
@@ -33,8 +37,9 @@ def install(source: str, folder: Path, report: Report) -> Catalogue:
     """Add the games of an archive or URL to `folder`, which changes only once the whole archive has been read."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=folder) as scratch:
-            archive, unpacked = Path(os.path.expanduser(source)), Path(scratch, "unpacked")
+        _remove_abandoned(folder)
+        with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=folder) as scratch:
+            archive, unpacked = Path(os.path.expanduser(source)), Path(scratch, "unpacked")  # noqa: PTH111
             if "://" in source:
                 archive = _fetch(source, Path(scratch, "archive"), report)
             elif not archive.is_file():
@@ -120,8 +125,16 @@ def _entries(source: str, raw: IO[bytes]) -> Iterator[tuple[str, IO[bytes] | Non
 
 
 def _merge(source: Path, destination: Path) -> None:
-    for parent, _, names in os.walk(source):
-        target = destination / Path(parent).relative_to(source)
-        target.mkdir(parents=True, exist_ok=True)
-        for name in names:
-            Path(parent, name).replace(target / name)
+    """Move whole folders where possible, so that a first download appears at once or not at all."""
+    if source.is_dir() and destination.is_dir():
+        for child in list(source.iterdir()):
+            _merge(child, destination / child.name)
+    elif source.exists():
+        source.replace(destination)
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """A killed download leaves its scratch folder. A recent one may still be in use."""
+    for scratch in folder.glob(f"{_SCRATCH_PREFIX}*"):
+        if time.time() - scratch.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+            shutil.rmtree(scratch, ignore_errors=True)

@@ -1,5 +1,8 @@
 """The official games on disk: where they are, which of them count, and a fingerprint of the set."""
 
+# os.path is several times quicker than pathlib over thousands of games, and answers False where pathlib raises.
+# ruff: noqa: PTH100, PTH111, PTH112, PTH113, PTH116, PTH123
+
 import hashlib
 import os
 import re
@@ -60,7 +63,7 @@ class Catalogue:
             raise InputError(f"{missing}: it is a file. Unpack an archive with `evoh data alfworld --from FILE`.")
         if not os.path.isdir(folder):
             raise InputError(f"{missing}: there is no such folder. {_HOW_TO_GET}")
-        if folder.name in SPLITS and not _has_splits(folder):
+        if folder.name in SPLITS and _has_tasks(folder):
             return cls(folder.parent)
         roots = find_splits(folder)
         if len(roots) == 1:
@@ -71,7 +74,7 @@ class Catalogue:
         for parent in folder.parents[:3]:
             if _has_splits(parent) or _has_splits(parent / GAMES_FOLDER):
                 raise InputError(f"{missing}: it is inside a data folder. Set env.data={parent}.")
-        raise InputError(f"{missing}: it has no {GAMES_FOLDER} folder and none of {', '.join(SPLITS)}. {_HOW_TO_GET}")
+        raise InputError(f"{missing}: expected {GAMES_FOLDER}/SPLIT/TASK/TRIAL/{GAME_FILE} in it. {_HOW_TO_GET}")
 
     def task_ids(self, split: str) -> list[str]:
         """The sorted ids of a split's games, without those that the stock loader skips."""
@@ -104,7 +107,7 @@ class Catalogue:
         return hashlib.sha256(ascii(files).encode()).hexdigest()[:16]
 
     def _files(self, split: str) -> Iterator[tuple[str, int]]:
-        """The id and size of each game file of the six families. Plain strings keep thousands of paths cheap."""
+        """The id and size of each game file of the six families."""
         for task in _subfolders(f"{self.root}/{split}"):
             if family_of(task) is None or "movable" in task or "Sliced" in task:
                 continue
@@ -119,7 +122,16 @@ class Catalogue:
 
 
 def _has_splits(folder: Path) -> bool:
-    return any(os.path.isdir(folder / split) for split in SPLITS)
+    return any(_has_tasks(folder / split) for split in SPLITS)
+
+
+def _has_tasks(folder: Path) -> bool:
+    """Many a folder is called `train`, so look inside."""
+    try:
+        with os.scandir(folder) as entries:
+            return any(family_of(entry.name) for entry in entries)
+    except OSError:
+        return False
 
 
 def _subfolders(folder: str | Path) -> list[str]:

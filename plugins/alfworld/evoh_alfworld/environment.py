@@ -31,8 +31,9 @@ use OBJECT
 examine OBJECT or examine RECEPTACLE
 look
 inventory
-Write names with their number, as in "cabinet 2". Go to a receptacle before you act on it, and open it if it is closed. \
-You carry one object at a time. A sinkbasin cleans, a microwave heats and a fridge cools the object that you carry. \
+Write names with their number, as in "cabinet 2". Go to a receptacle before you act on it, \
+and open it if it is closed. You carry one object at a time. \
+A sinkbasin cleans, a microwave heats and a fridge cools the object that you carry. \
 To look at an object under a lamp, carry it to the lamp and use the lamp. \
 "Nothing happens." means that the command was not possible."""
 
@@ -105,9 +106,7 @@ class AlfWorld(evoh.Environment):
         text, commands, won = self._engine.step(action)
         score, self._won = float(won and not self._won), self._won or won
         accepted = text != NOTHING_HAPPENS
-        return evoh.Observation(
-            text, admissible=commands, score=score, won=won, ended=won, accepted=accepted, had_effect=accepted
-        )
+        return evoh.Observation(text, admissible=commands, score=score, won=won, ended=won, accepted=accepted)
 
     def close(self) -> None:
         self._playing = False

@@ -36,7 +36,7 @@ Entry = tuple[Catalogue | Generator, str]
 
 
 def choose_games(data: str | None, splits: list[str], limit: int | None, generated: int, seed: int) -> list[Entry]:
-    """Official games spread evenly over each split, so that a small sample has several families; then generated ones."""
+    """Official games spread evenly over each split, so that a sample has several families; then generated ones."""
     games: list[Entry] = []
     for split in dict.fromkeys(splits):
         if split not in SPLITS:

@@ -37,6 +37,7 @@ def test_a_full_download_lists_only_what_the_stock_loader_plays(game_folder, wri
 
 @pytest.mark.parametrize("level", ["..", "json_2.1.1", "json_2.1.1/train"])
 def test_a_folder_one_level_off_finds_the_same_games(game_folder, level):
+    (game_folder.parent / "another-data-set" / "train" / "cats").mkdir(parents=True)
     assert ids(game_folder / level) == ids(game_folder)
 
 

@@ -1,4 +1,5 @@
 import io
+import os
 import shutil
 import tarfile
 import threading
@@ -60,6 +61,9 @@ def test_an_archive_with_a_top_folder_repairs_games_and_keeps_other_files(game_f
     target = shutil.copytree(game_folder, tmp_path / "target")
     next(target.rglob("game.tw-pddl")).write_text("broken")
     (target / "notes.txt").write_text("mine")
+    (target / ".unpacking-killed").mkdir()
+    (target / ".unpacking-killed" / "archive").touch()
+    os.utime(target / ".unpacking-killed", (0, 0))
     download(source, str(target))
     assert files_in(target) == files_in(game_folder) | {Path("notes.txt"): b"mine"}
 

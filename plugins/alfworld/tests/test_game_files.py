@@ -51,7 +51,7 @@ def test_a_damaged_problem_is_refused_by_name_or_plays_consistently(position, le
     try:
         frame = engine.reset(replace(game, problem=game.problem[:cut] + insert + game.problem[cut + length :]))
     except evoh.InputError as error:
-        assert game.source in str(error)
+        assert game.source in str(error)  # noqa: PT017 (either outcome is allowed)
         return
     for _ in range(20):
         frame = engine.step(rng.choice(frame.commands))
