@@ -1,0 +1,1 @@
+"""What the methods have in common: agents, helper calls, transcripts, memory files and training play."""
