@@ -9,6 +9,24 @@ def evoh_methods() -> Components:
         "react": "evoh_baselines.react:ReAct",
         "expel": "evoh_baselines.expel.method:ExpeL",
         "reasoningbank": "evoh_baselines.reasoningbank:ReasoningBank",
+        "skillrl": "evoh_baselines.skillrl.method:SkillRL",
+        "skillos": "evoh_baselines.skillos.method:SkillOS",
         "memp": "evoh_baselines.memp:MemP",
         "dynamic-cheatsheet": "evoh_baselines.cheatsheet:DynamicCheatsheet",
+        "ace": "evoh_baselines.ace.method:Ace",
     }
+
+
+@hookimpl
+def evoh_rewards() -> Components:
+    return {
+        "skillos-task": "evoh_baselines.skillos.rewards:LaterSuccess",
+        "skillos-calls": "evoh_baselines.skillos.rewards:ValidCalls",
+        "skillos-content": "evoh_baselines.skillos.rewards:GoodContent",
+        "skillos-compression": "evoh_baselines.skillos.rewards:Compression",
+    }
+
+
+@hookimpl
+def evoh_policies() -> Components:
+    return {"stand-in": "evoh_baselines.stand_in:StandIn"}

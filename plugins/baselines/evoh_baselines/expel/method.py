@@ -54,6 +54,9 @@ class ExpeL(Method):
     def most_attempts(self, episodes: int, batches: int) -> int:
         return episodes * (self.retries + 1) if batches else 0
 
+    def most_turns(self, max_steps: int) -> int:
+        return max_steps * (FREE_THOUGHTS + 1)
+
     def most_calls(self, episodes: int, batches: int) -> int:
         return 2 * self.retries * episodes + -(-episodes // SUCCESSES_PER_CALL) if batches else 0
 
