@@ -1,0 +1,155 @@
+"""Fills a comparison's cells from whatever its run folders hold. It runs nothing, and runs may still be going."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evoh.comparing.conditions import combined, conditions_of, model_of, usual
+from evoh.comparing.paired import Outcome, by_game, change_between
+from evoh.comparing.record import Cell, ComparedRow, Comparison, Status
+from evoh.records import Usage
+from evoh.runtime.ledger import spent
+from evoh.stats import holm, success_interval
+from evoh.storage.files import read_text
+from evoh.storage.folder import StageFolder, StageRecord
+from evoh.summary import FamilyResult, Summary
+
+FAILURE_FILE = "failure.txt"
+
+
+@dataclass
+class _Played:
+    """One scored stage, as far as it has come."""
+
+    folder: StageFolder
+    record: StageRecord
+    summary: Summary | None
+    outcomes: list[Outcome]
+    errors: int
+    usage: Usage
+
+
+def fill(comparison: Comparison, folder: Path) -> None:
+    # Paths to runs elsewhere climb out of this folder, which may be a link.
+    folder = folder.resolve()
+    for row in comparison.rows:
+        row.cells = {}
+        for run in row.runs:
+            failure = folder / run.folder / FAILURE_FILE
+            run.failure = read_text(failure).strip() if failure.exists() else ""
+    comparison.conditions = {split: _fill_split(comparison, split, folder) for split in comparison.splits}
+    runs = [folder / run.folder for row in comparison.rows for run in row.runs]
+    comparison.dollars = math.fsum(map(spent, stages_in(runs)))
+
+
+def stages_in(runs: Iterable[Path]) -> set[Path]:
+    """The stage folders of these runs, a shared one once."""
+    patterns = ("stage.json", "*/stage.json")
+    return {path.parent.resolve() for run in runs for pattern in patterns for path in run.glob(pattern)}
+
+
+def _fill_split(comparison: Comparison, split: str, folder: Path) -> dict[str, str]:
+    outcomes, conditions = {}, {}
+    rows = sorted(comparison.rows, key=lambda row: row.name != comparison.reference)
+    for row in rows:
+        seeds = [_read_stage(folder / run.stages[split]) if split in run.stages else None for run in row.runs]
+        played = [each for each in seeds if each]
+        outcomes[row.name] = [outcome for each in played for outcome in each.outcomes]
+        conditions[row.name] = combined(conditions_of(each.record, each.summary) for each in played)
+        row.cells[split] = _cell(row, split, seeds, outcomes[row.name])
+        if played:
+            _describe(row, played[0].record)
+
+    common = usual(conditions.values())
+    for row in rows:
+        own = conditions[row.name]
+        row.cells[split].differs = {key: own[key] for key in common if own.get(key, common[key]) != common[key]}
+
+    others = [row.cells[split] for row in rows[1:]]
+    for row, cell in zip(rows[1:], others, strict=True):
+        cell.change = change_between(outcomes[comparison.reference], outcomes[row.name])
+    # Rows with no result yet count too, so that a finding does not vanish as the table fills.
+    for cell, p in zip(others, holm([cell.change.success.p if cell.change else 1.0 for cell in others]), strict=True):
+        cell.p = p if cell.change else None
+    return common
+
+
+def _describe(row: ComparedRow, record: StageRecord) -> None:
+    row.method = record.identity.get("method", {}).get("name", "")
+    row.model = model_of(record)
+    row.trained = "weights" in record.identity.get("inputs", {})
+
+
+def _read_stage(path: Path) -> _Played | None:
+    folder = StageFolder(path)
+    if (record := folder.record()) is None:
+        return None
+    summary = folder.summary() if record.done else None
+    outcomes, finished, usage = [], set(), Usage()
+    for episode in folder.episodes:
+        outcomes.append(Outcome.of(episode))
+        finished.add((episode.task_id, episode.repeat))
+        if summary is None:
+            usage = sum((call.reply.usage for call in episode.all_calls()), usage)
+    if summary:
+        return _Played(folder, record, summary, outcomes, 0, sum(summary.usage.values(), Usage()))
+    failed = {(episode.task_id, episode.repeat) for episode in folder.errors} - finished
+    usage = sum((call.reply.usage for call in folder.calls), usage)
+    return _Played(folder, record, folder.summary(), outcomes, len(failed), usage)
+
+
+def _cell(row: ComparedRow, split: str, seeds: Sequence[_Played | None], outcomes: Sequence[Outcome]) -> Cell:
+    played = [each for each in seeds if each]
+    summaries = [each.summary for each in played if each.summary]
+    cell = Cell(
+        status=_status(row, split, seeds, outcomes),
+        errors=sum(each.errors for each in played),
+        by_seed=[_success(each.outcomes) if each and each.outcomes else None for each in seeds],
+        learned=any(summary.learned for summary in summaries),
+        warnings=list(dict.fromkeys(warning for summary in summaries for warning in summary.warnings)),
+    )
+    if not outcomes:
+        return cell
+    games = by_game(outcomes)
+    cell.games, cell.episodes, cell.won = len(games), len(outcomes), sum(outcome.won for outcome in outcomes)
+    cell.success = _success(outcomes)
+    cell.interval = success_interval([[outcome.won for outcome in plays] for plays in games.values()])
+    cell.turns = statistics.fmean(outcome.turns for outcome in outcomes)
+    cell.harness_calls = statistics.fmean(outcome.harness_calls for outcome in outcomes)
+    usage = sum((each.usage for each in played), Usage())
+    cell.tokens, cell.dollars = usage.tokens / cell.episodes, usage.dollars / cell.episodes
+    cell.families = {family: FamilyResult() for summary in summaries for family in summary.families}
+    for outcome in outcomes:
+        family = cell.families.setdefault(outcome.family, FamilyResult())
+        family.episodes += 1
+        family.won += outcome.won
+    if any(summary.memory for summary in summaries):
+        cell.memory_reads = sum(summary.memory_reads for summary in summaries)
+        sources = {source.resolve() for each in played for source in _memory_sources(each.folder.path, each.record)}
+        edits = itertools.chain.from_iterable(StageFolder(source).edits for source in sources)
+        cell.memory_writes = sum(not edit.rejected and edit.op != "skip" for edit in edits)
+    return cell
+
+
+def _status(row: ComparedRow, split: str, seeds: Sequence[_Played | None], outcomes: Sequence[Outcome]) -> Status:
+    expected = [each for run, each in zip(row.runs, seeds, strict=True) if split in run.stages]
+    if outcomes:
+        return "done" if all(each and each.record.done for each in expected) else "partial"
+    errors = any(each.errors for each in expected if each)
+    return "failed" if errors or any(run.failure for run in row.runs) else "not run"
+
+
+def _success(outcomes: Sequence[Outcome]) -> float:
+    return statistics.fmean(statistics.fmean(each.won for each in plays) for plays in by_game(outcomes).values())
+
+
+def _memory_sources(stage: Path, record: StageRecord) -> list[Path]:
+    """This stage, and those beside it that its memory came down from."""
+    keys = record.identity.get("inputs", {}).get("memory", [])
+    for path in stage.parent.glob("*/stage.json") if keys else ():
+        if (earlier := StageFolder(path.parent).record()) and earlier.key in keys:
+            return [stage, *_memory_sources(path.parent, earlier)]
+    return [stage]

@@ -1,0 +1,88 @@
+"""Makes rows of runs that exist already."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from evoh.comparing.record import ComparedRow, RowRun
+from evoh.errors import InputError, unknown
+from evoh.plugins.registry import registry
+from evoh.storage.folder import StageFolder, StageRecord, open_run
+
+_LONE = ""
+
+
+def rows_of_folders(folders: Sequence[Path], out: Path) -> list[ComparedRow]:
+    """One row for each evaluation in each folder."""
+    rows = []
+    for folder, name in zip(folders, _distinct_names(folders), strict=True):
+        evaluations = _evaluations(folder)
+        for label, stages in evaluations.items():
+            row = name if len(evaluations) == 1 else label if len(folders) == 1 else f"{name}/{label}"
+            rows.append(ComparedRow(name=row, label=row, runs=[_run(folder, stages, out)]))
+    return rows
+
+
+def runs_of_folders(folders: Sequence[Path], score: str, out: Path) -> list[RowRun]:
+    """One run for each folder, as the seeds of one row."""
+    _refuse_repeats(folders)
+    runs = []
+    for folder in folders:
+        evaluations = _evaluations(folder)
+        if score not in evaluations and _LONE not in evaluations:
+            raise unknown(f"stage to score in {folder}:", score, evaluations)
+        runs.append(_run(folder, evaluations.get(score) or evaluations[_LONE], out))
+    return runs
+
+
+def _evaluations(folder: Path) -> dict[str, dict[str, StageFolder]]:
+    """A run's evaluation stages, by label and split."""
+    found: dict[str, dict[str, StageFolder]] = defaultdict(dict)
+    for name, stage in open_run(folder).items():
+        record = stage.record()
+        if record and _is_evaluation(stage, record):
+            split = str(record.identity.get("split", ""))
+            found[_LONE if stage.path == folder else name.removesuffix(f"-{split}")][split] = stage
+    if not found:
+        raise InputError(f"{folder} has no evaluation to compare yet.")
+    return found
+
+
+def _is_evaluation(stage: StageFolder, record: StageRecord) -> bool:
+    if summary := stage.summary():
+        return summary.scored
+    try:
+        return getattr(registry().find("stage", record.stage).load(), "default_split", "") is None
+    except InputError:
+        return False
+
+
+def _run(folder: Path, stages: dict[str, StageFolder], out: Path) -> RowRun:
+    record = next(iter(stages.values())).record()
+    return RowRun(
+        seed=record.identity.get("seed", 0) if record else 0,
+        folder=_relative(folder, out),
+        stages={split: _relative(folder, out, stage.path) for split, stage in stages.items()},
+    )
+
+
+def _relative(run: Path, out: Path, inside: Path | None = None) -> str:
+    """A stage keeps its name in the run, even where it is a link to a shared one."""
+    return Path(os.path.relpath(run.resolve() / (inside or run).relative_to(run), out.resolve())).as_posix()
+
+
+def _distinct_names(folders: Sequence[Path]) -> list[str]:
+    """The fewest trailing parts of the paths that tell them apart."""
+    _refuse_repeats(folders)
+    parts = [Path(os.path.normpath(folder.absolute())).parts for folder in folders]
+    depth = 1
+    while len({each[-depth:] for each in parts}) < len(parts) and depth < max(map(len, parts)):
+        depth += 1
+    return [Path(*each[-depth:]).as_posix() for each in parts]
+
+
+def _refuse_repeats(folders: Sequence[Path]) -> None:
+    for folder, count in Counter(folder.resolve() for folder in folders).items():
+        if count > 1:
+            raise InputError(f"The run {folder} is named twice.")
