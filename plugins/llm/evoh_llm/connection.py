@@ -141,7 +141,7 @@ class Connection:
             if served and self._model not in served:
                 return evoh.unknown("model", self._model, served, f"Set the policy's model to one it serves. {said}")
             return evoh.InputError(
-                f"{said}\nCheck the policy's model and base_url, which ends in /v1 for `openai` and not for `anthropic`."
+                f"{said}\nCheck the policy's model, and base_url: it ends in /v1 for `openai`, not for `anthropic`."
             )
         if self._answered:
             return Rejected(said)
