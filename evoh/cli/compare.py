@@ -62,7 +62,8 @@ def compare(
 
 def _preview(prepared: Prepared) -> None:
     """A stage that several runs share is counted for the first of them."""
-    bounds, problems, plans = defaultdict(list), defaultdict(list), {}
+    bounds, problems = defaultdict(list), defaultdict(list)
+    plans: dict[str, list[str]] = {}
     owners: dict[str, str] = {}
     for (row, _), pipeline in prepared.pipelines.items():
         stages = []

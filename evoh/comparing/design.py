@@ -119,7 +119,7 @@ class Design:
     def _config(self, row: str, seed: int) -> dict[str, Any]:
         config, score = self._experiments[row], self.rows[row].score
         own = {key: value for key, value in self.options.rows[row].items() if key not in options_of(RowDesign)}
-        config = merge(config, _within_stages(self.options.settings, [*config["stages"], *_stage_labels(own)]))
+        config = merge(config, _within_stages(self.options.settings, _stage_labels(config) + _stage_labels(own)))
         config = merge(config, own)
         config = merge(config, _within_stages(self._overrides, _stage_labels(config)))
         if score not in (labels := _stage_labels(config)):

@@ -45,6 +45,8 @@ def notes(table: Comparison) -> list[str]:
         )
     if any(cell.learned for cell in cells):
         lines.append("[learns]: its memory changed during the test.")
+    if any(cell.memory_reads is not None for cell in cells):
+        lines.append("memory: edits written before or during the test (w), and test episodes that read an entry (r).")
     if any(cell.status == "partial" for cell in cells):
         lines.append("[partial]: only the episodes that finished are counted. An error is never counted as a loss.")
     if any(split in row.published for row in table.rows for split in table.splits):
