@@ -1,0 +1,145 @@
+// The Bank view: a stage's memory, and the notes and edits that led to it.
+
+const OP_TONES = { add: "good", update: "info", merge: "info", remove: "bad", evict: "bad" };
+
+/** The stages that this one's memory passed through, the earliest first. */
+function lineage(report, stage) {
+  const from = (stages) => stages.find((each) => each.source === stage.bank.parent && each.bank);
+  const parent = from(stage.run.stages) ?? from(report.stages);
+  return parent ? [...lineage(report, parent), stage] : [stage];
+}
+
+function bankView(report, state) {
+  const stages = report.stages.filter((stage) => stage.bank);
+  if (!stages.length) {
+    return emptyState("No memory was kept here", "Entries appear when a method writes to its memory, or starts with a bank.");
+  }
+  const stage = stages.find((each) => each.id === state.stage) ?? stages.at(-1);
+  const line = lineage(report, stage);
+  const edits = line.flatMap((from) => from.bank.edits.map((edit) => ({ ...edit, from }))).reverse();
+  const notes = line.flatMap((from) => from.bank.notes.map((note) => ({ ...note, from }))).sort((a, b) => b.count - a.count);
+  const recalls = (from, id) => (Object.hasOwn(from.bank.recalls, id) ? from.bank.recalls[id] : 0);
+  const entries = stage.bank.entries.map((entry) => ({
+    ...entry,
+    here: recalls(stage, entry.id),
+    total: sum(line.map((from) => recalls(from, entry.id))),
+  }));
+  entries.sort((a, b) => b.total - a.total);
+  const lists = { entries, edits, notes };
+  const shown = Object.hasOwn(lists, state.show ?? "") ? state.show : "entries";
+  const context = { edits, notes, line, most: entries[0]?.total || 1, open: state.entry };
+  const draw = { entries: entryTable, edits: editTable, notes: noteTable }[shown];
+
+  const list = el("div", { id: "bank-list" });
+  const refresh = () => {
+    const text = (state.text ?? "").trim().toLowerCase();
+    const words = (each) => [each.id, each.entry, each.title, each.text, each.context, each.op, each.evidence].join("\n");
+    const found = lists[shown]
+      .filter((each) => shown === "notes" || !state.category || each.category === state.category)
+      .filter((each) => words(each).toLowerCase().includes(text));
+    const none = emptyState(`No ${shown} to show`, lists[shown].length ? "Loosen a filter." : "None were recorded.");
+    replace(list, found.length ? paged(found, (some) => draw(some, context)) : none);
+  };
+  const set = (name) => (value) => {
+    state[name] = value;
+    remember({ [name]: value });
+    refresh();
+  };
+  const categories = distinct([...entries, ...edits].map((each) => each.category)).filter(Boolean).sort();
+  const options = [["", "All"], ...categories.map((name) => [name, spoken(name)])];
+  const change = (id) => location.assign(linkTo("bank", { stage: id, show: state.show }));
+  const tab = (name) => {
+    const attributes = { href: linkTo("bank", { stage: stage.id, show: name }), "aria-current": String(name === shown) };
+    return el("a", attributes, spoken(name), el("small", null, whole(lists[name].length)));
+  };
+  const filters = [
+    el("nav.switch", null, Object.keys(lists).map(tab)),
+    choice("Stage", stages.map((each) => [each.id, each.label]), stage.id, change),
+    shown !== "notes" && choice("Category", options, state.category, set("category")),
+    searchBox("Any words", state.text, set("text")),
+  ];
+  if (state.entry) lists[shown] = lists[shown].filter((each) => each.id === state.entry);
+  refresh();
+  const body = state.entry ? oneEntry(stage, state.entry, lists[shown], context) : list;
+  return [el("div.filters", null, filters), el("p.status", null, bankRemarks(stage, line)), body];
+}
+
+function bankRemarks(stage, line) {
+  const leftOut = (kind, which) => {
+    const count = sum(line.map((from) => from.bank[`${kind}s_left_out`]));
+    return count > 0 && ` The ${which} ${counted(count, kind)} were left out of this page; the run's folder has them.`;
+  };
+  return [
+    `The memory ${stage.done ? "at the end of" : "so far in"} ${stage.label}`,
+    line.length > 1 && `, which it took over from ${line.slice(0, -1).map((from) => from.name).join(", then ")}`,
+    ". Recalls are counted in episodes.",
+    !stage.bank.from_file && " There is no bank file, so the entries are worked out from the edits.",
+    leftOut("edit", "earliest"),
+    leftOut("note", "rarest"),
+  ];
+}
+
+const editsOf = (id, { edits }) => edits.filter((edit) => edit.entry === id || edit.merged?.includes(id));
+
+function oneEntry(stage, id, found, context) {
+  const history = editsOf(id, context);
+  return el(
+    "div",
+    { id: "bank-entry" },
+    found.length ? entryTable(found, context) : el("p.notice", null, `${id} is not in the memory at the end of this stage.`),
+    el("h2", null, "Edits to this entry, the latest first"),
+    history.length ? paged(history, (some) => editTable(some, context)) : el("p.quiet", null, "None were recorded."),
+    el("p", null, el("a", { href: linkTo("bank", { stage: stage.id }) }, "← All entries")),
+  );
+}
+
+const entryLink = (entry, { line }, text = entry) =>
+  el("a", { href: linkTo("bank", { stage: line.at(-1).id, entry }) }, text);
+
+function entryTable(entries, context) {
+  const meter = (entry) => el("span.recalls", null, el("meter", { max: context.most, value: entry.total }), whole(entry.total));
+  const inherited = context.line.length > 1;
+  const rows = entries.map((entry) => [
+    el("div.entry", null, entry.title && el("b", null, entry.title), prose(entry.text), el("small", null, entry.context)),
+    [spoken(entry.category), el("small", null, entryLink(entry.id, context))],
+    meter(entry),
+    ...(inherited ? [whole(entry.here)] : []),
+    entryLink(entry.id, context, whole(editsOf(entry.id, context).length)),
+  ]);
+  return table(["Entry", "Category", "Recalls", ...(inherited ? ["In this stage"] : []), "Edits"], rows, 2);
+}
+
+/** Evidence is a note or a task's id, and leads to the episode that it came from. */
+function evidenceItem(text, edit, { notes }) {
+  const note = notes.find((each) => each.text === text && each.from === edit.from);
+  const href = note
+    ? noteLink(note)
+    : edit.from.episodes.some((each) => each.task === text) &&
+      linkTo("episodes", { run: edit.from.run.name, stage: edit.from.name, text });
+  return el("li", null, el("a", { href }, text));
+}
+
+function editTable(edits, context) {
+  const rows = edits.map((edit) => [
+    el("span.badge", { "data-tone": edit.rejected ? "warn" : OP_TONES[edit.op] }, edit.rejected && "rejected ", edit.op),
+    [edit.from.name, el("small", null, `step ${edit.step ?? 0}`)],
+    [edit.entry ? entryLink(edit.entry, context) : NONE, el("small", null, spoken(edit.category ?? ""))],
+    el(
+      "div.entry",
+      null,
+      edit.fields?.title && el("b", null, edit.fields.title),
+      prose(edit.text),
+      edit.merged && el("small", null, `Takes in ${edit.merged.join(", ")}`),
+      edit.rejected && el("small", null, `Rejected: ${edit.rejected}`),
+    ),
+    el("ul.evidence", null, (edit.evidence ?? []).map((text) => evidenceItem(text, edit, context))),
+  ]);
+  return table(["Edit", "When", "Entry", "Text", "Evidence"], rows, 5);
+}
+
+const noteLink = (note) => linkTo("episode", { id: note.from.episodes[note.episode].id, turn: note.turn });
+
+function noteTable(notes) {
+  const rows = notes.map((note) => [el("a.text", { href: noteLink(note) }, note.text), note.from.name, whole(note.count)]);
+  return table(["Note", "Stage", "Times written"], rows, 2);
+}

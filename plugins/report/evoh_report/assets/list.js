@@ -1,0 +1,105 @@
+// The Episodes view: the list and its filters.
+
+const FILTERS = ["run", "stage", "family", "outcome", "update", "text"];
+const SEARCHED_AT_ONCE = 100;
+
+const filtersOf = (state) => Object.fromEntries(FILTERS.map((name) => [name, state[name]]));
+
+const outcomeBadge = (outcome) =>
+  el("span.badge", { "data-tone": { won: "good", error: "warn" }[outcome] ?? "bad" }, outcome);
+
+/** A search unpacks records, which takes a while, so it stops early and gives null once it is no longer `wanted`. */
+async function filterEpisodes(report, state, wanted = () => true) {
+  const fits = (name, value) => !state[name] || state[name] === value;
+  const ending = ({ outcome }) =>
+    state.outcome === "not won" ? outcome !== "won" && outcome !== "error" : fits("outcome", outcome);
+  const found = report.episodes.filter(
+    (each) =>
+      fits("run", each.stage.run.name) &&
+      fits("stage", each.stage.name) &&
+      fits("family", each.family) &&
+      fits("update", String(each.update)) &&
+      ending(each),
+  );
+  const text = (state.text ?? "").trim().toLowerCase();
+  if (!text) return found;
+  for (let start = 0; start < found.length; start += SEARCHED_AT_ONCE) {
+    await Promise.all(found.slice(start, start + SEARCHED_AT_ONCE).map(searchableText));
+    if (!wanted()) return null;
+  }
+  return found.filter((each) => each.text.includes(text));
+}
+
+async function episodesView(report, state) {
+  if (!report.episodes.length) return emptyState("No episodes yet", "They appear as soon as a stage finishes one.");
+  const status = el("p.status", { role: "status" });
+  const list = el("div", { id: "episode-list" });
+  let latest = 0;
+  const refresh = async () => {
+    const mine = ++latest;
+    replace(status, "Searching…");
+    const found = await filterEpisodes(report, state, () => mine === latest);
+    if (mine !== latest) return;
+    const won = found.filter((each) => each.outcome === "won").length;
+    replace(status, `${counted(found.length, "episode")}, ${whole(won)} won`);
+    const draw = (some) => episodeTable(report, some, filtersOf(state));
+    replace(list, found.length ? paged(found, draw) : emptyState("No episode fits", "Loosen a filter."));
+  };
+  const set = (name) => (value) => {
+    state[name] = value;
+    remember({ [name]: value });
+    refresh();
+  };
+  const filter = (name, values) =>
+    (values.length > 1 || state[name]) && choice(spoken(name), [["", "All"], ...values], state[name], set(name));
+  const seen = (read) => distinct(report.episodes.map(read)).filter((value) => value !== "" && value != null);
+  const outcomes = seen((each) => each.outcome);
+  const filters = [
+    filter("run", seen((each) => each.stage.run.name)),
+    filter("stage", seen((each) => each.stage.name)),
+    filter("family", seen((each) => each.family).sort()),
+    filter("outcome", ["won", "not won", ...report.outcomes.slice(1).filter((name) => outcomes.includes(name))]),
+    filter("update", seen((each) => each.update).sort((a, b) => a - b).map(String)),
+    searchBox("Objective, task, reasoning, action or result", state.text, set("text")),
+  ];
+  await refresh();
+  return [leftOutNotice(report), el("div.filters", null, filters), status, list];
+}
+
+function leftOutNotice(report) {
+  const missing = (stage) => stage.episodes.filter((each) => !each.packed).length;
+  const short = report.stages.filter(missing);
+  if (!short.length) return null;
+  const stages = short.map((stage) => `${whole(missing(stage))} of ${whole(stage.episodes.length)} in ${stage.label}`);
+  return el(
+    "p.notice",
+    { id: "left-out" },
+    `To keep this file small, the turns of some episodes were left out: ${stages.join("; ")}. `,
+    "They count in every table and chart, and are listed in grey; text search sees only their task and objective. ",
+    ["Open one for the ", el("code", null, "evoh show"), " command that prints it, or write a larger page with "],
+    [el("code", null, "evoh report --megabytes N"), "."],
+  );
+}
+
+function episodeTable(report, episodes, filters) {
+  const any = (field) => episodes.some((each) => each[field] != null);
+  const link = (each) => [
+    el("a", { href: linkTo("episode", { id: each.id, ...filters }) }, each.objective || each.task),
+    el("small", null, each.task, each.repeat > 0 && ` · repeat ${each.repeat}`, each.log === "attempts" && " · unscored"),
+  ];
+  const columns = [
+    ["Episode", link],
+    ["Stage", (each) => each.stage.label],
+    ["Family", (each) => each.family],
+    ["Outcome", (each) => outcomeBadge(each.outcome)],
+    any("update") && ["Update", (each) => whole(each.update)],
+    ["Turns", (each) => whole(each.turns)],
+    ["Harness calls", (each) => whole(each.calls)],
+    any("reward") && ["Reward", (each) => fixed(each.reward, 2)],
+  ].filter(Boolean);
+  const row = (each) => {
+    const cells = columns.map(([, cell], index) => el(index < 4 ? "td" : "td.figure", null, cell(each)));
+    return el(each.packed ? "tr" : "tr.left-out", null, cells);
+  };
+  return table(columns.map(([name]) => name), episodes.map(row), 4);
+}

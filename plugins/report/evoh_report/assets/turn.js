@@ -1,0 +1,88 @@
+// One turn of an episode: what the agent saw, thought and did, and what its stores held afterwards.
+
+const KIND_NAMES = { environment: "environment", harness: "harness call", thought: "thought", invalid: "invalid" };
+const NO_ACTION = "no readable action";
+
+/** Parts that were unfolded stay so from turn to turn. */
+const unfolded = new Set();
+
+const part = (title, ...content) => el("div.part", { "data-part": title }, el("h4", null, title), content);
+const prose = (text) => el("p.text", null, text);
+
+function fold(name, title, ...content) {
+  const toggle = (event) => unfolded[event.target.open ? "add" : "delete"](name);
+  return el("details", { "data-fold": name, open: unfolded.has(name), toggle }, el("summary", null, title), content);
+}
+
+function turnDetail(record, index) {
+  const turn = record.turns[index];
+  const reasoning = [turn.reply.reasoning, turn.thought].filter(Boolean).join("\n\n");
+  const remarks = [
+    turn.kind === "invalid" && turn.well_formed && "not admissible",
+    turn.kind === "environment" && !turn.had_effect && "had no effect",
+    turn.repaired && "repaired",
+    turn.reply.finish && `reply stopped: ${turn.reply.finish}`,
+    turn.shed && `${counted(turn.shed, "past turn")} cut from the prompt`,
+    turn.score && `score ${brief(turn.score)}`,
+  ].filter(Boolean);
+  const commands = turn.admissible_commands;
+  return [
+    el(
+      "div.facts",
+      null,
+      el("h3.turn-number", null, `Turn ${index + 1} of ${record.turns.length}`),
+      el("span.kind", { "data-kind": turn.kind }, KIND_NAMES[turn.kind]),
+      remarks.map((remark) => el("span", null, remark)),
+    ),
+    part("Observation", el("p.text.quiet", null, turn.observation.trim())),
+    reasoning && part("Reasoning", el("p.text.reasoning", null, reasoning)),
+    part("Action", el("p.text.action", { "data-kind": turn.kind }, turn.action || NO_ACTION)),
+    !turn.well_formed && part("Reply", el("pre", null, turn.reply.text || "(empty)")),
+    part("Result", prose(turn.result.trim())),
+    fold("prompt", "Exact prompt and reply", exchange(turn)),
+    commands && fold("commands", counted(commands.length, "admissible command"), el("pre", null, commands.join("\n"))),
+  ];
+}
+
+function exchange({ prompt, reply }) {
+  return [
+    prompt.system && part("System", el("pre", null, prompt.system)),
+    part("Prompt", el("pre", null, prompt.text)),
+    part("Reply", el("pre", null, reply.text)),
+  ];
+}
+
+/** A record holds a store's view only on the turns that changed it. */
+function viewAt(record, store, index) {
+  const changed = (turn, at) => at <= index && Object.hasOwn(turn.changes ?? {}, store);
+  return record.turns.findLast(changed)?.changes[store] ?? "";
+}
+
+function storePanels(episode, record, index) {
+  const stores = distinct(record.turns.flatMap((turn) => Object.keys(turn.changes ?? {})));
+  const recallAt = record.turns.findLastIndex((turn, at) => at <= index && turn.store_reply?.retrieved?.length);
+  const recalls = record.turns.some((turn) => turn.store_reply?.retrieved?.length);
+  // Where the agent asks for its lessons, what it got matters, and not all that the store could have said.
+  const shown = stores.filter((store) => !(recalls && store === "experience")).sort();
+  const panels = shown.map((store) => {
+    const [before, now] = [index - 1, index].map((at) => viewAt(record, store, at));
+    const old = new Set(before.split("\n"));
+    const lines = now.split("\n").map((line) => el(index > 0 && !old.has(line) ? "p.text.new" : "p.text", null, line));
+    return part(spoken(store), now ? lines : el("p.quiet", null, "Empty so far."));
+  });
+  if (recallAt >= 0) {
+    const { text, retrieved } = record.turns[recallAt].store_reply;
+    const when = el("p.quiet", null, `At turn ${recallAt + 1}:`);
+    panels.push(part("Recalled", when, text.split("\n").map(prose), entryLinks(episode, retrieved)));
+  } else if (recalls) {
+    panels.push(part("Recalled", el("p.quiet", null, "Nothing so far.")));
+  } else if (record.retrieved.length) {
+    panels.push(part("Recalled", el("p.quiet", null, "In this episode:"), entryLinks(episode, record.retrieved)));
+  }
+  return panels.length ? panels : el("p.quiet", null, "This episode used no store or memory.");
+}
+
+function entryLinks(episode, ids) {
+  const link = (entry) => el("a.chip", { href: linkTo("bank", { stage: episode.stage.id, entry }) }, entry);
+  return el("p.chips", null, ids.map(link));
+}

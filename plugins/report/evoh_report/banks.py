@@ -1,0 +1,120 @@
+"""A stage's memory: its entries, how often each was recalled, and the notes and edits that shaped it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from evoh import Edit, InputError
+from evoh_memory.bank import BANK_FILE, PRIORS, load_bank
+from evoh_report.stages import StageData
+
+MOST_EDITS = 5_000
+MOST_NOTES = 2_000
+MOST_EVIDENCE = 6
+LONGEST_TEXT = 2_000
+
+
+class BankEntry(Struct, frozen=True):
+    id: str
+    category: str
+    title: str
+    text: str
+    context: str = ""
+
+
+class BankNote(Struct, frozen=True):
+    text: str
+    count: int
+    episode: int
+    """Where it was first written, as an index into the stage's episodes, with `turn`."""
+    turn: int
+
+
+class Bank(Struct, frozen=True):
+    """Edits and notes are this stage's own. The page adds those of `parent`, the stage that its memory came from."""
+
+    entries: list[BankEntry]
+    from_file: bool
+    """Otherwise the entries were worked out from the edits."""
+    recalls: Counter[str]
+    edits: list[Edit]
+    edits_left_out: int
+    notes: list[BankNote]
+    notes_left_out: int
+    parent: int | None
+
+
+def banks_of(stages: Sequence[StageData]) -> dict[StageData, Bank]:
+    """The stages that have anything to show."""
+    parents = _parents(stages)
+    banks = {stage: _bank(stage, parents, stages) for stage in stages}
+    return {stage: bank for stage, bank in banks.items() if bank.entries or bank.edits or bank.notes or bank.recalls}
+
+
+def _parents(stages: Sequence[StageData]) -> dict[StageData, StageData]:
+    """Keys repeat when an experiment is run twice, so a stage's source is the nearest one before it."""
+    parents, latest = {}, {}
+    for stage in stages:
+        if stage.memory_source and stage.memory_source in latest:
+            parents[stage] = latest[stage.memory_source]
+        latest[stage.key] = stage
+    return parents
+
+
+def _bank(stage: StageData, parents: Mapping[StageData, StageData], stages: Sequence[StageData]) -> Bank:
+    saved = _saved_entries(stage)
+    places = {played: index for index, played in enumerate(stage.played)} if stage.notes else {}
+    notes = sorted(stage.notes.items(), key=lambda item: -item[1].count)
+    edits = stage.edits[-MOST_EDITS:]
+    return Bank(
+        entries=list(_entries_after_edits(stage, parents).values()) if saved is None else saved,
+        from_file=saved is not None,
+        recalls=stage.recalls,
+        edits=[replace(edit, text=_cut(edit.text), evidence=_few(edit.evidence)) for edit in edits],
+        edits_left_out=len(stage.edits) - len(edits),
+        notes=[BankNote(_cut(text), note.count, places[note.first], note.turn) for text, note in notes[:MOST_NOTES]],
+        notes_left_out=len(notes[MOST_NOTES:]),
+        parent=stages.index(parents[stage]) if stage in parents else None,
+    )
+
+
+def _saved_entries(stage: StageData) -> list[BankEntry] | None:
+    if not (stage.folder.memory / BANK_FILE).is_file():
+        return None
+    try:
+        bank = load_bank(stage.folder.memory)
+    except InputError:
+        return None  # Another method may keep a file of this name in a format of its own.
+    lessons = [
+        BankEntry(each.id, category, each.title, each.advice, " · ".join(filter(None, (task_type, each.context))))
+        for category, task_type, shelf in bank.shelves()
+        for each in shelf
+    ]
+    return lessons + [BankEntry(f"prior:{name}", PRIORS, name, ", ".join(at)) for name, at in bank.priors.items()]
+
+
+def _entries_after_edits(stage: StageData, parents: Mapping[StageData, StageData]) -> dict[str, BankEntry]:
+    entries = _entries_after_edits(parents[stage], parents) if stage in parents else {}
+    for edit in stage.edits:
+        if edit.rejected or edit.op == "skip":
+            continue
+        if edit.op in ("remove", "evict"):
+            entries.pop(edit.entry, None)
+            continue
+        old = entries.get(edit.entry, BankEntry(edit.entry, edit.category, "", ""))
+        for folded in edit.merged:
+            entries.pop(folded, None)
+        title, context = edit.fields.get("title") or old.title, edit.fields.get("context") or old.context
+        entries[edit.entry] = replace(old, title=title, text=edit.text or old.text, context=context)
+    return entries
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…"
+
+
+def _few(evidence: tuple[str, ...]) -> tuple[str, ...]:
+    rest = len(evidence) - MOST_EVIDENCE
+    return (*map(_cut, evidence[:MOST_EVIDENCE]), *([f"and {rest} more"] if rest > 0 else []))

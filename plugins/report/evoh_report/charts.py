@@ -1,0 +1,67 @@
+"""Charts as data. The page draws them as SVG and `plots` draws them with matplotlib."""
+
+import re
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+# Okabe and Ito's colours, which stay apart under colour blindness, with indigo and grey for their yellow and black.
+PALETTE = ("#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9", "#332288", "#8a8f98")
+INK = "#1f2430"
+SHAPES = 5
+DASHES = 4
+
+
+class Style(Struct, frozen=True):
+    """`shape` and `dash` index each renderer's markers and line patterns. They take over when colours run out."""
+
+    colour: str = INK
+    shape: int = 0
+    dash: int = 0
+
+
+class Series(Struct, frozen=True):
+    """Points, with an interval for each in `low` and `high` or none at all."""
+
+    name: str
+    style: Style
+    x: list[float]
+    y: list[float]
+    low: list[float] = []
+    high: list[float] = []
+
+
+class Chart(Struct, frozen=True, kw_only=True):
+    """With `categories`, a point's x is an index into them. Bars lie on their side and are stacked."""
+
+    name: str
+    """The stem of its files."""
+    kind: Literal["lines", "points", "bars"]
+    title: str
+    caption: str = ""
+    x_label: str
+    y_label: str
+    series: list[Series]
+    categories: list[str] = []
+    percent: bool = False
+    """The y axis runs from 0 to 100."""
+
+
+class Section(Struct, frozen=True):
+    title: str
+    charts: list[Chart]
+    folded: bool = False
+
+
+def style(index: int) -> Style:
+    return Style(PALETTE[index % len(PALETTE)], index % SHAPES, index // len(PALETTE) % DASHES)
+
+
+def styles(names: Iterable[str]) -> dict[str, Style]:
+    return {name: style(index) for index, name in enumerate(dict.fromkeys(names))}
+
+
+def file_stem(*parts: str) -> str:
+    """A name that is safe in a path, whatever the parts hold."""
+    return re.sub(r"[^a-z0-9]+", "-", "-".join(parts).lower()).strip("-")[:100] or "chart"

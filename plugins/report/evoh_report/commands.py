@@ -1,0 +1,66 @@
+"""`evoh report` and `evoh show`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evoh import InputError, printable, say
+from evoh_report.page import DEFAULT_MEGABYTES, REPORT_FILE, write_page
+from evoh_report.result_charts import result_sections
+from evoh_report.results import evaluations
+from evoh_report.study import read_study
+from evoh_report.training import training_sections
+from evoh_report.transcript import find_episode, print_episode, recorded_episodes
+
+MOST_MEGABYTES = 500
+"""Browsers cannot hold a longer string."""
+
+
+def report(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Folders of runs, stages or comparisons.")],
+    out: Annotated[
+        Path | None, typer.Option(help="The page. By default report.html: in the run, or here for several runs.")
+    ] = None,
+    plots: Annotated[Path | None, typer.Option(help="Also write each chart into this folder: PDF, PNG, CSV.")] = None,
+    smooth: Annotated[int, typer.Option(min=1, help="Draw training curves as a moving mean of so many steps.")] = 1,
+    megabytes: Annotated[
+        float, typer.Option(min=0, max=MOST_MEGABYTES, help="Stop adding episodes' turns at this size.")
+    ] = DEFAULT_MEGABYTES,
+) -> None:
+    """Write one HTML page on runs, finished or not. It opens offline and needs no other file."""
+    page = (out or (runs[0] / REPORT_FILE if len(runs) == 1 else Path(REPORT_FILE))).expanduser()
+    if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
+        raise InputError(f"--out names the page, as in --out {REPORT_FILE}, and {page} is not an .html file.")
+    if plots and plots.expanduser().is_file():
+        raise InputError(f"--plots names a folder, and {plots} is a file.")
+    if not megabytes >= 0:
+        raise InputError("--megabytes must be a number.")
+    study = read_study(runs)
+    for fault in study.faults:
+        say(f"warning: {fault}")
+    if left_out := write_page(study, page, megabytes, smooth):
+        say(f"{left_out:,} episodes are listed without their turns. Raise --megabytes, or print one with `evoh show`.")
+    print(printable(f"Report: {page}"))
+    if plots:
+        from evoh_report.plots import write_plots
+
+        sections = [*result_sections(evaluations(study)), *training_sections(study, smooth)]
+        count = write_plots([chart for section in sections for chart in section.charts], plots.expanduser())
+        print(printable(f"Plots: {plots} ({count} figures)"))
+
+
+def show(
+    run: Annotated[Path, typer.Argument(help="A run's folder, a stage's folder or a .jsonl file of episodes.")],
+    task: Annotated[str, typer.Argument(help="A task's id, or part of one. By default, any.")] = "",
+    stage: Annotated[str | None, typer.Option(help="By default, the last stage that has episodes.")] = None,
+    update: Annotated[int | None, typer.Option(help="Only episodes of this training update.")] = None,
+    repeat: Annotated[int | None, typer.Option(help="Only this repeat of a task.")] = None,
+    number: Annotated[int, typer.Option(min=1, help="Which of the episodes that fit.")] = 1,
+    prompts: Annotated[bool, typer.Option("--prompts", help="Add exact prompts, replies and store views.")] = False,
+) -> None:
+    """Print one recorded episode, turn by turn."""
+    episode, fitting = find_episode(recorded_episodes(run.expanduser(), stage), task, update, repeat, number)
+    print_episode(episode, prompts)
+    if fitting > 1:
+        say(f"This is episode {number:,} of {fitting:,} that fit. Choose another with --number.")

@@ -1,0 +1,168 @@
+"""Writes the report: one HTML file with its data, scripts and styles inside."""
+
+import base64
+import hashlib
+import html
+import string
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from evoh import write_text
+from evoh_report.banks import Bank, banks_of
+from evoh_report.charts import Section
+from evoh_report.comparison import Table
+from evoh_report.outcomes import FAILURES, WON
+from evoh_report.packing import pack, pack_episodes
+from evoh_report.result_charts import result_sections
+from evoh_report.results import ResultRow, evaluations, families_of, result_row
+from evoh_report.stages import LogName, Played, StageData
+from evoh_report.study import Run, Study
+from evoh_report.training import training_sections
+
+REPORT_FILE = "report.html"
+DEFAULT_MEGABYTES = 20.0
+
+_SCRIPTS = (
+    "dom",
+    "data",
+    "route",
+    "scales",
+    "charts",
+    "results",
+    "training",
+    "list",
+    "turn",
+    "episode",
+    "bank",
+    "main",
+)
+_STYLES = ("base", "tables", "charts", "episode", "bank")
+_BYTES_PER_RECORD = 16
+"""What an included episode adds to the page beside its record."""
+
+
+class _Episode(Struct, array_like=True, gc=False):
+    """A line of the episode list. `data.js` names the fields in this order."""
+
+    log: LogName
+    task: str
+    repeat: int
+    update: int | None
+    family: str
+    objective: str
+    outcome: str
+    turns: int
+    calls: int
+    reward: float | None
+
+
+class _Stage(Struct):
+    name: str
+    path: str
+    component: str
+    done: bool
+    source: int
+    """Its place in `_Content.sources`, which has a shared stage once."""
+
+
+class _Run(Struct):
+    name: str
+    path: str
+    config: str
+    settings: dict[str, str]
+    stages: list[_Stage]
+
+
+class _Source(Struct):
+    episodes: list[_Episode]
+    bank: Bank | None
+
+
+class _Content(Struct):
+    title: str
+    faults: list[str]
+    runs: list[_Run]
+    sources: list[_Source]
+    outcomes: list[str]
+    families: list[str]
+    results: list[ResultRow]
+    comparisons: list[Table]
+    result_sections: list[Section]
+    training_sections: list[Section]
+
+
+def write_page(study: Study, path: Path, megabytes: float = DEFAULT_MEGABYTES, smooth: int = 1) -> int:
+    """Write the page, and return how many episodes it lists without their turns to stay within `megabytes`."""
+    stages = list(dict.fromkeys(stage for _, _, stage in study.stages()))
+    script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
+    template = string.Template(_asset("page.html"))
+    parts = {
+        "title": html.escape(study.title),
+        "script": script,
+        "script_hash": _hash(script),
+        "style": style,
+        "style_hash": _hash(style),
+        "content": pack(_content(study, stages, smooth)),
+    }
+    total = sum(len(stage.played) for stage in stages)
+    room = int(megabytes * 1e6) - len(template.substitute(parts, records="").encode()) - _BYTES_PER_RECORD * total
+    packed = pack_episodes(stages, room)
+    records = "\n".join(
+        f"{source} {index} {packed[stage, played]}"
+        for source, stage in enumerate(stages)
+        for index, played in enumerate(stage.played)
+        if (stage, played) in packed
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_text(path, template.substitute(parts, records=records))
+    return total - len(packed)
+
+
+def _content(study: Study, stages: list[StageData], smooth: int) -> _Content:
+    listed, banks = evaluations(study), banks_of(stages)
+    return _Content(
+        title=study.title,
+        faults=study.faults,
+        runs=[_run(run, stages) for run in study.runs],
+        sources=[_Source([_episode(each) for each in stage.played], banks.get(stage)) for stage in stages],
+        outcomes=[WON, *FAILURES],
+        families=families_of(listed),
+        results=[result_row(each) for each in listed],
+        comparisons=study.comparisons,
+        result_sections=result_sections(listed),
+        training_sections=training_sections(study, smooth),
+    )
+
+
+def _run(run: Run, sources: list[StageData]) -> _Run:
+    stages = [
+        _Stage(name, str(stage.folder.path), stage.component, stage.done, sources.index(stage))
+        for name, stage in run.stages.items()
+    ]
+    settings = {key: _describe(run.config[key]) for key in ("env", "method", "policy", "seed") if key in run.config}
+    return _Run(run.name, str(run.path), run.config_text, settings, stages)
+
+
+def _describe(setting: Any) -> str:
+    """A component's name, with the options that say most about where its results come from."""
+    if not isinstance(setting, dict):
+        return str(setting)
+    details = [setting[key] for key in ("games", "model") if isinstance(setting.get(key), str)]
+    return f"{setting.get('name', '')} ({', '.join(details)})" if details else str(setting.get("name", ""))
+
+
+def _episode(each: Played) -> _Episode:
+    figures = (each.turns, len(each.harness_verbs), each.reward)
+    return _Episode(each.log, each.task, each.repeat, each.update, each.family, each.objective, each.outcome, *figures)
+
+
+def _asset(name: str) -> str:
+    return (resources.files("evoh_report") / "assets" / name).read_text(encoding="utf-8")
+
+
+def _hash(text: str) -> str:
+    return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

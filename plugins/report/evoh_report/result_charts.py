@@ -1,0 +1,160 @@
+"""Charts of evaluations: success, what it cost, the use of the harness, and why episodes failed."""
+
+import bisect
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from evoh_report.charts import Chart, Section, Series, Style, file_stem, styles
+from evoh_report.outcomes import FAILURES, WON
+from evoh_report.results import Evaluation, families_of, result_row, success_of
+from evoh_report.stages import Played
+
+Estimate = tuple[float, float, float]
+"""A value, and the ends of its interval."""
+
+LENGTH_LIMITS = (5, 10, 20, 40)
+LENGTHS = ["≤ 5", "6-10", "11-20", "21-40", "> 40"]
+_INTERVALS = "Bars are 95% intervals over games."
+_ERRORS = "Bars are one standard error over games."
+_CALLS = "Harness calls per episode"
+_COSTS = {"turns": "Turns per episode", "tokens": "Tokens per episode", "dollars": "Dollars per episode"}
+
+
+def result_sections(listed: Sequence[Evaluation]) -> list[Section]:
+    looks = styles(each.name for each in listed)
+    by_split: dict[str, list[Evaluation]] = defaultdict(list)
+    for each in listed:
+        if each.finished:
+            by_split[each.split].append(each)
+    splits = [_SplitCharts(split, members, looks) for split, members in by_split.items()]
+    sections = [
+        Section("Success and its cost", [chart for split in splits for chart in split.success()]),
+        Section("Harness calls", [*_by_action(listed), *(chart for split in splits for chart in split.calls())]),
+        Section("Why episodes failed", list(_failures(listed))),
+    ]
+    return [section for section in sections if section.charts]
+
+
+class _SplitCharts:
+    """Evaluations share axes only with those of the same split."""
+
+    def __init__(self, split: str, members: Sequence[Evaluation], looks: dict[str, Style]) -> None:
+        self._split, self._members, self._looks = split, members, looks
+        self._families = families_of(members)
+
+    def success(self) -> Iterator[Chart]:
+        if len(self._families) > 1:
+            series = self._grouped(self._families, lambda each: each.family, _success)
+            yield self._chart("Success by family", "Task family", series, self._families, percent=True)
+        rows = [(result_row(each), _success(each.finished)) for each in self._members]
+        for cost, label in _COSTS.items():
+            series = [
+                Series(row.name, self._looks[row.name], [getattr(row, cost)], [rate], [low], [high])
+                for row, (rate, low, high) in rows
+            ]
+            if any(each.x[0] for each in series):
+                yield self._chart(f"Success against {cost}", label, series, [], percent=True)
+
+    def calls(self) -> Iterator[Chart]:
+        if not any(each.harness_verbs for member in self._members for each in member.finished):
+            return
+        if len(self._families) > 1:
+            series = self._grouped(self._families, lambda each: each.family, _calls)
+            yield self._chart("Harness calls by family", "Task family", series, self._families)
+        series = self._grouped(LENGTHS, _length, _calls)
+        yield self._chart("Harness calls by episode length", "Turns other than harness calls", series, LENGTHS)
+
+    def _grouped(
+        self, categories: list[str], category: Callable[[Played], str], estimate: Callable[[list[Played]], Estimate]
+    ) -> list[Series]:
+        series = []
+        for member in self._members:
+            groups: dict[str, list[Played]] = defaultdict(list)
+            for each in member.finished:
+                groups[category(each)].append(each)
+            points = [(x, *estimate(groups[name])) for x, name in enumerate(categories) if name in groups]
+            if points:
+                series.append(Series(member.name, self._looks[member.name], *map(list, zip(*points, strict=True))))
+        return series
+
+    def _chart(
+        self, title: str, x_label: str, series: list[Series], categories: list[str], percent: bool = False
+    ) -> Chart:
+        return Chart(
+            name=file_stem(title, self._split),
+            kind="points",
+            title=f"{title}, {self._split}" if self._split else title,
+            caption=_INTERVALS if percent else _ERRORS,
+            x_label=x_label,
+            y_label="Success (%)" if percent else _CALLS,
+            series=series,
+            categories=categories,
+            percent=percent,
+        )
+
+
+def _success(played: list[Played]) -> Estimate:
+    summary = success_of(played)
+    assert summary.success is not None
+    assert summary.interval
+    return 100 * summary.success, 100 * summary.interval[0], 100 * summary.interval[1]
+
+
+def _calls(played: list[Played]) -> Estimate:
+    games = defaultdict(list)
+    for each in played:
+        games[each.task].append(len(each.harness_verbs))
+    means = [statistics.fmean(plays) for plays in games.values()]
+    mean = statistics.fmean(means)
+    error = statistics.stdev(means) / math.sqrt(len(means)) if len(means) > 1 else 0.0
+    return mean, mean - error, mean + error
+
+
+def _length(played: Played) -> str:
+    # Counting the calls as length would make the chart rise by construction.
+    return LENGTHS[bisect.bisect_left(LENGTH_LIMITS, played.turns - len(played.harness_verbs))]
+
+
+def _by_action(listed: Sequence[Evaluation]) -> Iterator[Chart]:
+    listed = [each for each in listed if each.finished]
+    counts = [Counter(verb for each in member.finished for verb in each.harness_verbs) for member in listed]
+    if verbs := sorted({verb for count in counts for verb in count}):
+        yield Chart(
+            name="harness-calls-by-split",
+            kind="bars",
+            title="Harness calls by split and action",
+            x_label="Evaluation",
+            y_label=_CALLS,
+            series=_stacks(styles(verbs), counts, [len(each.finished) for each in listed]),
+            categories=_labels(listed),
+        )
+
+
+def _failures(listed: Sequence[Evaluation]) -> Iterator[Chart]:
+    counts = [Counter(each.outcome for each in member.finished + member.errors) for member in listed]
+    if seen := {outcome for count in counts for outcome in count} - {WON}:
+        looks = {name: look for name, look in styles(FAILURES).items() if name in seen}
+        yield Chart(
+            name="failures",
+            kind="bars",
+            title="Episodes that were not won",
+            caption=" ".join(f"{name.capitalize()}: {FAILURES[name]}." for name in looks),
+            x_label="Evaluation",
+            y_label="Share of all episodes (%)",
+            series=_stacks(looks, counts, [count.total() / 100 for count in counts]),
+            categories=_labels(listed),
+        )
+
+
+def _stacks(looks: dict[str, Style], counts: Sequence[Counter[str]], units: Sequence[float]) -> list[Series]:
+    positions = [float(index) for index in range(len(counts))]
+    return [
+        Series(name, look, positions, [count[name] / unit for count, unit in zip(counts, units, strict=True)])
+        for name, look in looks.items()
+    ]
+
+
+def _labels(listed: Sequence[Evaluation]) -> list[str]:
+    return [f"{each.name}, {each.split}" if each.split else each.name for each in listed]

@@ -1,0 +1,149 @@
+"""Reads a stage's folder in one pass, and keeps a few figures of each episode instead of its text."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar
+
+from msgspec import Struct
+
+from evoh import Call, Edit, Episode, InputError, Metrics, StageFolder, Summary, Usage
+from evoh_report.outcomes import ERROR, outcome_of
+
+T = TypeVar("T")
+LogName = Literal["episodes", "errors", "attempts"]
+LOGS: tuple[LogName, ...] = ("episodes", "errors", "attempts")
+LONGEST_OBJECTIVE = 200
+
+
+class Played(Struct, frozen=True, gc=False):
+    """One episode, and where its record is."""
+
+    log: LogName
+    offset: int
+    task: str
+    repeat: int
+    update: int | None
+    split: str
+    family: str
+    objective: str
+    outcome: str
+    turns: int
+    harness_verbs: tuple[str, ...]
+    reward: float | None
+
+    @property
+    def key(self) -> tuple[str, int, int | None]:
+        return self.task, self.repeat, self.update
+
+
+@dataclass
+class Note:
+    """A text that the agent wrote for its memory, how often, and where first."""
+
+    first: Played
+    turn: int
+    count: int = 0
+
+
+@dataclass(eq=False)
+class StageData:
+    """What is known of a stage. Runs that share a stage's folder share this object."""
+
+    folder: StageFolder
+    component: str = ""
+    key: str = ""
+    memory_source: str = ""
+    """The key of the stage whose memory this one started from."""
+    done: bool = False
+    summary: Summary | None = None
+    played: list[Played] = field(default_factory=list)
+    metrics: list[Metrics] = field(default_factory=list)
+    edits: list[Edit] = field(default_factory=list)
+    recalls: Counter[str] = field(default_factory=Counter)
+    """By entry, the episodes that were shown it."""
+    notes: dict[str, Note] = field(default_factory=dict)
+    tokens: int = 0
+    dollars: float = 0.0
+    faults: list[str] = field(default_factory=list)
+    """Files that could not be read to their end."""
+
+    @property
+    def scored(self) -> bool:
+        return self.summary.scored if self.summary else self.component == "evaluate"
+
+    @property
+    def finished(self) -> list[Played]:
+        return [each for each in self.played if each.log == "episodes"]
+
+    @property
+    def errors(self) -> list[Played]:
+        return [each for each in self.played if each.log == "errors"]
+
+
+def read_stage(folder: StageFolder) -> StageData:
+    """Read whatever is there now. Damage is listed in `faults`, so that one bad line does not hide a whole run."""
+    stage = StageData(folder)
+    try:
+        if record := folder.record():
+            stage.component, stage.key, stage.done = record.stage, record.key, record.done
+            stage.memory_source = next(iter(record.identity.get("inputs", {}).get("memory", ())), "")
+        stage.summary = folder.summary()
+    except InputError as error:
+        stage.faults.append(str(error))
+    stage.metrics = list(_until_damage(folder.metrics, stage))
+    stage.edits = list(_until_damage(folder.edits, stage))
+    # A summary has what was really paid. Until there is one, the records are added up.
+    paid = stage.summary.usage if stage.done and stage.summary else None
+    _add_cost(stage, _usage_of(_until_damage(folder.calls, stage)) if paid is None else paid.values())
+    for log in LOGS:
+        for offset, episode in _until_damage(getattr(folder, log).with_offsets(), stage):
+            _add_episode(stage, log, offset, episode)
+            if paid is None and stage.scored and log != "errors":
+                _add_cost(stage, _usage_of(episode.all_calls()))
+    # An error that a later try made good, or repeated, is no longer a result.
+    finished = {each.key for each in stage.finished}
+    standing = {each.key: each for each in stage.errors if each.key not in finished}
+    stage.played = [each for each in stage.played if each.log != "errors" or standing.get(each.key) is each]
+    return stage
+
+
+def _until_damage(records: Iterable[T], stage: StageData) -> Iterator[T]:
+    try:
+        yield from records
+    except InputError as error:
+        stage.faults.append(f"{error} The rest of that file is left out.")
+
+
+def _add_episode(stage: StageData, log: LogName, offset: int, episode: Episode) -> None:
+    played = Played(
+        log=log,
+        offset=offset,
+        task=episode.task_id,
+        repeat=episode.repeat,
+        update=episode.update,
+        split=episode.split,
+        family=episode.family,
+        objective=episode.objective[:LONGEST_OBJECTIVE],
+        outcome=outcome_of(episode),
+        turns=len(episode.turns),
+        harness_verbs=tuple(turn.verb for turn in episode.turns if turn.kind == "harness"),
+        reward=sum(episode.rewards.values()) if episode.rewards else None,
+    )
+    stage.played.append(played)
+    if played.outcome == ERROR:
+        return
+    stage.recalls.update(set(episode.retrieved))
+    for number, turn in enumerate(episode.turns, start=1):
+        if turn.store_reply and turn.store_reply.note:
+            stage.notes.setdefault(turn.store_reply.note, Note(played, number)).count += 1
+
+
+def _usage_of(calls: Iterable[Call]) -> Iterator[Usage]:
+    return (call.reply.usage for call in calls)
+
+
+def _add_cost(stage: StageData, usages: Iterable[Usage]) -> None:
+    for usage in usages:
+        stage.tokens += usage.tokens
+        stage.dollars += usage.dollars

@@ -1,0 +1,136 @@
+"""Finds the runs that a report is about, names them, and groups those that differ only in their seed."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+import evoh
+from evoh import InputError, open_run, read_text
+from evoh_report.comparison import COMPARISON_FILE, Table, comparison_tables, row_labels
+from evoh_report.stages import StageData, read_stage
+
+_NOT_PART_OF_A_VARIANT = {
+    *("seed", "out", "shared", "workers", "processes", "isolate", "timeout", "max_dollars", "cache", "trackers"),
+    *("report", "provenance"),
+}
+
+
+@dataclass(eq=False)
+class Run:
+    """One run folder. `group` is the name that it shares with its other seeds."""
+
+    path: Path
+    stages: dict[str, StageData]
+    config_text: str
+    config: dict[str, Any]
+    name: str = ""
+    group: str = ""
+    compared: set[Path] | None = None
+    """In a comparison, the folders of the stages that its row is scored by."""
+
+
+@dataclass
+class Study:
+    """All that one report covers."""
+
+    title: str
+    runs: list[Run]
+    comparisons: list[Table] = field(default_factory=list)
+
+    @property
+    def groups(self) -> list[str]:
+        return list(dict.fromkeys(run.group for run in self.runs))
+
+    def stages(self) -> Iterator[tuple[Run, str, StageData]]:
+        return ((run, name, stage) for run in self.runs for name, stage in run.stages.items())
+
+    @property
+    def faults(self) -> list[str]:
+        return list(dict.fromkeys(fault for _, _, stage in self.stages() for fault in stage.faults))
+
+
+def read_study(folders: Sequence[Path]) -> Study:
+    """Read run folders, single stages and comparisons, finished or not."""
+    folders = list({folder.expanduser().resolve(): folder.expanduser() for folder in folders}.values())
+    known: dict[Path, StageData] = {}
+    runs: list[Run] = []
+    comparisons: list[Table] = []
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"There is no folder {folder}. Name the `out` folder of a run or of a comparison.")
+        if (folder / COMPARISON_FILE).exists():
+            comparison = evoh.read_comparison(folder)
+            comparisons += comparison_tables(comparison)
+            runs += _compared_runs(folder, comparison, known)
+        else:
+            runs.append(_read_run(folder, known))
+    for run, name in zip(runs, _short_names([run.path for run in runs]), strict=True):
+        run.name = name
+    _group_seeds(runs)
+    names = _short_names(folders) if comparisons else list(dict.fromkeys(run.group for run in runs))
+    title = ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more"
+    return Study(title, runs, comparisons)
+
+
+def _compared_runs(folder: Path, comparison: "evoh.Comparison", known: dict[Path, StageData]) -> Iterator[Run]:
+    labels = row_labels(comparison)
+    for row in comparison.rows:
+        for seed in row.runs:
+            if any((folder / seed.folder / name).exists() for name in ("config.yaml", "stage.json")):
+                run = _read_run(folder / seed.folder, known)
+                run.group = labels[row.name]
+                run.compared = {(folder / path).resolve() for path in seed.stages.values()}
+                yield run
+
+
+def _read_run(path: Path, known: dict[Path, StageData]) -> Run:
+    stages = {}
+    for name, folder in open_run(path).items():
+        real = folder.path.resolve()
+        stages[name] = known[real] = known.get(real) or read_stage(folder)
+    if (path / "stage.json").exists():
+        # Such a stage is named after its folder, which would keep it apart from the same stage of other seeds.
+        stages = {stage.component or "stage": stage for stage in stages.values()}
+    text = read_text(path / "config.yaml") if (path / "config.yaml").exists() else ""
+    try:
+        config = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    except yaml.YAMLError:
+        config = None
+    return Run(path, stages, text, config if isinstance(config, dict) else {})
+
+
+def _short_names(paths: Sequence[Path]) -> list[str]:
+    """As few of the paths' last parts as tell them all apart."""
+    parts = [Path(os.path.normpath(path.absolute())).parts for path in paths]
+    for depth in range(1, max(map(len, parts), default=0) + 1):
+        if len({each[-depth:] for each in parts}) == len(set(parts)):
+            return ["/".join(each[-depth:]) for each in parts]
+    return []
+
+
+def _group_seeds(runs: Sequence[Run]) -> None:
+    variants: dict[object, list[Run]] = {}
+    seen: Counter[tuple[str, str]] = Counter()
+    for run in runs:
+        if not run.group:
+            settings = {key: value for key, value in run.config.items() if key not in _NOT_PART_OF_A_VARIANT}
+            variant = yaml.safe_dump(settings) if settings else run.name
+            # A second run with the same seed is a rerun, and pooling it would count each play twice.
+            seen[key := (variant, str(run.config.get("seed")))] += 1
+            variants.setdefault((variant, seen[key]), []).append(run)
+    taken = {run.group for run in runs} | {members[0].name for members in variants.values() if len(members) == 1}
+    for members in variants.values():
+        name = members[0].name
+        if len(members) > 1:
+            stem = os.path.commonprefix([run.name for run in members])  # noqa: RUF071 (of names, not paths)
+            stem = re.sub(r"(([-_./=]|^)(seed|s)?[-_=]?\d*|seed[-_=]?\d*)$", "", stem)
+            name = stem if stem and stem not in taken else f"{name} and other seeds"
+        taken.add(name)
+        for run in members:
+            run.group = name

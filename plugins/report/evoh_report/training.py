@@ -1,0 +1,188 @@
+"""Charts of `metrics.jsonl` and `edits.jsonl`. Runs share axes, and seeds become a mean with a band."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from evoh_report.charts import Chart, Section, Series, Style, file_stem, styles
+from evoh_report.stages import StageData
+from evoh_report.study import Study
+
+Curves = dict[str, dict[int, float]]
+"""By metric, its value at each step."""
+
+_CALLS = "Harness calls per episode"
+_EDITS = "edits so far/"
+_STEPS = {"grpo": "Update", "collect": "Batch", "evaluate": "Batch"}
+_SHARES = {"success", "holdout/success", "invalid_rate"}
+_LEVELS = ("memory/", _EDITS, "holdout/")
+"""Counts and occasional measurements, which are never smoothed."""
+
+
+@dataclass(frozen=True)
+class _Panel:
+    """One metric for every variant or, if `metric` has a star, its matches for one variant at a time."""
+
+    name: str
+    metric: str
+    title: str
+    y_label: str
+    total: str = ""
+
+
+_PANELS = (
+    _Panel("success", "success", "Success in training", "Success (%)"),
+    _Panel("calls-by-action", "calls/*", "Harness annealing by action", _CALLS, total="harness_calls"),
+    _Panel("calls", "harness_calls", "Harness annealing", _CALLS),
+    _Panel("holdout-success", "holdout/success", "Success on held-out games", "Success (%)"),
+    _Panel("reward", "reward", "Reward", "Mean reward"),
+    _Panel("reward-terms", "reward/*/contribution", "Reward by term", "Mean contribution"),
+    _Panel("turns", "turns", "Episode length", "Turns per episode"),
+    _Panel("invalid", "invalid_rate", "Invalid turns", "Share of turns (%)"),
+    _Panel("bank-size", "memory/*", "Bank size", "Entries"),
+    _Panel("bank-edits", f"{_EDITS}*", "Edits to the bank", "Edits so far"),
+    _Panel("kl", "kl", "KL from the reference policy", "KL per token (nats)"),
+    _Panel("entropy", "entropy", "Policy entropy", "Entropy per token (nats)"),
+    _Panel("loss", "loss", "Loss", "Loss"),
+)
+_DWARFING = 5
+"""A reward term this many times the size of all others gets them a chart without it."""
+
+
+@dataclass
+class _Variant:
+    """The seeds of one group of runs, in one stage."""
+
+    name: str
+    look: Style
+    seeds: list[Curves] = field(default_factory=list)
+
+    @property
+    def metrics(self) -> list[str]:
+        return list(dict.fromkeys(metric for curves in self.seeds for metric in curves))
+
+    def series(self, metric: str, name: str, look: Style) -> Series:
+        values = defaultdict(list)
+        for curves in self.seeds:
+            for step, value in curves.get(metric, {}).items():
+                values[step].append(100 * value if metric in _SHARES else value)
+        steps = sorted(values)
+        x, y = [float(step) for step in steps], [statistics.fmean(values[step]) for step in steps]
+        if len(self.seeds) == 1:
+            return Series(name, look, x, y)
+        return Series(name, look, x, y, [min(values[step]) for step in steps], [max(values[step]) for step in steps])
+
+
+def training_sections(study: Study, smooth: int = 1) -> list[Section]:
+    """A section for each kind of stage that logged anything, those that train by reward first."""
+    kinds = [_StageCharts(kind, variants, smooth) for kind, variants in _variants(study, smooth).items()]
+    kinds.sort(key=lambda each: not any("reward" in variant.metrics for variant in each.variants))
+    sections = [Section(f"Stage: {each.kind}", list(each.main())) for each in kinds]
+    sections += [Section(f"Other metrics of {each.kind}", list(each.others()), folded=True) for each in kinds]
+    return [section for section in sections if section.charts]
+
+
+def _variants(study: Study, smooth: int) -> dict[str, list[_Variant]]:
+    found: dict[tuple[str, str, str], list[StageData]] = defaultdict(list)
+    seen: set[StageData] = set()
+    for run, name, stage in study.stages():
+        if stage.metrics and stage not in seen:
+            seen.add(stage)
+            found[stage.component, run.group, name].append(stage)
+    alike = Counter((kind, group) for kind, group, _ in found)
+    names = {key: key[1] if alike[key[:2]] == 1 else f"{key[1]} · {key[2]}" for key in found}
+    looks = styles(names.values())
+    variants = defaultdict(list)
+    for key, stages in found.items():
+        variants[key[0]].append(_Variant(names[key], looks[names[key]], [_curves(each, smooth) for each in stages]))
+    return variants
+
+
+def _curves(stage: StageData, smooth: int) -> Curves:
+    curves: Curves = defaultdict(dict)
+    for line in stage.metrics:
+        for metric, value in line.values.items():
+            curves[metric][line.step] = value
+    # An action that was not used in an update is not logged for it, and it was called zero times.
+    for metric in (metric for metric in curves if metric.startswith("calls/")):
+        curves[metric] = dict.fromkeys(curves.get("harness_calls", ()), 0.0) | curves[metric]
+    made = Counter((edit.op, edit.step) for edit in stage.edits if not edit.rejected and edit.op != "skip")
+    steps = sorted({line.step for line in stage.metrics} | {step for _, step in made})
+    for op in sorted({op for op, _ in made}):
+        total = 0
+        for step in steps:
+            total += made[op, step]
+            curves[_EDITS + op][step] = total
+    return {name: curve if name.startswith(_LEVELS) else _smoothed(curve, smooth) for name, curve in curves.items()}
+
+
+def _smoothed(curve: Mapping[int, float], width: int) -> dict[int, float]:
+    """The mean of the `width` points around each, or of as many of them as there are near the ends."""
+    steps = sorted(curve)
+    values = [curve[step] for step in steps]
+    return {
+        step: statistics.fmean(values[max(0, index - width // 2) : index + (width + 1) // 2])
+        for index, step in enumerate(steps)
+    }
+
+
+class _StageCharts:
+    def __init__(self, kind: str, variants: Sequence[_Variant], smooth: int) -> None:
+        self.kind, self.variants, self._smooth = kind, variants, smooth
+        self._metrics = list(dict.fromkeys(metric for variant in variants for metric in variant.metrics))
+
+    def main(self) -> Iterator[Chart]:
+        for panel in _PANELS:
+            yield from self._parts(panel) if "*" in panel.metric else self._shared(panel)
+
+    def others(self) -> Iterator[Chart]:
+        drawn = {metric for panel in _PANELS for metric in _matches(panel.metric, self._metrics).values()}
+        for metric in sorted(set(self._metrics) - drawn):
+            yield from self._shared(_Panel(f"metric-{metric}", metric, metric, metric))
+
+    def _shared(self, panel: _Panel) -> Iterator[Chart]:
+        having = [variant for variant in self.variants if panel.metric in variant.metrics]
+        if having:
+            yield self._chart(panel, [each.series(panel.metric, each.name, each.look) for each in having])
+
+    def _parts(self, panel: _Panel) -> Iterator[Chart]:
+        looks = styles(sorted(_matches(panel.metric, self._metrics)))
+        for variant in self.variants:
+            parts = _matches(panel.metric, variant.metrics)
+            series = [variant.series(metric, part, looks[part]) for part, metric in sorted(parts.items())]
+            if not series:
+                continue
+            if panel.total in variant.metrics:
+                series.insert(0, variant.series(panel.total, "all calls", Style()))
+            whose = variant.name if len(self.variants) > 1 else ""
+            yield self._chart(panel, series, whose)
+            if panel.name == "reward-terms" and len(series) > 1:
+                largest, *rest = sorted(series, key=lambda each: -max(map(abs, each.y)))
+                if max(map(abs, largest.y)) > _DWARFING * max(map(abs, rest[0].y)):
+                    minor = _Panel("reward-minor-terms", "", f"Reward by term, without {largest.name}", panel.y_label)
+                    yield self._chart(minor, [each for each in series if each is not largest], whose)
+
+    def _chart(self, panel: _Panel, series: list[Series], whose: str = "") -> Chart:
+        step = _STEPS.get(self.kind, "Step")
+        smoothed = self._smooth > 1 and not panel.metric.startswith(_LEVELS)
+        banded = any(each.low for each in series)
+        return Chart(
+            name=file_stem(self.kind, panel.name, whose),
+            kind="lines",
+            title=f"{panel.title}, {whose}" if whose else panel.title,
+            caption="Lines are means, and bands the range, of the seeds that got that far." if banded else "",
+            x_label=f"{step} (moving mean of {self._smooth})" if smoothed else step,
+            y_label=panel.y_label,
+            series=series,
+            percent=panel.metric.endswith("success") and panel.metric in _SHARES,
+        )
+
+
+def _matches(pattern: str, metrics: Sequence[str]) -> dict[str, str]:
+    """The metrics that fit, by what the star stands for."""
+    before, star, after = pattern.partition("*")
+    if not star:
+        return {pattern: pattern} if pattern in metrics else {}
+    fitting = (metric for metric in metrics if metric.startswith(before) and metric.endswith(after))
+    return {metric.removeprefix(before).removesuffix(after): metric for metric in fitting}

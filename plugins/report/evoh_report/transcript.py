@@ -1,0 +1,106 @@
+"""Finds one recorded episode and prints it for a terminal."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from evoh import Episode, InputError, Turn, open_run, printable, read_episodes, unknown
+from evoh_report.outcomes import WON, outcome_of
+
+_KIND_STYLES = {"environment": "bold", "harness": "bold cyan", "thought": "bold magenta", "invalid": "bold red"}
+_LABEL_WIDTH = 12
+
+
+def recorded_episodes(path: Path, stage: str | None) -> Iterator[Episode]:
+    """The episodes of a file, or those of a stage and then its errors. By default, the last stage that has any."""
+    if path.is_file():
+        return read_episodes(path)
+    stages = open_run(path)
+    played = {name: each for name, each in stages.items() if each.episodes.path.exists() or each.errors.path.exists()}
+    if not played:
+        raise InputError(f"{path} has no episodes yet.")
+    if stage is not None and stage not in played:
+        raise unknown("stage with episodes", stage, played)
+    folder = played[stage or list(played)[-1]]
+    return itertools.chain(folder.episodes, folder.errors)
+
+
+def find_episode(
+    episodes: Iterator[Episode], task: str, update: int | None, repeat: int | None, number: int
+) -> tuple[Episode, int]:
+    """The `number`th episode that fits, and how many do. A whole task id wins over ids that only contain it."""
+    counts, chosen = {True: 0, False: 0}, {}
+    tasks = set()
+    for episode in episodes:
+        tasks.add(episode.task_id)
+        if task in episode.task_id and update in (None, episode.update) and repeat in (None, episode.repeat):
+            exact = task == episode.task_id
+            counts[exact] += 1
+            if counts[exact] == number:
+                chosen[exact] = episode
+    exact = task in tasks
+    if exact in chosen:
+        return chosen[exact], counts[exact]
+    if counts[exact]:
+        raise InputError(f"--number is {number}, and only {counts[exact]:,} episodes fit.")
+    if task and not any(task in each for each in tasks):
+        raise unknown("task", task, tasks, "For another stage of the run, use --stage.")
+    raise InputError("No recorded episode fits. Leave out --update or --repeat, or choose another --stage.")
+
+
+def print_episode(episode: Episode, prompts: bool) -> None:
+    """Everything goes through `Text`, so brackets are never read as markup."""
+    console = Console(highlight=False, emoji=False)
+    outcome = outcome_of(episode)
+    update = "" if episode.update is None else f"update {episode.update}"
+    facts = (episode.task_id, episode.family, update, f"repeat {episode.repeat}")
+    _line(console, episode.objective or episode.task_id, "bold")
+    _line(console, " · ".join(filter(None, facts)), "dim")
+    if episode.turns:
+        console.print()
+        _line(console, episode.turns[0].observation)
+    system = ""
+    for number, turn in enumerate(episode.turns, start=1):
+        console.print()
+        kind = "" if turn.kind == "environment" else f"  ({turn.kind})"
+        _line(console, f"{number:>3} {turn.action or 'no readable action'}{kind}", _KIND_STYLES[turn.kind])
+        if prompts:
+            _field(console, "system", turn.prompt.system if turn.prompt.system != system else "", "dim")
+            _field(console, "prompt", turn.prompt.text, "dim")
+            system = turn.prompt.system
+        _print_turn(console, turn, prompts)
+    console.print()
+    ending = f"{outcome} after {len(episode.turns)} turns, {episode.harness_calls} of them harness calls"
+    _line(console, ending.capitalize(), "bold green" if outcome == WON else "bold red")
+    _field(console, "error", episode.error)
+    _field(console, "recalled", ", ".join(episode.retrieved))
+    if episode.rewards:
+        terms = ", ".join(f"{name} {value:+.3f}" for name, value in episode.rewards.items())
+        _field(console, "reward", f"{sum(episode.rewards.values()):.3f} ({terms})")
+
+
+def _print_turn(console: Console, turn: Turn, prompts: bool) -> None:
+    if prompts or not turn.well_formed:
+        _field(console, "reply", turn.reply.text)
+    _field(console, "reasoning", "\n".join(filter(None, (turn.reply.reasoning, turn.thought))), "italic")
+    _field(console, "result", turn.result)
+    for store, view in turn.changes.items() if prompts else ():
+        _field(console, store, view, "cyan")
+
+
+def _field(console: Console, label: str, text: str, style: str = "") -> None:
+    for index, line in enumerate(printable(text).strip("\n").splitlines()):
+        lead = Text(f"    {printable(label) if index == 0 else '':<{_LABEL_WIDTH - 1}} ", "dim")
+        if not console.is_terminal:
+            console.print(lead.append(line), soft_wrap=True)
+            continue
+        for part in Text(line, style).wrap(console, max(20, console.width - len(lead))) or [Text()]:
+            console.print(Text.assemble(lead, part), soft_wrap=True)
+            lead = Text(" " * len(lead))
+
+
+def _line(console: Console, text: str, style: str = "") -> None:
+    console.print(Text(printable(text), style), soft_wrap=True)
