@@ -1,6 +1,8 @@
 """evoh trains and compares long-horizon LLM agents. The names here, and `evoh.testing`, are its public API."""
 
 from evoh.api import evaluate, run
+from evoh.comparing.api import ComparisonResult, compare
+from evoh.comparing.record import Cell, ComparedRow, Comparison, read_comparison
 from evoh.contracts.environment import Environment, EnvironmentInfo, Observation
 from evoh.contracts.method import Agent, Handled, Lab, Method
 from evoh.contracts.policy import Models, Policy, Request, Situation
@@ -43,7 +45,11 @@ __all__ = [
     "Agent",
     "Briefing",
     "Call",
+    "Cell",
     "Command",
+    "ComparedRow",
+    "Comparison",
+    "ComparisonResult",
     "Components",
     "Consolidator",
     "Decision",
@@ -91,6 +97,7 @@ __all__ = [
     "TurnView",
     "Usage",
     "Verb",
+    "compare",
     "create",
     "derive_seed",
     "evaluate",
@@ -99,6 +106,7 @@ __all__ = [
     "open_run",
     "printable",
     "progress",
+    "read_comparison",
     "read_episodes",
     "read_json",
     "read_reply",

@@ -16,12 +16,12 @@ def run(experiment: Experiment, /, *overrides: str | Mapping[str, Any], **settin
 
     `run("quickstart", "reward.efficiency.weight=0", seed=1, out="runs/a")`
     """
-    return _finish(prepare(experiment, *overrides, settings))
+    return finish(prepare(experiment, *overrides, settings))
 
 
 def evaluate(*overrides: str | Mapping[str, Any], **settings: Any) -> RunResult:
     """Run or resume one evaluation: `evaluate(method="react", policy="scripted", limit=20).summary`."""
-    return _finish(prepare(None, *overrides, settings))
+    return finish(prepare(None, *overrides, settings))
 
 
 def prepare(experiment: Experiment | None, *overrides: str | Mapping[str, Any]) -> Pipeline:
@@ -29,7 +29,7 @@ def prepare(experiment: Experiment | None, *overrides: str | Mapping[str, Any]) 
     return Pipeline(config, plan(config), Path(experiment).stem if isinstance(experiment, str | Path) else None)
 
 
-def _finish(pipeline: Pipeline) -> RunResult:
+def finish(pipeline: Pipeline) -> RunResult:
     try:
         asyncio.get_running_loop()
     except RuntimeError:

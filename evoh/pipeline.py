@@ -1,6 +1,7 @@
 """Runs an experiment's stages in a run folder, skipping what is done and refusing what has changed."""
 
 import contextlib
+import dataclasses
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ from evoh.plugins.blame import explain
 from evoh.plugins.components import specify
 from evoh.plugins.registry import registry, use_plugin
 from evoh.runtime.job import Inputs, Job, launcher_rank
+from evoh.runtime.roles import check_policies
 from evoh.stages.playing import EpisodesFailed
 from evoh.storage.files import write_json
 from evoh.storage.folder import StageFolder, StageRecord
@@ -66,7 +68,8 @@ class Pipeline:
             weights=weights,
             memory=next((located(source, "memory") for source in step.sources["memory"]), None),
         )
-        return Job(step.name, self.folder_of(step), step.settings, inputs, step.stage.role)
+        settings = dataclasses.replace(step.settings, out=self.folder)
+        return Job(step.name, self.folder_of(step), settings, inputs, step.stage.role)
 
     def run(self) -> RunResult:
         if launcher_rank():
@@ -103,7 +106,7 @@ class Pipeline:
             raise InputError(f"{self.folder} holds another kind of run. Choose another folder for `out`.")
         for step in self.steps:
             check_unchanged(self.folder_of(step), step)
-        self.folder.mkdir(parents=True, exist_ok=True)
+            check_policies(step.settings, () if _is_done(self.folder_of(step)) else step.roles)
         write_config(self.folder, self.config, self.steps, self._flat)
 
     def _run_step(self, step: Step) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from evoh.display import say
 from evoh.errors import EvohError, unknown
+from evoh.extras import missing_extra
 from evoh.plugins.blame import explain
 from evoh.plugins.registry import Registration, kernel_version, registry
 
@@ -31,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if os.environ.get("EVOH_DEBUG"):
             raise
         say(f"error: {_message(error)}")
-        sys.exit(error.exit_status if isinstance(error, EvohError) else 1)
+        sys.exit(error.exit_status if isinstance(error, EvohError) else 2 if missing_extra(error) else 1)
 
 
 def _dispatch(arguments: list[str]) -> None:
@@ -77,8 +78,8 @@ def _load(entry: Registration) -> Callable[..., Any]:
 
 
 def _message(error: Exception) -> str:
-    if isinstance(error, EvohError):
-        return str(error)
+    if isinstance(error, EvohError) or missing_extra(error):
+        return explain(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return f"The disk is full ({error.strerror}). What was finished is kept: free some space and run again."
     if isinstance(error, OSError) and error.filename:

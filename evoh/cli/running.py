@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from evoh.api import prepare
+from evoh.comparing.paired import describe_change, paired_change
 from evoh.display import printable
 from evoh.errors import EvohError
 from evoh.pipeline import Pipeline
@@ -36,6 +37,11 @@ def _carry_out(pipeline: Pipeline, dry_run: bool) -> None:
         return
     result = pipeline.run()
     print_results(result.summaries)
+    for step in pipeline.steps:
+        if step.against and {step.name, step.against.name} <= result.summaries.keys():
+            change = paired_change(pipeline.folder_of(step.against), pipeline.folder_of(step))
+            difference = describe_change(change) if change else "they have no game in common"
+            print(printable(f"{step.name} minus {step.against.name}: {difference}"))
     print(printable(f"Run folder: {result.folder}"))
     if result.report:
         print(printable(f"Report: {result.report}"))

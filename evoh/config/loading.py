@@ -18,9 +18,9 @@ Experiment = str | Path | Mapping[str, Any]
 
 def load_config(experiment: Experiment | None = None, *overrides: str | Mapping[str, Any]) -> dict[str, Any]:
     """Merge the shipped defaults, the experiment and the overrides ("a.b=1" or {"a.b": 1}), then interpolate."""
-    config = _load("defaults", Path(), ())
+    config = load_layers("defaults", Path(), ())
     if experiment is not None:
-        config = merge(config, _load(experiment, Path(), ()))
+        config = merge(config, load_layers(experiment, Path(), ()))
     return interpolate(merge(config, read_overrides(overrides)))
 
 
@@ -55,22 +55,22 @@ def interpolate(config: dict[str, Any]) -> dict[str, Any]:
     return dict(resolved)
 
 
-def _load(source: Experiment, beside: Path, chain: tuple[Path, ...]) -> dict[str, Any]:
+def load_layers(source: Experiment, beside: Path, chain: tuple[Path, ...]) -> dict[str, Any]:
     if isinstance(source, Mapping):
         config = _undot(plain(source))
     else:
-        path = _locate(source, beside, chain)
+        path = locate(source, beside, chain)
         config, beside, chain = _read_yaml(path), path.parent, (*chain, path)
     config.pop("provenance", None)
     check_version(config.pop("version", FORMAT_VERSION), chain[-1] if chain else "The config")
     parents = config.pop("extends", None) or []
     base: dict[str, Any] = {}
     for parent in parents if isinstance(parents, list) else [parents]:
-        base = merge(base, _load(str(parent), beside, chain))
+        base = merge(base, load_layers(str(parent), beside, chain))
     return dict(merge(base, config))
 
 
-def _locate(source: str | Path, beside: Path, chain: tuple[Path, ...]) -> Path:
+def locate(source: str | Path, beside: Path, chain: tuple[Path, ...]) -> Path:
     path = beside / Path(source).expanduser()
     if not path.is_file():
         if path.suffix.lower() in (".yaml", ".yml") or len(Path(source).parts) > 1:

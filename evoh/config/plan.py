@@ -39,6 +39,7 @@ class Step:
     """Its entry in the run's `config.yaml`."""
     identity: dict[str, Any]
     roles: tuple[str, ...]
+    against: "Step | None" = None
 
     @property
     def key(self) -> str:
@@ -49,6 +50,8 @@ def plan(config: Mapping[str, Any]) -> list[Step]:
     """Check every stage before any runs. A config with no stages is one evaluation."""
     shared = {key: value for key, value in config.items() if key != "stages"}
     known = [*options_of(Settings), "memory"]
+    if "rows" in shared:
+        raise InputError("This is a comparison, since it has `rows`. Use `evoh compare` for it.")
     for key in shared:
         if key not in known:
             raise unknown("setting", key, [*known, "stages", "extends"])
@@ -95,7 +98,17 @@ def _expand(label: str, entry: Any, shared: dict[str, Any], earlier: Mapping[str
         identity["inputs"] = {kind: [_key(each) for each in found] for kind, found in sources.items() if found}
         name = f"{label}-{split}" if isinstance(splits, list) else label
         written = spec.resolved() | own | {"split": settings.split}
-        yield Step(name, spec, stage, settings, sources, written, {k: v for k, v in identity.items() if v}, roles)
+        identity = {key: value for key, value in identity.items() if value}
+        yield Step(name, spec, stage, settings, sources, written, identity, roles, _reference(settings, earlier))
+
+
+def _reference(settings: Settings, earlier: Mapping[str, Step]) -> Step | None:
+    if settings.against is None:
+        return None
+    scored = {name: step for name, step in earlier.items() if step.stage.default_split is None}
+    if found := scored.get(f"{settings.against}-{settings.split}") or scored.get(settings.against):
+        return found
+    raise unknown("earlier evaluation for `against`:", settings.against, scored, "Set against=null to go without.")
 
 
 def _check_environment(settings: Settings, evaluates: bool, where: str) -> tuple[Settings, str]:

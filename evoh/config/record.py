@@ -42,6 +42,7 @@ def write_config(folder: Path, config: Mapping[str, Any], steps: Sequence[Step],
     import yaml
 
     text = yaml.safe_dump(plain(resolved_config(config, steps, flat)), sort_keys=False, allow_unicode=True)
+    folder.mkdir(parents=True, exist_ok=True)
     write_text(folder / "config.yaml", text)
 
 

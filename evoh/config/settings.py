@@ -44,6 +44,8 @@ class Settings:
     """Take an action that differs from an admissible command only in case and spacing as that command."""
     seed: int = 0
     """Every other seed is derived from this one."""
+    against: Operational[str | None] = None
+    """In an evaluation's entry: an earlier evaluation, to print the paired differences from."""
     out: Operational[Path | None] = None
     """The run folder."""
     shared: Operational[Path | None] = None

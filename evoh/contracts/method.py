@@ -100,6 +100,10 @@ class Method(Memory, ABC):
         """Episodes between two calls of `learn`, outside training."""
         return 1
 
+    def most_turns(self, max_steps: int) -> int:
+        """An upper bound on the turns of one episode, for dry runs. Free actions raise it."""
+        return max_steps
+
     def most_attempts(self, episodes: int, batches: int) -> int:
         """An upper bound on the extra episodes that it plays while learning from so many, for dry runs."""
         return 0

@@ -3,14 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import ClassVar, Protocol, TypeVar
 
 from msgspec import Struct
 
 from evoh.contracts.environment import EnvironmentInfo
 from evoh.contracts.teacher import TurnView
 from evoh.errors import InputError
-from evoh.records import Prompt, Reply
+from evoh.records import Prompt, Reply, Usage
 from evoh.replies import Decision
 
 T = TypeVar("T")
@@ -44,9 +44,19 @@ class Request(Struct, frozen=True):
 class Policy(ABC):
     """Serves the calls of all live episodes, in whatever way suits it. Construct cheaply; connect on first use."""
 
+    remote: ClassVar[bool] = False
+    """Its replies come from a service, so they are kept in `replies.jsonl` and never asked for twice."""
+
     @abstractmethod
     async def reply(self, request: Request) -> Reply:
         """Raise `EpisodeError` for a fault that may pass, and `InputError` for one that the user must fix."""
+
+    def price(self, usage: Usage) -> float | None:
+        """What these tokens cost in dollars, or None if they may cost something and the prices are not set."""
+        return 0.0
+
+    def check(self) -> None:
+        """Raise `InputError` for what would fail the first call, such as a missing key. Use no network."""
 
     def use_weights(self, folder: Path) -> None:
         """Play with the weights that an earlier stage trained."""

@@ -27,7 +27,8 @@ class RewardTerm:
 
     def score_rollout(self, episodes: Sequence[Episode], progress: TrainingProgress) -> float:
         """Override this instead of `score` to judge a stream of episodes as a whole."""
-        return statistics.fmean(self.score(episode, progress) for episode in episodes)
+        scores = [self.score(episode, progress) for episode in episodes]
+        return scores[0] if len(scores) == 1 else statistics.fmean(scores)
 
 
 class Row(Struct, frozen=True):

@@ -86,6 +86,9 @@ class Evidence(Struct, frozen=True, omit_defaults=True):
     objective: str
     won: bool
     family: str = ""
+    split: str = ""
+    round: int = 0
+    """How many consolidations had landed when it was handed in."""
     actions: tuple[str, ...] = ()
     """The commands that the environment accepted."""
     invalid: tuple[str, ...] = ()

@@ -3,6 +3,7 @@
 import traceback
 
 from evoh.errors import EvohError
+from evoh.extras import missing_extra
 from evoh.plugins.registry import registry
 
 
@@ -10,6 +11,8 @@ def explain(error: BaseException) -> str:
     """One paragraph in place of a traceback: the error, the plugin that raised it and the line."""
     if isinstance(error, EvohError):
         return str(error)
+    if fix := missing_extra(error):
+        return f"{error}.{fix}"
     owners = {plugin.module.partition(".")[0]: str(plugin) for plugin in registry().plugins if plugin.name != "evoh"}
     culprit = "evoh"
     for frame, line in traceback.walk_tb(error.__traceback__):

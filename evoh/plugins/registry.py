@@ -15,6 +15,7 @@ from typing import Any
 import pluggy
 
 from evoh.errors import InputError, unknown
+from evoh.extras import missing_extra
 from evoh.plugins.hookspecs import Hooks
 from evoh.seeds import digest
 
@@ -60,9 +61,8 @@ class Registration:
         try:
             return import_target(self.target) if isinstance(self.target, str) else self.target
         except (Exception, SystemExit) as error:
-            raise InputError(
-                f"The {self.kind} {self.name!r} of {self.plugin} cannot be loaded: {type(error).__name__}: {error}"
-            ) from error
+            cause = f"{type(error).__name__}: {error}.{missing_extra(error)}"
+            raise InputError(f"The {self.kind} {self.name!r} of {self.plugin} cannot be loaded: {cause}") from error
 
 
 class Registry:

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import math
 import os
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from evoh.plugins.registry import registry
 from evoh.records import Call, Edit, Episode, Metrics, Task, Turn
 from evoh.reward import Reward
 from evoh.runtime.environments import EnvironmentPool
+from evoh.runtime.ledger import Paid
 from evoh.runtime.loop import play_episode
 from evoh.runtime.roles import RecordedModels, Roles
 from evoh.runtime.tasks import TRAIN, Catalogue
@@ -51,7 +53,7 @@ class Job:
         self.name, self.settings, self.inputs, self.role = name, settings, inputs, role
         self.folder = StageFolder(folder)
         self.leader = launcher_rank() == 0
-        self._roles = Roles(settings, inputs.weights, role)
+        self._roles = Roles(settings, inputs.weights, role, folder)
         self._loop = asyncio.new_event_loop()
         self.start_step(0)
 
@@ -84,6 +86,10 @@ class Job:
     def seconds(self) -> dict[str, float]:
         """Time awaited so far, summed over episodes."""
         return {"environment": self._pool.seconds, "models": self._roles.seconds}
+
+    def paid(self) -> dict[str, Paid]:
+        """What services were really asked, by role: no replayed reply, and those of cut-off episodes too."""
+        return self._roles.paid()
 
     def policy(self, role: str) -> Policy:
         """The role's policy, with its input weights."""
@@ -147,9 +153,9 @@ class Job:
         return episodes
 
     def start_step(self, step: int) -> None:
-        """Say which batch or update the method learns from next. It seeds those calls and dates the edits."""
+        """Say which batch or update the method learns from next. It dates the edits."""
         self._step = step
-        self._models = RecordedModels(self._roles, derive_seed(self.seed, "learn", step), self._log_call)
+        self._models = RecordedModels(self._roles, derive_seed(self.seed, "learn"), self._log_call)
 
     def log_episode(self, episode: Episode) -> int:
         """Write an episode without its token ids, and return its offset. One that failed goes to `errors.jsonl`."""
@@ -166,7 +172,8 @@ class Job:
 
     def log_metrics(self, step: int, values: Mapping[str, float]) -> None:
         if self.leader:
-            metrics = Metrics(step, {name: float(value) for name, value in values.items()})
+            # JSON has no infinity and no NaN. Stopping on them is the stage's business.
+            metrics = Metrics(step, {name: float(value) for name, value in values.items() if math.isfinite(value)})
             self.folder.metrics.append(metrics)
             registry().manager.hook.evoh_metrics_logged(folder=self.folder.path, metrics=metrics)
 

@@ -1,6 +1,7 @@
 """Drives one environment, either in place or as the main program of a worker process."""
 
 import contextlib
+import math
 import os
 import shutil
 import signal
@@ -59,6 +60,8 @@ class Player:
             raise EpisodeError(f"The environment {self._spec.name!r} failed: {explain(error)}") from error
         if not isinstance(result, Observation):
             raise InputError(f"The environment {self._spec.name!r} gave a {type(result).__name__}, not an Observation.")
+        if not math.isfinite(result.score):
+            raise EpisodeError(f"The environment {self._spec.name!r} gave the score {result.score}.")
         return result
 
     def close(self) -> None:

@@ -63,7 +63,8 @@ class WorkerProcess:
     async def _exchange(self, order: Order) -> bytes:
         messages: list[object] = [order] if self._process else [self._setup, order]
         process = self._process = self._process or await self._start()
-        assert process.stdin and process.stdout
+        assert process.stdin
+        assert process.stdout
         process.stdin.writelines(msgspec.json.encode(message) + b"\n" for message in messages)
         await process.stdin.drain()
         return await process.stdout.readline()

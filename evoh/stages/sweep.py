@@ -103,6 +103,8 @@ class Sweep:
             call for episode in itertools.chain(folder.attempts, folder.errors) for call in episode.all_calls()
         )
         summary = summarize(folder.episodes, itertools.chain(folder.calls, unscored))
+        for role, paid in job.paid().items():
+            summary.calls[role], summary.usage[role] = paid.calls, paid.usage
         summary.errors = len(self._plays) - summary.episodes
         summary.split = self._tasks[0].split
         summary.games_hash = digest(sorted(task.id for task in self._tasks))

@@ -1,1 +1,23 @@
-"""The EvoHarness method for evoh: Belief, Progress and Experience."""
+"""What this plugin registers."""
+
+from evoh import Components, hookimpl
+
+
+@hookimpl
+def evoh_methods() -> Components:
+    return {"bpe": "evoh_bpe.method:Bpe"}
+
+
+@hookimpl
+def evoh_stores() -> Components:
+    return {
+        "belief": "evoh_bpe.belief:EnvironmentBelief",
+        "general-belief": "evoh_bpe.belief:GeneralBelief",
+        "progress": "evoh_bpe.progress:Progress",
+        "experience": "evoh_bpe.experience:Experience",
+    }
+
+
+@hookimpl
+def evoh_consolidators() -> Components:
+    return {"rules": "evoh_bpe.rules:RuleConsolidator", "model": "evoh_bpe.model_consolidator:ModelConsolidator"}

@@ -1,1 +1,15 @@
-"""The five reward terms of EvoHarness-RL for evoh."""
+"""What this plugin registers."""
+
+from evoh import Components, hookimpl
+from evoh_rewards import terms
+
+
+@hookimpl
+def evoh_rewards() -> Components:
+    return {
+        "success": terms.success,
+        "efficiency": terms.efficiency,
+        "diversity": terms.diversity,
+        "spam": terms.spam,
+        "format": terms.invalid_turns,
+    }

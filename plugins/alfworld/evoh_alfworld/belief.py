@@ -1,0 +1,114 @@
+"""The Belief store for ALFWorld. It reads the agent's observations, by rule, and nothing else."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
+
+from evoh import Briefing, Finding, Observation, Store, StoreReply, Verb
+from evoh_alfworld import language
+from evoh_alfworld.language import kind_of
+
+TRACK = Verb(
+    "track",
+    "object",
+    "tells you where you have seen an object in this episode, its state, and which places you have searched; "
+    "`track [world]` sums it all up. Worth it when you need something that you passed earlier, or lose your place in a "
+    "long search.",
+)
+HELD = "hand"
+
+_NAME = re.compile(language.NAME)
+_STATES = {"clean": "clean", "heat": "hot", "cool": "cool", "turn on": "on", "turn off": ""}
+_ENDED_BY = {"heat": "cool", "cool": "hot", "turn off": "on"}
+
+
+@dataclass
+class HouseholdBelief(Store):
+    """Where each seen object is, its state, and which receptacles were searched."""
+
+    capacity: Annotated[int, Meta(ge=1)] = 48
+    """The most objects whose place is kept. The oldest sighting goes first."""
+
+    verbs = (TRACK,)
+
+    def __post_init__(self) -> None:
+        self._places: dict[str, str] = {}
+        self._states: dict[str, list[str]] = {}
+        self._searched: dict[str, None] = {}
+        self._handled: set[str] = set()
+
+    def open(self, briefing: Briefing) -> "HouseholdBelief":
+        return HouseholdBelief(self.capacity)
+
+    def watch(self, action: str, observation: Observation) -> Sequence[Finding]:
+        text, found = observation.text, None
+        if door := language.DOOR.search(text):
+            self._states[door[1] or door[4]] = ["open"] if door[2] == "open" else []
+        if listing := language.LISTING.search(text):
+            self._see(listing[1] or listing[2], _NAME.findall(listing[3]))
+        elif taken := language.TAKEN.search(text):
+            self._put(taken[1], HELD)
+            found = taken[1], taken[2]
+        elif placed := language.PLACED.search(text):
+            self._put(placed[1], placed[2])
+        elif treated := language.TREATED.search(text):
+            verb, thing = treated[1], treated[2]
+            others = [
+                state for state in self._states.get(thing, ()) if state not in (_ENDED_BY.get(verb), _STATES[verb])
+            ]
+            self._states[thing] = [*others, _STATES[verb]] if _STATES[verb] else others
+            # A lamp is never picked up, so switching it on is what confirms its place.
+            found = (thing, self._places[thing]) if verb == "turn on" and thing in self._places else None
+        # Where the agent itself left a thing says nothing of where such things tend to be.
+        if found is None or found[0] in self._handled:
+            return ()
+        self._handled.add(found[0])
+        return (Finding(kind_of(found[0]), kind_of(found[1])),)
+
+    def act(self, verb: str, argument: str) -> StoreReply:
+        query = argument.lower()
+        if query == "world":
+            return self.view()
+        # "desk lamp" and "eggs" should find what they mean.
+        kinds = {form for word in (*query.split(), query.replace(" ", "")) for form in (word, word.removesuffix("s"))}
+        named = _NAME.findall(query)
+
+        def matches(name: str) -> bool:
+            return name in named if named else kind_of(name) in kinds
+
+        things = [thing for thing, place in self._places.items() if matches(thing) or matches(place)]
+        lines = [f"{self._described(thing)} is at {self._described(self._places[thing])}." for thing in things]
+        return self._reply(lines or [f"No {argument} has been seen."], things)
+
+    def view(self) -> StoreReply:
+        by_place: dict[str, list[str]] = {}
+        for thing, place in self._places.items():
+            by_place.setdefault(place, []).append(self._described(thing))
+        lines = [f"At {self._described(place)}: {', '.join(things)}." for place, things in by_place.items()]
+        return self._reply(lines, list(self._places))
+
+    def _reply(self, lines: list[str], things: list[str]) -> StoreReply:
+        text = " ".join([*lines, f"Searched: {', '.join(self._searched) or 'nowhere'}."])
+        findings = tuple(Finding(thing, self._places[thing]) for thing in things)
+        return StoreReply(text, findings=findings, searched=tuple(self._searched))
+
+    def _described(self, name: str) -> str:
+        states = self._states.get(name)
+        return f"{name} ({', '.join(states)})" if states else name
+
+    def _see(self, place: str, things: list[str]) -> None:
+        self._searched[place] = None
+        self._places = {thing: at for thing, at in self._places.items() if at != place or thing in things}
+        for thing in things:
+            # The games go on listing a held object in a second receptacle that it also lay in.
+            if self._places.get(thing) != HELD:
+                self._put(thing, place)
+
+    def _put(self, thing: str, place: str) -> None:
+        self._places.pop(thing, None)
+        self._places[thing] = place
+        if len(self._places) > self.capacity:
+            del self._places[next(each for each, at in self._places.items() if at != HELD)]

@@ -1,0 +1,45 @@
+"""Reads the sentences that the agent sees: the task, and the answers to its commands, in both grammars."""
+
+import functools
+import re
+from dataclasses import dataclass
+
+NAME = r"[a-z]+ \d+"
+
+LISTING = re.compile(rf"(?:On the ({NAME}), you see|The ({NAME}) is open\. In it, you see) ([^.]*)\.")
+DOOR = re.compile(rf"The ({NAME}) is (open|closed)\.|You (close) the ({NAME})\.")
+TAKEN = re.compile(rf"You pick up the ({NAME}) from the ({NAME})\.")
+PLACED = re.compile(rf"You (?:move|put) the ({NAME}) (?:to|in/on) the ({NAME})\.")
+TREATED = re.compile(rf"You (clean|heat|cool|turn on|turn off) the ({NAME})")
+
+_TREATMENTS = {"clean": "clean", "heat": "heat", "hot": "heat", "cool": "cool"}
+_LOOK = re.compile(r"(?:look at|examine the) (\w+) (?:under|with) the (\w+)")
+_PLACE = re.compile(
+    r"(?:put|find|(clean|heat|cool)) (a|some|two) (?:(clean|hot|cool) )?(\w+) (?:and put (?:it|them) )?[io]n (\w+)"
+)
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A task sentence. It has a destination or a lamp."""
+
+    thing: str
+    count: int = 1
+    treatment: str = ""
+    destination: str = ""
+    lamp: str = ""
+
+
+@functools.lru_cache(maxsize=1024)
+def read_objective(sentence: str) -> Objective | None:
+    if match := _LOOK.search(sentence):
+        return Objective(match[1], lamp=match[2])
+    if match := _PLACE.search(sentence):
+        treatment = _TREATMENTS.get(match[1] or match[3], "")
+        return Objective(match[4], 2 if match[2] == "two" else 1, treatment, match[5])
+    return None
+
+
+def kind_of(name: str) -> str:
+    """ "egg" for "egg 2"."""
+    return name.partition(" ")[0]

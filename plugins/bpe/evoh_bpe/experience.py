@@ -1,0 +1,203 @@
+"""The Experience store: recall from the bank during an episode, and consolidation between batches."""
+
+import asyncio
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+import evoh
+from evoh import Briefing, Consolidator, Edit, Entry, Episode, Evidence, Finding, Models, StoreReply, Verb
+from evoh_bpe.skills import PRIOR_PREFIX, Skills
+from evoh_memory.bank import BY_TASK, CATEGORIES, GENERAL, MISTAKES, PRIORS, save_bank
+from evoh_memory.keywords import by_overlap
+
+RECALL = Verb(
+    "recall",
+    "query",
+    "looks up lessons from earlier episodes by keyword: where things tend to be, how tasks like this were won, and "
+    "mistakes to avoid. Worth it before a search or an unfamiliar step; name the thing or the step. The hints stay in "
+    "view, and they can be wrong.",
+)
+NOTE = Verb(
+    "note",
+    "insight",
+    "leaves one sentence for later episodes. You owe one when the hints were empty or wrong and you have since found "
+    "out better: say what it was and where, without instance numbers. Write it before the action that ends the task.",
+)
+PENDING_FILE = "pending.json"
+MOST_WAITING_EPISODES = 2_048
+
+Count = Annotated[int, Meta(ge=1)]
+Category = Literal["general_skills", "task_specific_skills", "common_mistakes", "search_priorities"]
+_LABELS = {GENERAL: "Skill", BY_TASK: "Task skill", MISTAKES: "Mistake"}
+
+
+class Pending(Struct):
+    """What is not in the bank yet. The first `sent` episodes are with the consolidator, which was shown `shown`."""
+
+    version: int = 1
+    evidence: list[Evidence] = []
+    sent: int = 0
+    shown: list[Entry] = []
+
+
+@dataclass
+class Experience(evoh.Store):
+    """Episodes only read the bank. Their notes, recalls and pick-ups reach it after the batch, from the record."""
+
+    consolidator: Consolidator | None = evoh.use("rules")
+    """Turns notes and episodes into edits. Without one, only search priors and usage counts change."""
+    top: Count = 3
+    """The most entries of each category in one recall."""
+    places: Count = 4
+    """The most places shown for one thing."""
+    capacity: Count = 80
+    """The most entries in a category. The least used one makes room."""
+    protected_after: Count = 3
+    """A skill recalled this often cannot be removed by the consolidator."""
+    categories: tuple[Category, ...] = (
+        "search_priorities",
+        "task_specific_skills",
+        "general_skills",
+        "common_mistakes",
+    )
+    """What a recall shows, in order."""
+    background: bool = False
+    """Consolidate while the next batch plays. The edits land at the end of that batch."""
+
+    verbs = (RECALL, NOTE)
+
+    def __post_init__(self) -> None:
+        self._skills = Skills(self.capacity, self.protected_after)
+        self._pending = Pending()
+        self._running: asyncio.Task[Sequence[Edit] | None] | None = None
+        self._objective, self._recalled = "", StoreReply("")
+
+    def open(self, briefing: Briefing) -> "Experience":
+        episode = copy.copy(self)
+        episode._objective = briefing.observation.objective
+        return episode
+
+    def act(self, verb: str, argument: str) -> StoreReply:
+        if verb == NOTE.name:
+            return StoreReply("Noted.", note=argument)
+        self._recalled = self._recall(argument)
+        return self._recalled
+
+    def view(self) -> StoreReply:
+        return self._recall(self._objective)
+
+    def reminder(self) -> StoreReply:
+        return self._recalled
+
+    def _recall(self, query: str) -> StoreReply:
+        bank = self._skills.bank
+        lines, hints, retrieved = [], [], []
+        for category in self.categories:
+            if category == PRIORS:
+                for thing in by_overlap(query, bank.priors, str, self.top):
+                    places = bank.priors[thing][: self.places]
+                    lines.append(f"{thing} is often at {', '.join(places)}")
+                    hints += [Finding(thing, place) for place in places]
+                    retrieved.append(PRIOR_PREFIX + thing)
+                continue
+            for lesson in by_overlap(query, bank.lessons(category), lambda each: each.text, self.top):
+                context = f" ({lesson.context})" if lesson.context else ""
+                lines.append(f"{_LABELS[category]}: {': '.join(filter(None, (lesson.title, lesson.advice)))}{context}")
+                retrieved.append(lesson.id)
+        return StoreReply(
+            "\n".join(lines) or "Nothing is known of that.", hints=tuple(hints), retrieved=tuple(retrieved)
+        )
+
+    async def learn(self, episodes: Sequence[Episode], models: Models) -> Sequence[Edit]:
+        edits = await self._land(models)
+        for episode in episodes:
+            evidence = _evidence_of(episode, self._skills.counts.updates)
+            # Where the views are always on, no turn recalls, and being shown counts once.
+            self._skills.count_recalls(evidence.retrieved or episode.retrieved)
+            edits += [
+                edit for found in evidence.findings for edit in self._skills.count_finding(found, episode.task_id)
+            ]
+            self._pending.evidence.append(evidence)
+        del self._pending.evidence[: -MOST_WAITING_EPISODES if self.consolidator else None]
+        self._send(models)
+        return edits if self.background else edits + await self._land(models)
+
+    async def settle(self, models: Models) -> Sequence[Edit]:
+        return await self._land(models)
+
+    def _send(self, models: Models) -> None:
+        pending = self._pending
+        if self.consolidator and pending.evidence:
+            if not pending.sent:
+                pending.sent, pending.shown = len(pending.evidence), self._skills.entries()
+            work = self.consolidator.consolidate(pending.evidence[: pending.sent], pending.shown, models)
+            self._running = asyncio.ensure_future(work)
+
+    async def _land(self, models: Models) -> list[Edit]:
+        pending = self._pending
+        if pending.sent and self._running is None:
+            self._send(models)  # The process was stopped while the consolidator had this evidence.
+        running, self._running = self._running, None
+        try:
+            proposed, reason = await running if running else (), "the consolidator's reply could not be used"
+        except evoh.EpisodeError as error:
+            proposed, reason = None, str(error)
+        sent, pending.sent, pending.shown = pending.evidence[: pending.sent], 0, []
+        if proposed is None:
+            return [Edit("skip", text=f"The evidence of {len(sent)} episodes waits.", rejected=reason)]
+        if not running:
+            return []
+        del pending.evidence[: len(sent)]
+        self._skills.counts.updates += 1
+        source = ", ".join(sorted({each.split for each in sent if each.split}))
+        return [made for edit in proposed for made in self._skills.apply(edit, source)]
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return self.consolidator.roles if self.consolidator else ()
+
+    def most_calls(self, episodes: int, batches: int) -> int | None:
+        return self.consolidator.most_calls(episodes, batches) if self.consolidator else 0
+
+    def sizes(self) -> Mapping[str, int]:
+        bank = self._skills.bank
+        return {name: len(bank.priors if name == PRIORS else bank.lessons(name)) for name in CATEGORIES}
+
+    def save(self, folder: Path) -> None:
+        save_bank(self._skills.saved(), folder)
+        evoh.write_json(folder / PENDING_FILE, self._pending)
+
+    def load(self, path: Path) -> None:
+        self._skills = Skills(self.capacity, self.protected_after, path)
+        waiting = path / PENDING_FILE
+        self._pending = evoh.read_json(waiting, Pending) if waiting.is_file() else Pending()
+        self._running = None
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Experience":
+        """A running task cannot be copied. The copy sends that evidence again if it ever learns."""
+        twin = copy.copy(self)
+        vars(twin).update(copy.deepcopy(vars(self) | {"_running": None}, memo))
+        return twin
+
+
+def _evidence_of(episode: Episode, rounds: int) -> Evidence:
+    replies = [turn.store_reply for turn in episode.turns if turn.store_reply]
+    return Evidence(
+        task_id=episode.task_id,
+        objective=episode.objective,
+        won=episode.won,
+        family=episode.family,
+        split=episode.split,
+        round=rounds,
+        actions=tuple(turn.action for turn in episode.turns if turn.kind == "environment"),
+        invalid=tuple(turn.action for turn in episode.turns if turn.kind == "invalid"),
+        notes=tuple(reply.note for reply in replies if reply.note),
+        findings=tuple(finding for turn in episode.turns for finding in turn.findings),
+        hints=tuple(dict.fromkeys(hint for reply in replies for hint in reply.hints)),
+        retrieved=tuple(name for reply in replies for name in reply.retrieved),
+    )

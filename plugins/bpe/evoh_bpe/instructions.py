@@ -1,0 +1,28 @@
+"""The fixed part of the prompt. A store that is switched off leaves no trace in it."""
+
+from collections.abc import Sequence
+
+from evoh import EnvironmentInfo, Verb
+from evoh_memory.prompts import REPLY_FORMAT
+
+ROLE = "You are an agent working towards an objective in a text environment, within a limited number of steps."
+COSTLY = (
+    "Besides the environment's commands you have harness actions. They leave the environment as it is, and each uses "
+    "up a step like any command, so call one when what it gives you is worth that step."
+)
+FREE = (
+    "Besides the environment's commands you have harness actions. They leave the environment as it is. The first "
+    "{count} cost no step, and later ones cost a step each."
+)
+ALWAYS_ON = "Each turn also shows what is known so far ({titles}). Use it to avoid searching or doing anything twice."
+
+
+def instructions(environment: EnvironmentInfo, verbs: Sequence[Verb], free_calls: int, titles: Sequence[str]) -> str:
+    """`titles` names the views that are shown on every turn."""
+    parts = [ROLE, environment.instructions]
+    if verbs:
+        lines = [f"- {verb.name} [{verb.argument}]: {verb.help}" for verb in verbs]
+        parts.append("\n".join([FREE.format(count=free_calls) if free_calls else COSTLY, *lines]))
+    if titles:
+        parts.append(ALWAYS_ON.format(titles=", ".join(titles)))
+    return "\n\n".join(part for part in [*parts, REPLY_FORMAT] if part)

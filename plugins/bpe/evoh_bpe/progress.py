@@ -1,0 +1,48 @@
+"""The Progress store: a short list of subgoals."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
+
+from evoh import Briefing, Store, StoreReply, Verb
+
+COMMIT = Verb(
+    "commit",
+    "subgoal",
+    "puts the subgoal that you are starting on your plan, which is shown every turn, and marks the earlier ones done. "
+    "Worth it when a task has several stages and you move on to the next.",
+)
+
+
+@dataclass
+class Progress(Store):
+    """Changed only by `commit`. The latest subgoal is open and the others are done."""
+
+    capacity: Annotated[int, Meta(ge=1)] = 8
+    """The most subgoals kept. The oldest finished one goes first."""
+
+    verbs = (COMMIT,)
+
+    def __post_init__(self) -> None:
+        self._subgoals: dict[str, str] = {}
+        self._open = self._objective = ""
+
+    def open(self, briefing: Briefing) -> "Progress":
+        episode = Progress(self.capacity)
+        episode._objective = briefing.observation.objective
+        return episode
+
+    def act(self, verb: str, argument: str) -> StoreReply:
+        self._open = argument.casefold()
+        self._subgoals.setdefault(self._open, argument)
+        if len(self._subgoals) > self.capacity:
+            del self._subgoals[next(iter(self._subgoals))]
+        return self.view()
+
+    def view(self) -> StoreReply:
+        return self.reminder() if self._subgoals else StoreReply(f"{self._objective} (open)")
+
+    def reminder(self) -> StoreReply:
+        entries = (f"{text} ({'open' if key == self._open else 'done'})" for key, text in self._subgoals.items())
+        return StoreReply(" ".join(entries))

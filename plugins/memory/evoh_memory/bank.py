@@ -1,0 +1,144 @@
+"""The skill bank file of EvoHarness-RL, a superset of SkillRL's. What it does not know, it keeps."""
+
+import difflib
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from evoh import InputError, read_text, unknown, write_json
+
+T = TypeVar("T")
+
+BANK_FILE = "bank.json"
+BANK_VERSION = 1
+MAX_BANK_BYTES = 32_000_000
+
+GENERAL, BY_TASK, MISTAKES, PRIORS = "general_skills", "task_specific_skills", "common_mistakes", "search_priorities"
+CATEGORIES = (GENERAL, BY_TASK, MISTAKES, PRIORS)
+
+SKILL_KEYS = ("skill_id", "title", "principle", "when_to_apply")
+MISTAKE_KEYS = ("mistake_id", "description", "how_to_avoid", "why_it_happens")
+
+
+@dataclass
+class Lesson:
+    """A skill (title, principle, when to apply) or a mistake (description, how to avoid, why it happens)."""
+
+    id: str
+    title: str
+    advice: str
+    context: str = ""
+    usage: int | None = None
+    """None in a file that keeps no counts."""
+    extra: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def text(self) -> str:
+        return f"{self.title} {self.advice} {self.context}"
+
+
+@dataclass
+class Bank:
+    general: list[Lesson] = field(default_factory=list)
+    by_task: dict[str, list[Lesson]] = field(default_factory=dict)
+    mistakes: list[Lesson] = field(default_factory=list)
+    priors: dict[str, list[str]] = field(default_factory=dict)
+    """Each thing's places, most likely first."""
+    notes: list[str] = field(default_factory=list)
+    meta: dict[str, Any] = field(default_factory=dict)
+    extra: dict[str, Any] = field(default_factory=dict)
+
+    def shelves(self) -> Iterator[tuple[str, str, list[Lesson]]]:
+        """Each list of lessons, with its category and its task type if it has one."""
+        yield GENERAL, "", self.general
+        yield from ((BY_TASK, task_type, lessons) for task_type, lessons in self.by_task.items())
+        yield MISTAKES, "", self.mistakes
+
+    def lessons(self, category: str | None = None) -> list[Lesson]:
+        return [lesson for name, _, lessons in self.shelves() if category in (None, name) for lesson in lessons]
+
+
+def load_bank(path: Path) -> Bank:
+    """Read a bank file, or the `bank.json` in a folder."""
+    path = path / BANK_FILE if path.is_dir() else path
+    text = read_text(path, MAX_BANK_BYTES)
+    try:
+        data = json.loads(text, object_pairs_hook=_without_repeats)
+        msgspec.json.encode(data)
+        return _bank_from(_typed(data, dict[str, Any], "the file"))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not a usable skill bank: {error}") from None
+
+
+def save_bank(bank: Bank, path: Path) -> None:
+    """Write a bank file, or `bank.json` in a folder. Sections that SkillRL lacks are written only when in use."""
+    data: dict[str, Any] = {
+        GENERAL: [_written(lesson, SKILL_KEYS) for lesson in bank.general],
+        BY_TASK: {name: [_written(each, SKILL_KEYS) for each in lessons] for name, lessons in bank.by_task.items()},
+        MISTAKES: [_written(lesson, MISTAKE_KEYS) for lesson in bank.mistakes],
+    }
+    if bank.priors or bank.notes or bank.meta:
+        data |= {PRIORS: bank.priors, "notes": bank.notes, "meta": bank.meta}
+    write_json(path / BANK_FILE if path.is_dir() else path, data | bank.extra)
+
+
+def _bank_from(data: dict[str, Any]) -> Bank:
+    known = (*CATEGORIES, "notes", "meta")
+    extra = {key: value for key, value in data.items() if key not in known}
+    for key in extra:
+        # A misspelt section would otherwise be kept but never used.
+        misspelt = difflib.get_close_matches(key.lower(), known, cutoff=0.85)
+        if misspelt or (data.keys().isdisjoint(known) and key != "metadata"):
+            raise unknown("section", key, known)
+    by_task = _typed(data.get(BY_TASK) or {}, dict[str, Any], BY_TASK)
+    bank = Bank(
+        general=_lessons(data.get(GENERAL), SKILL_KEYS, GENERAL),
+        by_task={name: _lessons(items, SKILL_KEYS, f"{BY_TASK}.{name}") for name, items in by_task.items()},
+        mistakes=_lessons(data.get(MISTAKES), MISTAKE_KEYS, MISTAKES),
+        priors=_typed(data.get(PRIORS) or {}, dict[str, list[str]], PRIORS),
+        notes=_typed(data.get("notes") or [], list[str], "notes"),
+        meta=_typed(data.get("meta") or {}, dict[str, Any], "meta"),
+        extra=extra,
+    )
+    if (version := bank.meta.get("version", BANK_VERSION)) != BANK_VERSION:
+        raise ValueError(f"it has format version {version}, and this evoh reads {BANK_VERSION}. Upgrade evoh.")
+    if repeated := [name for name, count in Counter(lesson.id for lesson in bank.lessons()).items() if count > 1]:
+        raise ValueError(f"two entries have the id {repeated[0]!r}. Give one another.")
+    return bank
+
+
+def _lessons(items: Any, keys: tuple[str, ...], where: str) -> list[Lesson]:
+    lessons = []
+    for index, item in enumerate(_typed(items or [], list[dict[str, Any]], where)):
+        place = f"{where}[{index}]"
+        if missing := [key for key in keys[:3] if key not in item]:
+            raise ValueError(f"{place} has no {missing[0]!r}. An entry has {', '.join(keys)}.")
+        name, title, advice, context = (_typed(item.get(key) or "", str, f"{place}.{key}") for key in keys)
+        usage = item.get("usage_count")
+        usage = None if usage is None else _typed(usage, int, f"{place}.usage_count")
+        extra = {key: value for key, value in item.items() if key not in (*keys, "usage_count")}
+        lessons.append(Lesson(name, title, advice, context, usage, extra))
+    return lessons
+
+
+def _written(lesson: Lesson, keys: tuple[str, ...]) -> dict[str, Any]:
+    usage = {} if lesson.usage is None else {"usage_count": lesson.usage}
+    return dict(zip(keys, (lesson.id, lesson.title, lesson.advice, lesson.context), strict=True)) | usage | lesson.extra
+
+
+def _typed(value: Any, kind: type[T], where: str) -> T:
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"in {where}: {error}.") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise ValueError(f"the key {repeated[0]!r} stands twice in one object. Merge the two.")
+    return dict(pairs)

@@ -1,0 +1,49 @@
+"""Reads structured answers out of a helper model's reply."""
+
+import json
+import re
+from typing import Any
+
+MOST_JSON_STARTS = 200
+
+_FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*?)```", re.DOTALL | re.IGNORECASE)
+_DECODER = json.JSONDecoder(strict=False)
+
+
+def without_reasoning(text: str) -> str:
+    """What follows a think block. A block that never closes leaves nothing."""
+    _, closed, answer = text.partition("</think>")
+    return (answer if closed else "" if text.lstrip().startswith("<think>") else text).strip()
+
+
+def find_json(text: str) -> Any:
+    """The reply's JSON object or array, amid prose or in a code fence. Raises `ValueError` if there is none.
+
+    Of several, the longest is the answer. A reply that was cut off inside its JSON has none.
+    """
+    answer = without_reasoning(text)
+    for candidate in (*reversed(_FENCED.findall(answer)), answer):
+        if found := _values_in(candidate):
+            value = max(found, key=lambda each: each[0])[1]
+            # JSON may escape half of a surrogate pair, which no file of ours could hold.
+            json.dumps(value, ensure_ascii=False).encode()
+            return value
+    raise ValueError("The reply holds no complete JSON object or array.")
+
+
+def _values_in(text: str) -> list[tuple[int, Any]]:
+    found, position = [], 0
+    for _ in range(MOST_JSON_STARTS):
+        start = re.compile(r"[\[{]").search(text, position)
+        if start is None:
+            break
+        try:
+            value, position = _DECODER.raw_decode(text, start.start())
+            found.append((position - start.start(), value))
+        except json.JSONDecodeError as error:
+            if re.match(r'\s*["{\[]', text[start.end() :]):
+                return []  # This is broken JSON and not prose, and the pieces inside it are no answer.
+            position = max(error.pos, start.end())
+        except RecursionError:
+            return []
+    return found

@@ -1,0 +1,129 @@
+"""The turn's part of a prompt, with its sections and lengths in config. Methods share it, so they compare fairly."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from evoh import Decision, Prompt, Turn, TurnView, write_reply
+
+REPLY_FORMAT = (
+    "Each turn, reason briefly inside <think></think>, then give exactly one action inside <action></action>, as in:\n"
+    "<think>why this is the best next step</think><action>the action</action>\n"
+    "Write nothing after the action. Its result comes with the next turn."
+)
+
+
+@dataclass(frozen=True)
+class PromptStyle:
+    """The defaults suit a language model. A tiny policy learns far sooner from short prompts."""
+
+    instructions: bool = True
+    """Send the fixed instructions."""
+    steps: bool = True
+    """Say how many steps are used."""
+    history: Annotated[int, Meta(ge=0)] = 10
+    """How many recent actions to show."""
+    results: Annotated[int, Meta(ge=0)] = 2
+    """How many of those, the latest, come with what they led to."""
+    words: Annotated[int, Meta(ge=0)] | None = None
+    """Cut observations to this many words. Zero leaves them out."""
+    commands: Literal["listed", "folded", "none"] = "listed"
+    """`folded` writes the admissible commands as in "go to cabinet 1-9 shelf 1"."""
+    hide: tuple[str, ...] = ("help",)
+    """Admissible commands with these first words are not shown. They still work."""
+    reasoning: bool = True
+    """Keep a scripted teacher's thoughts in the replies written for it."""
+
+    def render(self, view: TurnView, system: str, sections: Iterable[tuple[str, str]] = ()) -> Prompt:
+        """`sections` are the method's own titles and texts. Empty ones are left out."""
+        own = list(sections)
+        last = view.history[-1] if view.history else None
+        # The environment's answer is the observation, and a store's may already stand in a section.
+        answered = last and last.kind != "environment" and all(last.result != text for _, text in own)
+        parts = [
+            ("Objective", view.objective),
+            ("Steps used", f"{view.step} of {view.max_steps}" if self.steps else ""),
+            *own,
+            ("Observation", self._cut(view.observation)),
+            ("Admissible commands", self._commands(view.admissible or ())),
+            ("Recent actions", self._history(view.history)),
+            ("Result", last.result if last and answered else ""),
+        ]
+        text = "\n".join(f"{title}:{'' if body.startswith(chr(10)) else ' '}{body}" for title, body in parts if body)
+        return Prompt(text, system if self.instructions else "")
+
+    def write(self, decision: Decision) -> str:
+        return write_reply(decision if self.reasoning else Decision("", decision.action))
+
+    def _cut(self, text: str) -> str:
+        return text if self.words is None else " ".join(text.split()[: self.words])
+
+    def _commands(self, commands: tuple[str, ...]) -> str:
+        if self.commands == "none":
+            return ""
+        shown = tuple(command for command in commands if command.partition(" ")[0] not in self.hide)
+        return "; ".join(fold(shown) if self.commands == "folded" else shown)
+
+    def _history(self, turns: Sequence[Turn]) -> str:
+        recent = turns[-self.history :] if self.history else ()
+        actions = [(turn.action or "(none)") + (" (invalid)" if turn.kind == "invalid" else "") for turn in recent]
+        if not self.results:
+            return "; ".join(actions)
+        # The last one's result is the observation, or has its own section.
+        for index in range(max(0, len(recent) - 1 - self.results), len(recent) - 1):
+            actions[index] += f" -> {self._cut(recent[index].result)}"
+        return "".join(f"\n- {action}" for action in actions)
+
+
+def fold(commands: Iterable[str]) -> list[str]:
+    """One line for each verb, with the words that its commands share written once and numbers as ranges."""
+    by_verb: dict[str, list[str]] = {}
+    for command in commands:
+        by_verb.setdefault(command.partition(" ")[0], []).append(command)
+    return [_fold_verb(tuple(group)) for group in by_verb.values()]
+
+
+@functools.lru_cache(maxsize=4096)
+def _fold_verb(commands: tuple[str, ...]) -> str:
+    if len(commands) == 1:
+        return commands[0]
+    phrases = [_phrases(command) for command in commands]
+    shortest = min(map(len, phrases))
+    lead = min(_shared_start(phrases), max(1, shortest - 1))
+    tail = min(_shared_start([each[::-1] for each in phrases]), max(0, shortest - 1 - lead))
+    middles = [each[lead : len(each) - tail] for each in phrases]
+    numbered = [each[0].rpartition(" ") for each in middles if len(each) == 1 and " " in each[0]]
+    if len(numbered) == len(middles):
+        numbers: dict[str, list[int]] = {}
+        for name, _, number in numbered:
+            numbers.setdefault(name, []).append(int(number))
+        choices = " ".join(f"{name} {_ranges(sorted(each))}" for name, each in numbers.items())
+    elif all(middles):
+        choices = ", ".join(" ".join(each) for each in middles)
+    else:
+        return "; ".join(commands)
+    return " ".join([*phrases[0][:lead], choices, *phrases[0][len(phrases[0]) - tail :]])
+
+
+def _shared_start(lists: list[list[str]]) -> int:
+    return len(list(itertools.takewhile(lambda column: len(set(column)) == 1, zip(*lists, strict=False))))
+
+
+def _phrases(command: str) -> list[str]:
+    """Its words, with a number joined to the noun before it."""
+    phrases: list[str] = []
+    for word in command.split(" "):
+        if len(phrases) > 1 and " " not in phrases[-1] and word.isascii() and word.isdigit() and word[0] != "0":
+            phrases[-1] += f" {word}"
+        else:
+            phrases.append(word)
+    return phrases
+
+
+def _ranges(numbers: list[int]) -> str:
+    runs = ([number for _, number in run] for _, run in itertools.groupby(enumerate(numbers), lambda p: p[1] - p[0]))
+    return " ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

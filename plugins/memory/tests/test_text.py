@@ -1,0 +1,88 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from evoh import Decision, Prompt, Reply, Turn, TurnView
+from evoh_memory.keywords import by_overlap
+from evoh_memory.parsing import find_json
+from evoh_memory.prompts import PromptStyle, fold
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"a": [1]}',
+        'Here [as asked] it is, see [1]: {"a": [1]} Done.',
+        '<think>{"draft": "much longer"}</think>\n```json\n{"a": [1]}\n```',
+    ],
+)
+def test_json_is_found(text):
+    assert find_json(text) == {"a": [1]}
+
+
+@pytest.mark.parametrize(
+    "text", ["", "no", '{"edits": [{"op": "add"}, {"op', '<think>{"a": 1}', "[" * 9999, '["\\ud800"]']
+)
+def test_cut_off_or_missing_json_is_no_answer(text):
+    with pytest.raises(ValueError, match=r"no complete JSON|surrogate"):
+        find_json(text)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.dictionaries(st.text('ab{}[]"', max_size=4), st.lists(st.text("a]}\\", max_size=4), max_size=2), max_size=3))
+def test_any_object_is_found_amid_prose(value):
+    assert find_json(f"Sure:\n{json.dumps(value)}\nAnything else?") == value
+
+
+def test_overlap_ranks_by_shared_words_and_drops_strangers():
+    texts = ["cool the pan", "the egg", "Heat eggs in the microwave", "heat a mug"]
+    assert by_overlap("heat the egg 1", texts, str, top=9) == [texts[2], texts[1], texts[3]]
+
+
+@pytest.mark.parametrize(
+    ("commands", "folded"),
+    [
+        (["go to a 1", "go to a 10", "go to a 2", "go to a 3", "go to b 1", "look"], ["go to a 1-3 10 b 1", "look"]),
+        (["take a 1 from c 2", "take b 2 from c 2"], ["take a 1 b 2 from c 2"]),
+        (["take a 1 from c 2", "take a 1 from c 3"], ["take a 1 from c 2-3"]),
+        (["move north", "move south"], ["move north, south"]),
+        (["look", "look around"], ["look; look around"]),
+        (["wait 1", "wait 007"], ["wait 1, 007"]),
+    ],
+)
+def test_folding(commands, folded):
+    assert fold(commands) == folded
+
+
+def turn(action, result, kind="environment"):
+    facts = {"well_formed": True, "admissible": True, "had_effect": True}
+    return Turn(prompt=Prompt(""), reply=Reply(""), action=action, kind=kind, observation="", result=result, **facts)
+
+
+VIEW = TurnView(
+    objective="win",
+    observation="one two three",
+    admissible=("go to a 1", "go to a 2", "help"),
+    history=(turn("old", "x"), turn("look", "one two three"), turn("fly", "No.", "invalid")),
+    step=3,
+)
+
+
+def test_the_default_prompt():
+    assert PromptStyle(history=2).render(VIEW, "rules", [("Plan", "p"), ("Hints", "")]) == Prompt(
+        "Objective: win\nSteps used: 3 of 70\nPlan: p\nObservation: one two three\n"
+        "Admissible commands: go to a 1; go to a 2\n"
+        "Recent actions:\n- look -> one two three\n- fly (invalid)\nResult: No.",
+        "rules",
+    )
+
+
+def test_a_short_prompt():
+    style = PromptStyle(instructions=False, steps=False, results=0, words=1, commands="folded", reasoning=False)
+    assert style.render(VIEW, "rules") == Prompt(
+        "Objective: win\nObservation: one\nAdmissible commands: go to a 1-2\n"
+        "Recent actions: old; look; fly (invalid)\nResult: No."
+    )
+    assert style.write(Decision("why", "go")) == "<think></think><action>go</action>"

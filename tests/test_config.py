@@ -1,0 +1,106 @@
+import pytest
+import yaml
+
+import evoh
+
+
+def written(result):
+    return yaml.safe_load((result.folder / "config.yaml").read_text())
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("limt=3", "Did you mean 'limit'"),
+        ("env.sise=3", "Did you mean 'size'"),
+        ("policy=scriptd", "Did you mean 'scripted'"),
+        ("split=vald", "Did you mean 'valid'"),
+        ("split=holdout", "holdout=N"),
+        ("task=valid/9", "Unknown task"),
+        ("limit=0", "limit cannot be 0"),
+        ("limit=many", "limit cannot be 'many'"),
+        ("env.size=1.5", "env.size cannot be 1.5"),
+        ("limit", "KEY=VALUE"),
+        ("limit=[1", "brackets"),
+        ("seed=${nowhere}", "nowhere"),
+        ("memory=nowhere.json", "nowhere.json"),
+        ("env=nowhere.py:Thing", "nowhere.py"),
+        ("roles.actr=scripted", "Did you mean 'actor'"),
+        ("reward.success.wieght=1", "Did you mean 'weight'"),
+        ("reward.success.schedule=cosin", "Did you mean 'cosine'"),
+        ("reward.success=3", "reward.success.weight=NUMBER"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_written(corridor, tmp_path, override, message):
+    with pytest.raises(evoh.InputError, match=message):
+        evoh.evaluate(*corridor, override)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_name_and_its_options_may_come_in_any_order(corridor):
+    assert evoh.evaluate("env.size=2", *corridor).summary.episodes == 2
+
+
+def test_an_experiment_extends_another_and_naming_a_new_component_drops_the_old_options(corridor, toy, tmp_path):
+    (tmp_path / "base.yaml").write_text("policy: {name: scripted, teacher: nobody}\nseed: 3\nmax_steps: 9\n")
+    (tmp_path / "mine.yaml").write_text("extends: base.yaml\nmax_steps: ${seed}\nenv.size: 2\n")
+    config = written(evoh.run(tmp_path / "mine.yaml", *corridor))
+    assert (config["seed"], config["max_steps"], config["policy"]["name"]) == (3, 3, toy("Say"))
+
+
+def test_the_written_config_runs_the_same_experiment(corridor, tmp_path):
+    first = evoh.evaluate(*corridor, "env.size=4", "seed=5")
+    again = evoh.run(first.folder / "config.yaml", out=tmp_path / "again")
+    assert (again.folder / "episodes.jsonl").read_bytes() == (first.folder / "episodes.jsonl").read_bytes()
+    assert (again.folder / "stage.json").read_bytes() == (first.folder / "stage.json").read_bytes()
+
+
+TEXT = "# café\nlimit: 2\ntimeout: 1e-1\nroles:\nreward:\nstages:\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TEXT.encode("utf-8-sig"),
+        TEXT.encode("utf-16"),
+        TEXT.replace("\n", "\r\n").encode(),
+        TEXT.replace("\n", "\r").encode(),
+    ],
+)
+def test_files_as_people_save_them(corridor, tmp_path, monkeypatch, content):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "mön essai.YML").write_bytes(content)
+    config = written(evoh.run("~/mön essai.YML", *corridor, "out=~/résultats #1: a"))
+    assert (config["limit"], config["timeout"]) == (2, 0.1)
+    assert (tmp_path / "résultats #1: a" / "summary.json").exists()
+
+
+BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
+    f"{n}: &{n} [{f'*{p},' * 9}]\n" for p, n in zip("abcdefg", "bcdefgh", strict=True)
+)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (TEXT.encode("cp1252"), "not UTF-8"),
+        (b"env:\n\tsize: 2\n", "not tabs"),
+        (b"limit: 1\nlimit: 2\n", "duplicate key limit"),
+        (b"- limit\n", "key: value"),
+        (b"Limit: 2\n", "Did you mean 'limit'"),
+        (b"extends: bad.yaml\n", "circle"),
+        (b"version: 2\n", "Upgrade evoh"),
+        (b"seed: !!python/object/apply:os.getpid []\n", "not valid YAML"),
+        (b"a: " + b"[" * 500 + b"]" * 500, "levels deep"),
+        (b"#" * 1_000_001, "limit of 1,000,000 bytes"),
+        (BOMB.encode(), "expansion"),
+        (b"stages: {'../out': {name: evaluate}}", "stage name"),
+        (b"stages: {collect: {split: valid}}", "Only `train`"),
+        (b"stages: {collect: {}, evaluate: {memory: colect}}", "Did you mean 'collect'"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_file_gets_its_cause(corridor, tmp_path, content, message):
+    (tmp_path / "bad.yaml").write_bytes(content)
+    with pytest.raises(evoh.InputError, match=message):
+        evoh.run(tmp_path / "bad.yaml", *corridor)

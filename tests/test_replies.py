@@ -1,0 +1,60 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from evoh import Decision, Reply, read_reply, write_reply
+
+
+@pytest.mark.parametrize(
+    ("text", "thought", "action"),
+    [
+        ("<think>why</think><action>go</action>", "why", "go"),
+        ("<THINK>\nwhy\n</THINK>\n\n<Action> go \n</Action>\n", "why", "go"),
+        ("prefilled</think><action>go</action>", "prefilled", "go"),
+        ("<action>go</action>", "", "go"),
+        ("Sure. <action>go</action> Good luck!", "Sure.", "go"),
+        ("<think>unclosed <action>go</action>", "unclosed", "go"),
+        ("<think>not <action>a</action></think><action>b</action>", "not <action>a</action>", "b"),
+        ("<think>not <action>a</action> but <action>b</action>", "not <action>a</action> but", "b"),
+        ("<think>use <action> tags</think><action>b</action>", "use <action> tags", "b"),
+        ("<think>only <action>a</action></think>", "only <action>a</action>", ""),
+        ("<think>maybe <action>a</action> or perh", "maybe <action>a</action> or perh", ""),
+        ("<think>x</think><action>a</action>You win.<think>y</think><action>b</action>", "x", "a"),
+        ("<think>x</think><action>go to", "x", ""),
+        ("<think>x</think><action> </action>", "x", ""),
+        ("go to desk 1", "go to desk 1", ""),
+        ("", "", ""),
+    ],
+)
+def test_reads(text, thought, action):
+    assert read_reply(Reply(text)) == Decision(thought, action)
+
+
+def test_a_cut_off_prefilled_thought_does_not_act_on_what_it_quotes():
+    assert read_reply(Reply("maybe <action>a</action> or perh", finish="length")).action == ""
+
+
+def test_reasoning_returned_apart_is_the_thought():
+    assert read_reply(Reply("<action>go</action>", reasoning="why")) == Decision("why", "go")
+
+
+def test_an_enormous_action_is_unreadable():
+    assert read_reply(Reply(f"<action>{'x' * 10_001}</action>")).action == ""
+
+
+pieces = st.sampled_from(["<think>", "</think>", "<action>", "</action>", "go", " ", "\n", "<", "é"])
+plain = st.text(st.characters(exclude_characters="<"), max_size=30).map(str.strip)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.lists(pieces, max_size=12).map("".join))
+def test_any_text_gives_an_action_that_stands_in_it_without_tags(text):
+    action = read_reply(Reply(text)).action
+    assert action in text
+    assert "action>" not in action
+
+
+@settings(derandomize=True, deadline=None)
+@given(plain, plain)
+def test_what_is_written_reads_back(thought, action):
+    assert read_reply(Reply(write_reply(Decision(thought, action)))) == Decision(thought, action)

@@ -1,0 +1,138 @@
+"""Small components for the kernel's tests. Configs name them as "toys.py:Class", so other processes can load them."""
+
+import asyncio
+import json
+import os
+import random
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import evoh
+
+
+@dataclass
+class Corridor(evoh.Environment):
+    """Task N is won by N % 3 + 1 steps forward. `fault` strikes the task valid/2 while the file `trigger` exists."""
+
+    size: int = 6
+    isolated: bool = False
+    listed: bool = True
+    recycle_after: int | None = None
+    fault: str = ""
+    trigger: evoh.Operational[str] = ""
+    pids: evoh.Operational[str] = ""
+
+    def describe(self):
+        return evoh.EnvironmentInfo(
+            ("train", "valid"), families=("even", "odd"), isolated=self.isolated, recycle_after=self.recycle_after
+        )
+
+    def tasks(self, split):
+        return [evoh.Task(f"{split}/{n}", split, ("even", "odd")[n % 2]) for n in range(self.size)]
+
+    def reset(self, task, seed):
+        self.task, self.left = task, int(task.id.split("/")[1]) % 3 + 1
+        self._note_pid(os.getpid())
+        return self._observe()
+
+    def step(self, action):
+        if self.fault and self.task.id == "valid/2" and Path(self.trigger).exists():
+            self._strike()
+        if action == "jump":
+            return evoh.Observation("You fall.", ended=True)
+        if action not in ("forward", "wait"):
+            return evoh.Observation("Eh?", admissible=self._observe().admissible, accepted=False)
+        self.left -= action == "forward"
+        return self._observe(had_effect=action == "forward", score=float(self.left == 0))
+
+    def _observe(self, **facts):
+        commands = ("forward", "jump", "wait") if self.listed else None
+        won = self.left == 0
+        return evoh.Observation(
+            f"{self.left} to go", "Reach the end.", commands, won=won, ended=won, oracle=("forward",), **facts
+        )
+
+    def _strike(self):
+        if self.isolated:
+            print("noise on standard output")
+            self._note_pid(subprocess.Popen(["sleep", "600"]).pid)
+        if self.fault == "hang":
+            time.sleep(600)
+        if self.fault == "die":
+            os.kill(os.getpid(), 9)
+        raise RuntimeError("the floor gave way")
+
+    def _note_pid(self, pid):
+        if self.pids:
+            with Path(self.pids).open("a") as file:
+                print(pid, file=file)
+
+
+@dataclass
+class Say(evoh.Policy):
+    """Gives these replies in turn, then the last one for ever, after a random pause."""
+
+    replies: tuple[str, ...] = ("<action>forward</action>",)
+    longest_prompt: int = 10**6
+    pause: evoh.Operational[float] = 0.0
+
+    async def reply(self, request):
+        if len(request.prompt.text) > self.longest_prompt:
+            raise evoh.PromptTooLong("too long")
+        await asyncio.sleep(random.random() * self.pause)
+        step = request.situation.view.step if request.situation else 0
+        return evoh.Reply(self.replies[min(step, len(self.replies) - 1)], usage=evoh.Usage(3, output_tokens=2))
+
+
+class Peeker(evoh.Teacher):
+    def decide(self, view):
+        return evoh.Decision("", view.oracle[0] if view.oracle else "jump")
+
+
+class PrivilegedPeeker(Peeker):
+    privileged = True
+
+
+@dataclass
+class Diary(evoh.Method):
+    """Remembers the ids of the tasks that it has played, and shows them in its prompt."""
+
+    online: bool = False
+    batch: int = 2
+
+    def __post_init__(self):
+        self.seen = []
+
+    learns_online = property(lambda self: self.online)
+    batch_size = property(lambda self: self.batch)
+
+    async def begin(self, briefing, models):
+        return _Diarist(list(self.seen))
+
+    async def learn(self, episodes, lab):
+        self.seen += [episode.task_id for episode in episodes]
+        return [evoh.Edit("add", entry=episode.task_id) for episode in episodes]
+
+    def sizes(self):
+        return {"tasks": len(self.seen)}
+
+    def save(self, folder):
+        (folder / "diary.json").write_text(json.dumps(self.seen))
+
+    def load(self, path):
+        self.seen = json.loads((path / "diary.json").read_text())
+
+
+class _Diarist(evoh.Agent):
+    def __init__(self, seen):
+        self.retrieved = seen
+
+    def prompt(self, view):
+        return evoh.Prompt(f"{view.objective}|{','.join(turn.action for turn in view.history)}|{view.observation}")
+
+
+class Clumsy(Diary):
+    async def begin(self, briefing, models):
+        return {}["missing"]
