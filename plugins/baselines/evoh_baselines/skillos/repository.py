@@ -21,9 +21,9 @@ _TAGGED = re.compile(r"<tool_call>(.*?)(?:</tool_call>|(?=<tool_call>)|\Z)", re.
 
 class Arguments(Struct, frozen=True, omit_defaults=True):
     skill_name: Text
-    content: Text | None = None
-    new_name: Text | None = None
-    new_content: Text | None = None
+    content: str | None = None
+    new_name: str | None = None
+    new_content: str | None = None
 
 
 class ToolCall(Struct, frozen=True, omit_defaults=True):
@@ -68,22 +68,26 @@ def _execute(repository: Repository, call: ToolCall, evidence: tuple[str, ...]) 
     tool, given = _OTHER_NAMES.get(call.name, call.name), call.arguments
     if given is None or tool not in _OTHER_NAMES.values():
         raise ValueError("not a call of one of the three tools")
-    name = given.skill_name
+    name = given.skill_name.strip()
+    # Models often fill the arguments that they do not need with empty strings.
+    content, new_name, new_content = (
+        (each or "").strip() for each in (given.content, given.new_name, given.new_content)
+    )
     if tool == "insert_skill":
-        if name in repository or given.content is None:
+        if name in repository or not content:
             raise ValueError("an insertion needs a new name and content")
-        repository[name] = given.content
-        return Edit("add", CATEGORY, name, given.content, evidence=evidence)
+        repository[name] = content
+        return Edit("add", CATEGORY, name, content, evidence=evidence)
     if name not in repository:
         raise ValueError("no such skill")
     if tool == "delete_skill":
         del repository[name]
         return Edit("remove", CATEGORY, name, evidence=evidence)
-    new_name = given.new_name or name
-    if not (given.new_name or given.new_content) or (new_name != name and new_name in repository):
+    new_name = new_name or name
+    if (new_name == name and not new_content) or (new_name != name and new_name in repository):
         raise ValueError("an update needs new content or an unused name")
-    content = repository.pop(name)
-    repository[new_name] = given.new_content or content
+    old_content = repository.pop(name)
+    repository[new_name] = new_content or old_content
     renamed = {"new_name": new_name} if new_name != name else {}
     return Edit("update", CATEGORY, name, repository[new_name], renamed, evidence=evidence)
 
