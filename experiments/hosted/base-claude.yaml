@@ -1,0 +1,2 @@
+# EvoHarness-Base on Claude Opus.
+extends: [harness-base, model-claude]

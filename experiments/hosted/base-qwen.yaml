@@ -1,0 +1,2 @@
+# EvoHarness-Base on a served Qwen3-8B.
+extends: [harness-base, model-qwen]

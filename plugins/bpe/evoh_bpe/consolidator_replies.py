@@ -1,0 +1,101 @@
+"""Reads the model consolidator's reply as edits with their evidence. The store then checks them against the bank."""
+
+from collections.abc import Sequence
+from typing import Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from evoh import Edit, Entry
+from evoh_bpe.consolidator_prompts import MOST_CHARACTERS, Dossier, Note
+from evoh_bpe.skills import PRIOR_PREFIX
+from evoh_memory.bank import PRIORS
+from evoh_memory.parsing import find_json
+
+T = TypeVar("T")
+
+MOST_EDITS = 500
+
+
+class _Proposal(Struct):
+    op: Literal["add", "update", "remove", "merge", "skip"]
+    id: str = ""
+    category: str = ""
+    title: str = ""
+    text: str = ""
+    context: str = ""
+    task_type: str = ""
+    places: list[str] | str = ""
+    merged: tuple[str, ...] = ()
+    notes: list[int] | int = []
+    episodes: list[int] | int = []
+
+
+def read_edits(text: str, dossier: Dossier, entries: Sequence[Entry]) -> list[Edit]:
+    """One unreadable edit is logged as rejected. A reply with nothing readable raises `ValueError`.
+
+    Every note gets a line in the log, whether or not the model decided on it.
+    """
+    answer = find_json(text)
+    # A bare list will do, unless it is empty: brackets in prose are no answer.
+    items = answer.get("edits") if isinstance(answer, dict) else answer or None
+    if not isinstance(items, list) or len(items) > MOST_EDITS:
+        raise ValueError(f'The reply needs a list of at most {MOST_EDITS} "edits".')
+    edits, proposals = [], []
+    for item in items:
+        try:
+            given = {key: value for key, value in item.items() if value is not None} if isinstance(item, dict) else item
+            proposals.append(msgspec.convert(given, _Proposal, strict=False))
+        except msgspec.ValidationError as error:
+            edits.append(Edit("skip", text=str(item)[:MOST_CHARACTERS], rejected=f"it cannot be read: {error}"))
+        else:
+            edits.append(_edit(proposals[-1], dossier, entries))
+    if items and not proposals:
+        raise ValueError("None of the edits can be read.")
+    decided = {note.text for proposal in proposals for note in _cited(proposal.notes, dossier.notes)}
+    undecided = [note for note in dossier.notes if note.text not in decided]
+    edits += [_skipped(note, "The consolidator did not decide on this note.") for note in undecided]
+    return edits + [_skipped(note, "There were more notes than one round takes.") for note in dossier.left_out]
+
+
+def _edit(proposal: _Proposal, dossier: Dossier, entries: Sequence[Entry]) -> Edit:
+    name, text = proposal.id.strip(), proposal.text.strip()
+    category = next((entry.category for entry in entries if entry.id == name), proposal.category or dossier.category)
+    fields = {"title": proposal.title, "context": proposal.context, "task_type": proposal.task_type}
+    rejected = ""
+    if proposal.op != "skip" and (name.startswith(PRIOR_PREFIX) or category == PRIORS):
+        # Only `places` counts: a reason given in `text` must not become a place.
+        text = proposal.places if isinstance(proposal.places, str) else ", ".join(proposal.places)
+        category, name, fields = PRIORS, PRIOR_PREFIX + name.removeprefix(PRIOR_PREFIX).strip(), {}
+    elif proposal.op == "add":
+        name, category = "", proposal.category or dossier.category
+    elif proposal.op == "update" and not (text or proposal.title or proposal.context):
+        rejected = "it changes nothing"
+    if dossier.category and category != dossier.category and proposal.op != "skip":
+        rejected = f"this call builds {dossier.category}"
+    evidence = [part for note in _cited(proposal.notes, dossier.notes) for part in _evidence(note)]
+    evidence += [episode.task_id for episode in _cited(proposal.episodes, dossier.episodes)]
+    return Edit(
+        proposal.op,
+        category,
+        name,
+        text,
+        {key: value.strip() for key, value in fields.items() if value.strip()},
+        proposal.merged,
+        # An edit that cites nothing rests on all that the call showed.
+        tuple(dict.fromkeys(evidence or (episode.task_id for episode in dossier.episodes))),
+        rejected,
+    )
+
+
+def _cited(numbers: list[int] | int, items: Sequence[T]) -> list[T]:
+    listed = [numbers] if isinstance(numbers, int) else numbers
+    return [items[number - 1] for number in listed if 1 <= number <= len(items)]
+
+
+def _evidence(note: Note) -> tuple[str, ...]:
+    return (note.text, *dict.fromkeys(source.task_id for source in note.sources))
+
+
+def _skipped(note: Note, reason: str) -> Edit:
+    return Edit("skip", text=reason, evidence=_evidence(note))

@@ -1,0 +1,87 @@
+"""The consolidator `model`: a language model decides what becomes of each note, and builds the bank from episodes."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
+
+import evoh
+from evoh import Edit, Entry, Evidence, Models
+from evoh_bpe.consolidator_prompts import Dossier, Limits, build_dossier, review_dossier
+from evoh_bpe.consolidator_replies import read_edits
+from evoh_memory.bank import CATEGORIES, PRIORS
+
+ROLE = "consolidator"
+REPLY_TOKENS = 8192
+
+Count = Annotated[int, Meta(ge=1)]
+
+
+@dataclass
+class ModelConsolidator(evoh.Consolidator):
+    """Each round has one call that reviews the notes. A round that builds has four more, one for each category."""
+
+    rebuild_every: Count | None = 10
+    """Build again after so many rounds. A bank with no skills is always built."""
+    notes: Count = 64
+    """The most distinct notes in a round, the most repeated first. The rest are logged as skipped."""
+    episodes: Count = 24
+    """The most episodes shown in one call."""
+    entries: Count = 80
+    """The most entries of the bank shown in one call, the most relevant first."""
+
+    roles = (ROLE,)
+
+    def most_calls(self, episodes: int, batches: int) -> int:
+        return batches * (1 + len(CATEGORIES))
+
+    async def consolidate(
+        self, evidence: Sequence[Evidence], entries: Sequence[Entry], models: Models
+    ) -> Sequence[Edit] | None:
+        if not evidence:
+            return []
+        # The review goes last, so that a note's correction stands over what a build says of the same entry.
+        categories = [*(CATEGORIES if self._builds(evidence, entries) else ()), None]
+        # Every call is let finish, since one that is abandoned is billed all the same.
+        outcomes = await asyncio.gather(
+            *(self._ask(category, evidence, entries, models) for category in categories), return_exceptions=True
+        )
+        if faults := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
+            raise next((fault for fault in faults if not isinstance(fault, evoh.EpisodeError)), faults[0])
+        answers = [outcome for outcome in outcomes if isinstance(outcome, list)]
+        return [edit for answer in answers for edit in answer] if len(answers) == len(categories) else None
+
+    def _builds(self, evidence: Sequence[Evidence], entries: Sequence[Entry]) -> bool:
+        landed = evidence[-1].round
+        due = bool(self.rebuild_every and landed and landed % self.rebuild_every == 0)
+        # Pick-ups fill the priors without us, so they do not show that the bank was ever built.
+        return due or all(entry.category == PRIORS for entry in entries)
+
+    async def _ask(
+        self, category: str | None, evidence: Sequence[Evidence], entries: Sequence[Entry], models: Models
+    ) -> list[Edit] | None:
+        """Build this category, or review the notes. A prompt that is too long shows half as much."""
+        limits = Limits(self.notes, self.episodes, self.entries)
+        while True:
+            if category:
+                dossier = build_dossier(category, evidence, entries, limits)
+            else:
+                dossier = review_dossier(evidence, entries, limits)
+            try:
+                return await _answer(dossier, entries, models)
+            except evoh.PromptTooLong:
+                if limits == limits.halved():
+                    raise
+                limits = limits.halved()
+
+
+async def _answer(dossier: Dossier, entries: Sequence[Entry], models: Models) -> list[Edit] | None:
+    return await models.ask(
+        ROLE,
+        dossier.prompt,
+        lambda text: read_edits(text, dossier, entries),
+        purpose=f"build {dossier.category}" if dossier.category else "review",
+        max_tokens=REPLY_TOKENS,
+    )

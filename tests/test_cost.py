@@ -1,0 +1,119 @@
+"""The spending cap, replay on resume and the reply cache, counted at the wire. A call costs one cent."""
+
+import itertools
+import threading
+
+import pytest
+
+import evoh
+from evoh.runtime.ledger import CapReached, spent
+from evoh.testing import toy
+from plugins.llm.tests.fake_service import LOOK, PRICES, error
+
+TWO_STAGES = {"first": {"name": "evaluate"}, "second": {"name": "evaluate", "seed": 1}}
+
+
+@pytest.fixture
+def run(fake_service, tmp_path):
+    """Four games of five steps, none of which can be won: 20 calls."""
+    fake_service.answer = lambda seen: f"<think>call {seen.number}</think><action>wait</action>"
+    experiment = {"env": f"{toy.__file__}:ToyWorld", "method": f"{toy.__file__}:PlainMethod", "report": False}
+    experiment |= {"policy": fake_service.policy(prices=PRICES), "limit": 4, "max_steps": 5}
+    return lambda out="run", **settings: evoh.run(experiment, settings, out=tmp_path / out)
+
+
+def thoughts(result):
+    return [turn.thought for episode in evoh.read_episodes(result.folder) for turn in episode.turns]
+
+
+def test_tokens_and_dollars_add_up(run):
+    result = run()
+    assert result.summary.usage == {"actor": evoh.Usage(20_000, 0, 0, 2_000, pytest.approx(0.20))}
+    assert spent(result.folder) == pytest.approx(0.20)
+
+
+@pytest.mark.parametrize("workers", [1, 4])
+def test_the_cap_holds_across_resumes_and_nothing_is_paid_twice(run, fake_service, workers):
+    for cap, calls in ((0, 0), (0.065, 7), (0.065, 7), (0.125, 13)):
+        with pytest.raises(CapReached, match="higher max_dollars"):
+            run(max_dollars=cap, workers=workers)
+        assert len(fake_service.seen) == calls
+    result = run(max_dollars=1, workers=workers)
+    assert sorted(thoughts(result)) == sorted(f"call {number}" for number in range(1, 21))
+    assert (result.summary.calls, result.summary.errors, len(fake_service.seen)) == ({"actor": 20}, 0, 20)
+    assert result.summary.usage["actor"].dollars == pytest.approx(0.20)
+
+
+def test_a_distant_cap_leaves_calls_side_by_side(run, fake_service):
+    together = threading.Barrier(4, timeout=30)
+
+    def answer(seen):
+        if 2 <= seen.number <= 5:
+            together.wait()
+        return LOOK
+
+    fake_service.answer = answer
+    assert run(max_dollars=100).summary.episodes == 4
+
+
+def test_the_cap_counts_every_stage(run, fake_service):
+    for _ in range(2):
+        with pytest.raises(CapReached, match=r"\$0.25"):
+            run(stages=TWO_STAGES, max_dollars=0.245)
+        assert len(fake_service.seen) == 25
+
+
+def test_a_cap_needs_prices(run, fake_service, tmp_path):
+    with pytest.raises(evoh.InputError, match=r"policy\.prices\.input"):
+        run(max_dollars=1, policy={"prices": None})
+    assert not fake_service.seen
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_free_server_goes_on_at_any_cap(run):
+    assert run(max_dollars=0, policy={"prices": {"input": 0, "output": 0}}).summary.episodes == 4
+
+
+def test_an_episode_that_failed_is_billed_once(run, fake_service):
+    fake_service.answer = lambda seen: error(500, "down") if seen.number == 4 else LOOK
+    failed = run(workers=1).summary
+    assert (failed.errors, failed.calls) == (1, {"actor": 18})
+    summary = run().summary
+    assert (summary.errors, summary.calls, len(fake_service.seen)) == (0, {"actor": 20}, 21)
+    assert summary.usage["actor"].dollars == pytest.approx(0.20)
+
+
+def test_a_receipt_torn_by_a_kill_costs_only_its_own_call(run, fake_service, tmp_path):
+    with pytest.raises(CapReached):
+        run(max_dollars=0.025)
+    receipts = tmp_path / "run/replies.jsonl"
+    receipts.write_bytes(receipts.read_bytes()[:-20])
+    assert run().summary.episodes == 4
+    assert len(fake_service.seen) == 21
+
+
+def test_runs_share_replies_only_through_the_cache(run, fake_service, tmp_path):
+    first = run("a", cache=tmp_path / "cache")
+    again = run("b", cache=tmp_path / "cache", max_dollars=0, workers=1, policy={"timeout": 9})
+    assert (thoughts(again), len(fake_service.seen)) == (thoughts(first), 20)
+    assert again.summary.usage["actor"] == evoh.Usage(20_000, 0, 0, 2_000, 0.0)
+    assert not set(thoughts(run("c"))) & set(thoughts(first))
+
+
+def test_the_cache_keeps_repeats_seeds_and_options_apart(run, tmp_path):
+    variants = [{"repeats": 2}, {"seed": 1}, {"policy": {"model": "other"}}, {"policy": {"temperature": 0.5}}]
+    results = [run(str(number), cache=tmp_path / "cache", **each) for number, each in enumerate(variants)]
+    assert len(set(itertools.chain.from_iterable(map(thoughts, results)))) == 100
+
+
+def test_a_stages_folder_serves_as_a_cache(run, fake_service):
+    first = run("a")
+    run("b", cache=first.folder, limit=5)
+    assert len(fake_service.seen) == 25
+    assert spent(first.folder) == pytest.approx(0.20)
+
+
+def test_a_cache_that_is_a_file_is_refused(run, tmp_path):
+    (tmp_path / "notes").touch()
+    with pytest.raises(evoh.InputError, match="Name a folder"):
+        run(cache=tmp_path / "notes")
