@@ -1,0 +1,1 @@
+"""Applies reward terms to recorded episodes, and measures whether training would notice."""
