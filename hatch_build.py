@@ -6,6 +6,7 @@ They go into a side folder, so that a plugin installed by itself takes precedenc
 
 import os
 import tomllib
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -18,24 +19,30 @@ def _layout(root: str) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
         return tomllib.loads((folder / "pyproject.toml").read_text(encoding="utf-8"))
 
     layout = read(Path(root))["tool"]["evoh"]
-    names = [] if os.environ.get("EVOH_KERNEL_ONLY") else layout["bundled"]
+    names = [] if os.environ.get("EVOH_KERNEL_ONLY", "0") not in ("", "0") else layout["bundled"]
     return layout, {name: read(Path(root, "plugins", name))["project"] for name in names}
+
+
+def _outside(requirements: list[str]) -> list[str]:
+    return [each for each in requirements if not each.startswith("evoh")]
 
 
 class Metadata(MetadataHookInterface):
     def update(self, metadata: dict[str, Any]) -> None:
         layout, plugins = _layout(self.root)
-        required, extras, entry_points = set(layout["kernel-dependencies"]), {}, {}
+        required = set(layout["kernel-dependencies"])
+        entry_points: dict[str, str] = {}
+        extras: dict[str, set[str]] = defaultdict(set)
         for name, project in plugins.items():
-            outside = [each for each in project["dependencies"] if not each.startswith("evoh")]
-            if name in layout["as-extras"]:
-                extras[name] = outside
-            else:
-                required.update(outside)
-            extras |= project.get("optional-dependencies", {})
+            (extras[name] if name in layout["as-extras"] else required).update(_outside(project["dependencies"]))
+            for extra, wanted in project.get("optional-dependencies", {}).items():
+                extras[extra].update(_outside(wanted))
             entry_points |= project.get("entry-points", {}).get("evoh", {})
+        # Written out, since "evoh[train]" as a requirement would send some installers to an index.
+        extras["all"] = set().union(*extras.values())
+        extras["dev"] = set(layout["dev-dependencies"])
         metadata["dependencies"] = sorted(required)
-        metadata["optional-dependencies"] = extras | {"dev": layout["dev-dependencies"]}
+        metadata["optional-dependencies"] = {extra: sorted(wanted) for extra, wanted in extras.items()}
         metadata["entry-points"] = {"evoh": entry_points} if entry_points else {}
 
 

@@ -78,10 +78,11 @@ def describe_options(owner: Callable[..., object], options: Mapping[str, Option]
     found = []
     for name, option in options.items():
         default = option.default
-        if type(default) in member_classes(option.type) and _is_record(type(default)):
-            declared = options_of(type(default))
+        record: Any = type(default)
+        if record in member_classes(option.type) and _is_record(record):
+            declared = options_of(record)
             fields = {key: replace(each, default=getattr(default, key)) for key, each in declared.items()}
-            for inner in describe_options(type(default), fields, with_help):
+            for inner in describe_options(record, fields, with_help):
                 inner.name = f"{name}.{inner.name}"
                 found.append(inner)
             continue
@@ -118,7 +119,7 @@ def own_docstring(thing: Any) -> str:
 
 def attribute_docstrings(owner: object) -> dict[str, str]:
     """The string under each attribute of a class and its bases, which Python itself throws away."""
-    found = {}
+    found: dict[str, str] = {}
     for base in reversed(owner.__mro__) if inspect.isclass(owner) else ():
         found |= _docstrings_in(base)
     return found
