@@ -1,1 +1,29 @@
-"""The transformers policy, SFT and GRPO for evoh."""
+"""What this plugin registers."""
+
+from collections.abc import Mapping
+
+from evoh import Components, hookimpl
+
+
+@hookimpl
+def evoh_policies() -> Components:
+    return {"transformers": "evoh_train.policy:Transformers"}
+
+
+@hookimpl
+def evoh_stages() -> Components:
+    return {"init": "evoh_train.init:Init", "sft": "evoh_train.sft.stage:Sft", "grpo": "evoh_train.grpo.stage:Grpo"}
+
+
+@hookimpl
+def evoh_advantages() -> Components:
+    return {
+        "episode": "evoh_train.advantages:ByEpisode",
+        "row": "evoh_train.advantages:ByRow",
+        "gigpo": "evoh_train.advantages:Gigpo",
+    }
+
+
+@hookimpl
+def evoh_doctor_checks() -> Mapping[str, str]:
+    return {"Training libraries": "evoh_train.doctor:check_libraries", "GPU": "evoh_train.doctor:check_gpu"}

@@ -1,0 +1,65 @@
+"""From an update's rows to tensors: mini-batches for the optimiser, and micro-batches dealt evenly to the ranks."""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+
+from evoh_train.grpo.rollouts import TrainingRow
+from evoh_train.training import padded
+
+
+def mini_batches(rows: Sequence[TrainingRow], size: int | None, rng: random.Random) -> list[list[TrainingRow]]:
+    """Shuffle into batches of about `size` rows each. Identical calls stay side by side, so that they can be merged."""
+    alike: dict[object, list[TrainingRow]] = defaultdict(list)
+    for row in rows:
+        alike[row.tokens.prompt_ids, row.tokens.reply_ids].append(row)
+    shuffled = [row for copies in rng.sample(list(alike.values()), len(alike)) for row in copies]
+    count = math.ceil(len(rows) / (size or len(rows) or 1))
+    return [shuffled[len(rows) * index // count : len(rows) * (index + 1) // count] for index in range(count)]
+
+
+def merged(rows: Sequence[TrainingRow], may_clip: bool) -> list[TrainingRow]:
+    """Identical calls become one weighted row with the same gradient. Clipping treats the two signs differently."""
+    alike: dict[object, list[TrainingRow]] = defaultdict(list)
+    for row in rows:
+        alike[row.tokens.prompt_ids, row.tokens.reply_ids, may_clip and row.advantage > 0].append(row)
+    return [
+        TrainingRow(copies[0].tokens, math.fsum(row.advantage for row in copies) / len(copies), len(copies))
+        for copies in alike.values()
+    ]
+
+
+def micro_batches(rows: Sequence[TrainingRow], size: int, ranks: int) -> list[list[TrainingRow]]:
+    """Rows of like length, for all ranks together. TRL needs equal shares, so rows of no weight fill the last."""
+    ordered = sorted(rows, key=lambda row: len(row.tokens.prompt_ids) + len(row.tokens.reply_ids))
+    ordered += [ordered[-1]._replace(copies=0)] * (-len(rows) % ranks)
+    return [ordered[start : start + size * ranks] for start in range(0, len(ordered), size * ranks)]
+
+
+def reply_tokens(rows: Sequence[TrainingRow]) -> int:
+    return sum(row.copies * len(row.tokens.reply_ids) for row in rows)
+
+
+def tensors(rows: Sequence[TrainingRow]) -> dict[str, torch.Tensor]:
+    """TRL's inputs, padded on the right alone.
+
+    Its "completion" starts where the shortest prompt ends, and `tool_mask` gives a loss to the replies only.
+    """
+    ids = padded([row.tokens.prompt_ids + row.tokens.reply_ids for row in rows], -1)
+    ids, present = ids.clamp(min=0), (ids >= 0).long()
+    cut = min(len(row.tokens.prompt_ids) for row in rows)
+    leads = [(0.0,) * (len(row.tokens.prompt_ids) - cut) for row in rows]
+    weights = [lead + (row.copies,) * len(row.tokens.reply_ids) for lead, row in zip(leads, rows, strict=True)]
+    logprobs = [lead + row.tokens.logprobs for lead, row in zip(leads, rows, strict=True)]
+    return {
+        "prompt_ids": ids[:, :cut],
+        "prompt_mask": present[:, :cut],
+        "completion_ids": ids[:, cut:],
+        "completion_mask": present[:, cut:],
+        "tool_mask": padded(weights, 0.0),
+        "sampling_per_token_logps": padded(logprobs, 0.0),
+        "advantages": torch.tensor([row.advantage for row in rows]),
+    }

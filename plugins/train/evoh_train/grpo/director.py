@@ -1,0 +1,114 @@
+"""The first rank's side of GRPO: play, memory, validation and logs. It needs no torch."""
+
+import shutil
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+import evoh
+from evoh_train.grpo.rollouts import Batch, Curriculum, TrainingRow, play_batch, play_metrics
+from evoh_train.grpo.stage import Grpo
+
+
+class Progress(Struct):
+    """`progress.json` in a checkpoint. Games, seeds and reward schedules follow from the update's number."""
+
+    version: int = 1
+    update: int = 0
+    best_update: int = 0
+    best_score: tuple[float, float] = (-1.0, 0.0)
+    """Success on `holdout`, and turns with the sign reversed."""
+    counted: list[str] = []
+    """The counts logged so far, which go on being logged when they fall to zero."""
+
+
+class Director(evoh.Policy):
+    """It also stands between the episodes and the model in training, to set the temperature of training play."""
+
+    def __init__(self, stage: Grpo, job: evoh.Job, server: evoh.Policy, sampling_seconds: Callable[[], float]) -> None:
+        self._stage, self._job, self._server, self._sampling_seconds = stage, job, server, sampling_seconds
+        self._curriculum = Curriculum(job, stage.games)
+        self._exploring = False
+        self._batch = Batch((), (), {})
+        self.progress = Progress()
+        job.use_policy(stage.role, self)
+
+    async def reply(self, request: evoh.Request) -> evoh.Reply:
+        if self._exploring and request.role == self._stage.role:
+            request = replace(request, temperature=self._stage.temperature)
+        return await self._server.reply(request)
+
+    def restore(self, checkpoint: Path | None) -> None:
+        """Return to a checkpoint, or to the start, and drop what was logged after it."""
+        job = self._job
+        if checkpoint:
+            self.progress = evoh.read_json(checkpoint / "progress.json", Progress)
+            job.method.load(checkpoint / "memory")
+        for log in (job.folder.episodes, job.folder.errors):
+            log.keep(lambda episode: (episode.update or 0) < self.progress.update)
+
+    def play(self, update: int) -> Sequence[TrainingRow]:
+        job = self._job
+        if update == 1 and self._stage.validates(0):
+            job.log_metrics(0, self._validate(0))
+        job.start_step(update)
+        started, sampled = time.perf_counter(), self._sampling_seconds()
+        self._exploring = True
+        self._batch = play_batch(self._stage, job, self._curriculum, update)
+        self._exploring = False
+        generation = self._sampling_seconds() - sampled
+        self._batch.metrics["seconds/generation"] = generation
+        self._batch.metrics["seconds/environment"] = time.perf_counter() - started - generation
+        return self._batch.rows
+
+    def conclude(self, update: int, trained: dict[str, float]) -> tuple[bool, str]:
+        """Let the method learn, validate, and log. Return whether this is the best update yet, and a status line."""
+        stage, job, started = self._stage, self._job, time.perf_counter()
+        edits: list[evoh.Edit] = []
+        if stage.learn and self._batch.episodes:
+            edits += job.run(job.method.learn(self._batch.episodes, job))
+            edits += job.run(job.method.after_update(update, job))
+            if update == stage.updates:
+                edits += job.run(job.method.settle(job))
+        job.log_edits(edits)
+        metrics = self._batch.metrics | trained | {"seconds/memory": time.perf_counter() - started}
+        metrics |= {f"memory/{name}": size for name, size in job.method.sizes().items()}
+        metrics |= Counter(f"edits/{'rejected' if edit.rejected else edit.op}" for edit in edits)
+        counts = {name for name in metrics if name.startswith(("calls/", "edits/"))}
+        self.progress.counted = sorted(counts.union(self.progress.counted))
+        metrics |= {name: 0 for name in self.progress.counted if name not in metrics}
+        if stage.validates(update):
+            metrics |= self._validate(update)
+        job.log_metrics(update, metrics)
+        self.progress.update = update
+        status = "success {success:.0%}, {turns:.1f} turns, {harness_calls:.1f} harness calls".format_map(metrics)
+        return self.progress.best_update == update, status
+
+    def save(self, checkpoint: Path) -> None:
+        self._job.save_memory(checkpoint / "memory")
+        evoh.write_json(checkpoint / "progress.json", self.progress)
+
+    def export_memory(self, checkpoint: Path) -> None:
+        with evoh.replacing_folder(self._job.folder.memory) as draft:
+            shutil.copytree(checkpoint / "memory", draft, dirs_exist_ok=True)
+
+    def _validate(self, update: int) -> dict[str, float]:
+        """Every validation plays the same games with the same seeds, and memory does not change."""
+        job = self._job
+        played = job.run(evoh.gather(job.play(task) for task in job.tasks("holdout", self._stage.validate_games)))
+        for episode in played:
+            if episode.stop == "error":
+                job.log_episode(replace(episode, update=max(update - 1, 0)))
+        finished = [episode for episode in played if episode.stop != "error"]
+        metrics = {"holdout/errors": float(len(played) - len(finished))}
+        if finished:
+            found = play_metrics(finished)
+            metrics |= {f"holdout/{name}": found[name] for name in ("success", "turns", "harness_calls")}
+            score = found["success"], -found["turns"]
+            if update and self._stage.select == "best" and score >= self.progress.best_score:
+                self.progress.best_update, self.progress.best_score = update, score
+        return metrics

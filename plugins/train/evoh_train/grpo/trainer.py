@@ -1,0 +1,183 @@
+"""TRL's `GRPOTrainer`, with one of its steps for each update: play, then optimise on every call that was made.
+
+TRL's own rollouts give one row for each prompt, so they are bypassed. Its loss, reference model and vLLM are used.
+"""
+
+import contextlib
+import math
+import random
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from datasets import Dataset
+from trl.trainer.grpo_config import GRPOConfig
+from trl.trainer.grpo_trainer import GRPOTrainer
+
+import evoh
+from evoh_train.grpo.batches import merged, micro_batches, mini_batches, reply_tokens, tensors
+from evoh_train.grpo.director import Director
+from evoh_train.grpo.rollouts import TrainingRow
+from evoh_train.grpo.stage import Grpo
+from evoh_train.policy import Transformers
+from evoh_train.sampling import sample
+from evoh_train.serving import Draw, Server
+from evoh_train.training import Resumable, Setup
+
+TRL_METRICS = {"kl": "kl", "entropy": "entropy", "clip_ratio/region_mean": "clip_fraction"}
+
+Inputs = dict[str, torch.Tensor]
+
+
+def reinforce(stage: Grpo, job: evoh.Job, policy: Transformers) -> None:
+    setup = Setup(stage, job, policy)
+    trainer = EpisodeTrainer(stage, setup)
+    director, checkpoints = trainer.director, setup.checkpoints
+    setup.ranks.lead(lambda: director.restore(checkpoints.path(setup.resumed_at) if setup.resumed_at else None))
+    setup.train(trainer)
+
+    def finish() -> None:
+        chosen = director.progress.best_update or stage.updates
+        if stage.select == "best":
+            evoh.say(f"{job.name}: taking update {chosen} of {stage.updates}")
+        director.export_memory(checkpoints.path(chosen))
+        setup.export(chosen)
+
+    setup.ranks.lead(finish)
+
+
+class EpisodeTrainer(Resumable, GRPOTrainer):  # type: ignore[misc]
+    def __init__(self, stage: Grpo, setup: Setup) -> None:
+        self._stage, self._ranks = stage, setup.ranks
+        policy, prompt_limit = setup.policy, setup.policy.prompt_limit(setup.model)
+        config = GRPOConfig(
+            **setup.arguments(stage.updates, stage.save_every),
+            **_vllm_arguments(stage, prompt_limit + policy.max_tokens),
+            # TRL sizes vLLM's batches by these. The rows of its dataset are not used.
+            num_generations=stage.group,
+            per_device_train_batch_size=stage.group * math.ceil(stage.games / setup.ranks.size),
+            max_completion_length=policy.max_tokens,
+            temperature=stage.temperature,
+            beta=stage.kl,
+            epsilon=stage.clip,
+            loss_type="dapo",
+            use_bias_correction_kl=False,
+            disable_dropout=True,
+            logging_strategy="no",
+        )
+        dataset = Dataset.from_dict({"prompt": [""]})
+        super().__init__(**setup.components(), args=config, train_dataset=dataset, reward_funcs=_unused_reward)
+        self.adopt(setup, stage.temperature)
+        if self.is_fsdp_enabled and not stage.vllm:
+            raise evoh.InputError(f"{setup.job.name}: under FSDP, sampling needs vLLM. Set vllm.mode, or use DDP.")
+        self._sampling_seconds = 0.0
+        self._trained: dict[str, float] = {}
+        server = Server(setup.chat, self._sample_on_all_ranks, policy.temperature, policy.max_tokens, prompt_limit)
+        self.director = Director(stage, setup.job, server, lambda: self._sampling_seconds)
+
+    def get_train_dataloader(self) -> Any:
+        return torch.utils.data.DataLoader([{"update": 0}] * self._stage.updates)  # type: ignore[arg-type]
+
+    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> torch.Tensor:
+        """Takes the optimiser's steps itself, as their number varies. The trainer's own then finds no gradient."""
+        update = self.state.global_step + 1
+        model.eval()
+        rows = self._ranks.lead(lambda: self.director.play(update), self._sample)
+        started = time.perf_counter()
+        self._trained = self.optimize(model, rows, update)
+        self._trained["seconds/update"] = time.perf_counter() - started
+        model.eval()
+        return torch.zeros((), device=self.args.device)
+
+    def optimize(self, model: Any, rows: Sequence[TrainingRow], update: int) -> dict[str, float]:
+        """One pass over the rows. Each step's loss is the mean over its reply tokens, on all ranks together."""
+        model.train()
+        rng = random.Random(evoh.derive_seed(self.args.seed, update))
+        batches = mini_batches(rows, self._stage.mini_batch, rng)
+        steps = [list(self._prepare(model, batch, on_policy=index == 0)) for index, batch in enumerate(batches)]
+        sums: dict[str, float] = defaultdict(float)
+        total = reply_tokens(rows)
+        for batch, step in zip(batches, steps, strict=True):
+            for index, (inputs, tokens) in enumerate(step):
+                inputs["num_items_in_batch"] = torch.tensor(float(reply_tokens(batch)), device=self.args.device)
+                if self.beta:
+                    inputs["ref_per_token_logps"] = self._reference_logprobs(model, inputs)
+                # FSDP would hold whole gradients while it does not synchronise.
+                syncs = index == len(step) - 1 or self.is_fsdp_enabled
+                with contextlib.nullcontext() if syncs else self.accelerator.no_sync(model):
+                    loss = self.compute_loss(model, inputs)
+                    self.accelerator.backward(loss)
+                sums["loss"] += self.accelerator.reduce(loss.detach(), "mean").item() / len(steps)
+                for key in TRL_METRICS.keys() & self._metrics["train"].keys():
+                    sums[TRL_METRICS[key]] += self._metrics["train"][key][-1] * tokens / total
+                self._metrics["train"].clear()
+            norm = self.accelerator.clip_grad_norm_(model.parameters(), self.args.max_grad_norm).item()
+            if not math.isfinite(norm + sums["loss"]):
+                raise self.setup.diverged(update)
+            sums["grad_norm"] += norm / len(steps)
+            self.optimizer.step()
+            model.zero_grad()
+        return dict(sorted(sums.items())) | {"learning_rate": self.lr_scheduler.get_last_lr()[0]}
+
+    def after_step(self, step: int) -> None:
+        best, self.status = self._ranks.lead(lambda: self.director.conclude(step, self._trained), self._sample)
+        self.control.should_save |= best
+
+    def complete_checkpoint(self, folder: Path) -> Sequence[int]:
+        self.director.save(folder)
+        return [self.director.progress.best_update]
+
+    def _prepare(self, model: Any, rows: Sequence[TrainingRow], on_policy: bool) -> Iterator[tuple[Inputs, int]]:
+        """This rank's micro-batches, each with the number of reply tokens that all ranks have in it."""
+        # TRL would multiply a row's weight into vLLM's importance ratio.
+        rows = rows if self.use_vllm else merged(rows, may_clip=not on_policy)
+        for shared in micro_batches(rows, self._stage.micro_batch, self._ranks.size):
+            own = tensors(shared[self._ranks.rank :: self._ranks.size])
+            inputs = {name: tensor.to(self.args.device) for name, tensor in own.items()}
+            if not on_policy:
+                exact = not (self.use_vllm or self.args.bf16)
+                old = inputs["sampling_per_token_logps"] if exact else self._logprobs(model, inputs)
+                inputs["old_per_token_logps"] = old
+            yield inputs, reply_tokens(shared)
+
+    def _reference_logprobs(self, model: Any, inputs: Inputs) -> torch.Tensor:
+        if self.ref_model is not None:
+            return self._logprobs(self.ref_model, inputs)
+        with self.accelerator.unwrap_model(model).disable_adapter():
+            return self._logprobs(model, inputs)
+
+    @torch.no_grad()
+    def _logprobs(self, model: Any, inputs: Inputs) -> torch.Tensor:
+        ids = torch.cat([inputs["prompt_ids"], inputs["completion_ids"]], dim=1)
+        mask = torch.cat([inputs["prompt_mask"], inputs["completion_mask"]], dim=1)
+        return self._get_per_token_logps_and_entropies(model, ids, mask, inputs["completion_ids"].size(1))[0]
+
+    def _sample_on_all_ranks(self, draws: Sequence[Draw]) -> Sequence[evoh.Tokens]:
+        started = time.perf_counter()
+        samples = self._ranks.sample(self._sample, draws)
+        self._sampling_seconds += time.perf_counter() - started
+        return samples
+
+    def _sample(self, draws: Sequence[Draw]) -> Sequence[evoh.Tokens]:
+        with self.accelerator.autocast():
+            return sample(self.setup.model, self.setup.chat, draws, self.setup.policy.batch_size)
+
+
+def _vllm_arguments(stage: Grpo, context: int) -> dict[str, Any]:
+    if stage.vllm is None:
+        return {}
+    return {
+        "use_vllm": True,
+        "vllm_mode": stage.vllm.mode,
+        "vllm_server_base_url": stage.vllm.url,
+        "vllm_tensor_parallel_size": stage.vllm.tensor_parallel,
+        "vllm_gpu_memory_utilization": stage.vllm.gpu_memory,
+        "vllm_max_model_length": context,
+    }
+
+
+def _unused_reward(**kwargs: Any) -> list[float | None]:
+    raise AssertionError("TRL insists on a reward function, but rewards come from the episodes.")

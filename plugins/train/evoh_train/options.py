@@ -1,0 +1,44 @@
+"""The options that SFT and GRPO share."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+import evoh
+
+Count = Annotated[int, Meta(ge=1)]
+Positive = Annotated[float, Meta(gt=0)]
+NonNegative = Annotated[float, Meta(ge=0)]
+Share = Annotated[float, Meta(ge=0, lt=1)]
+
+
+@dataclass(frozen=True)
+class Lora:
+    """An adapter on all linear layers but the head. It is merged into the weights at the end."""
+
+    rank: Count = 64
+    alpha: Count = 128
+
+
+@dataclass(kw_only=True)
+class Training(evoh.Stage):
+    """A stage that trains the model of a `transformers` policy."""
+
+    role: str = "actor"
+    """The role whose weights it trains."""
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """Muon takes the layers' matrices, scaled to share AdamW's learning rate, and leaves the rest to AdamW."""
+    learning_rate: Positive = 1e-5
+    schedule: Literal["constant", "linear", "cosine"] = "cosine"
+    warmup: Share = 0.1
+    """The share of the run over which the learning rate rises from zero."""
+    weight_decay: NonNegative = 0.0
+    max_grad_norm: Positive = 1.0
+    lora: Lora | None = None
+    """Train an adapter instead of all weights."""
+    micro_batch: evoh.Operational[Count] = 16
+    """The most rows in one forward pass."""
+    gradient_checkpointing: evoh.Operational[bool] = False
+
+    distributed = True

@@ -1,0 +1,138 @@
+"""Batched sampling with a key-value cache. Each row has its own seed, which `generate` cannot offer."""
+
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import DynamicCache
+from transformers.cache_utils import DynamicLayer
+
+import evoh
+from evoh_train.chat import Chat
+from evoh_train.lean import predicting_only
+from evoh_train.serving import Draw
+
+PREFILL_TOKENS = 4096
+"""Prompts are read about this many tokens at a time."""
+PREFILL_PADDING = 256
+"""A further pass costs a small model about as much as this many tokens of padding."""
+
+Ids = tuple[int, ...]
+
+
+@torch.inference_mode()
+def sample(model: Any, chat: Chat, draws: Sequence[Draw], batch_size: int) -> list[evoh.Tokens]:
+    """Sample from the whole vocabulary. Log-probabilities are those of the distribution sampled from."""
+    order = sorted(range(len(draws)), key=lambda index: len(draws[index].prompt_ids))
+    found: dict[int, evoh.Tokens] = {}
+    for start in range(0, len(order), batch_size):
+        batch = order[start : start + batch_size]
+        found.update(zip(batch, _decode(model, chat, [draws[index] for index in batch]), strict=True))
+    return [found[index] for index in range(len(draws))]
+
+
+def _decode(model: Any, chat: Chat, draws: Sequence[Draw]) -> list[evoh.Tokens]:
+    """Rows with the same text so far share one row of the cache, and finished rows leave it."""
+    device = model.device
+    prompts = {ids: slot for slot, ids in enumerate(dict.fromkeys(draw.prompt_ids for draw in draws))}
+    logits, cache, mask = _prefill(model, list(prompts))
+    slots = {row: prompts[draw.prompt_ids] for row, draw in enumerate(draws)}
+    generators = [random.Random(draw.seed) for draw in draws]
+    replies: list[list[int]] = [[] for _ in draws]
+    logprobs: list[list[float]] = [[] for _ in draws]
+    while True:
+        chosen = _choose(
+            logits[list(slots.values())],
+            [draws[row].temperature for row in slots],
+            [generators[row].random() for row in slots],
+        )
+        branches: dict[tuple[int, int], int] = {}
+        for (row, slot), token, logprob in zip(list(slots.items()), *chosen, strict=True):
+            replies[row].append(token)
+            logprobs[row].append(logprob)
+            if _is_finished(chat, draws[row], replies[row]):
+                del slots[row]
+            else:
+                slots[row] = branches.setdefault((slot, token), len(branches))
+        if not slots:
+            break
+        if (parents := [slot for slot, _ in branches]) != list(range(len(mask))):
+            kept = torch.tensor(parents, device=device)
+            cache.reorder_cache(kept)
+            mask = mask[kept]
+        positions = mask.sum(1, keepdim=True)
+        mask = torch.nn.functional.pad(mask, (0, 1), value=True)
+        tokens = torch.tensor([[token] for _, token in branches], device=device)
+        logits = model(
+            input_ids=tokens, attention_mask=mask, position_ids=positions, cache=cache, use_cache=True
+        ).logits
+        logits = logits[:, -1]
+    return [evoh.Tokens(draw.prompt_ids, tuple(replies[row]), tuple(logprobs[row])) for row, draw in enumerate(draws)]
+
+
+def _prefill(model: Any, prompts: Sequence[Ids]) -> tuple[Tensor, Any, Tensor]:
+    """Read prompts, given shortest first, in buckets of like length, and join their caches, padded on the left."""
+    width = len(prompts[-1])
+    padded = np.full((len(prompts), width), -1)
+    for row, ids in zip(padded, prompts, strict=True):
+        row[width - len(ids) :] = ids
+    ids_of_all = torch.from_numpy(padded).to(model.device)
+    mask = ids_of_all >= 0
+    ids_of_all, positions = ids_of_all.clamp(min=0), (mask.cumsum(1) - 1).clamp(min=0)
+    # Sliding windows and recurrent states cannot be joined by padding.
+    joinable = all(type(layer) is DynamicLayer for layer in DynamicCache(config=model.config).layers)
+    outputs = []
+    for start, end in _buckets(prompts) if joinable else [(0, len(prompts))]:
+        part = slice(start, end), slice(width - len(prompts[end - 1]), None)
+        last = torch.zeros_like(mask[part])
+        last[:, -1] = True
+        with predicting_only(model, last):
+            inputs = {"input_ids": ids_of_all[part], "attention_mask": mask[part], "position_ids": positions[part]}
+            outputs.append(model(**inputs, use_cache=True))
+    cache = outputs[0].cache
+    if len(outputs) > 1:
+        for index, layer in enumerate(cache.layers):
+            parts = [output.cache.layers[index] for output in outputs]
+            layer.keys = _joined([each.keys for each in parts], width)
+            layer.values = _joined([each.values for each in parts], width)
+    return torch.cat([output.logits[0] for output in outputs]), cache, mask
+
+
+def _buckets(prompts: Sequence[Ids]) -> Iterator[tuple[int, int]]:
+    start = tokens = 0
+    for index, ids in enumerate(prompts):
+        if index > start and (tokens > PREFILL_TOKENS or (index - start) * len(ids) - tokens > PREFILL_PADDING):
+            yield start, index
+            start, tokens = index, 0
+        tokens += len(ids)
+    yield start, len(prompts)
+
+
+def _joined(parts: Sequence[Tensor], width: int) -> Tensor:
+    joined = parts[0].new_zeros(sum(map(len, parts)), parts[0].size(1), width, parts[0].size(3))
+    for rows, part in zip(joined.split([len(part) for part in parts]), parts, strict=True):
+        rows[:, :, width - part.size(2) :] = part
+    return joined
+
+
+def _choose(logits: Tensor, temperatures: list[float], uniforms: list[float]) -> tuple[list[int], list[float]]:
+    """Invert each row's cumulative distribution at its own uniform number."""
+    heat, uniform = torch.tensor([temperatures, uniforms], dtype=torch.float64, device=logits.device)[..., None]
+    logprobs = (logits.double() / torch.where(heat > 0, heat, 1.0)).log_softmax(-1)
+    cumulative = logprobs.exp().cumsum(-1)
+    if not cumulative[:, -1].isfinite().all():
+        raise evoh.EvohError("The model's output is not finite: its weights are damaged, or training diverged.")
+    tokens = torch.searchsorted(cumulative, uniform * cumulative[:, -1:], right=True).clamp(max=logits.size(1) - 1)
+    if 0 in temperatures:
+        tokens = torch.where(heat > 0, tokens, logprobs.argmax(-1, keepdim=True))
+    return tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist()
+
+
+def _is_finished(chat: Chat, draw: Draw, reply: list[int]) -> bool:
+    if reply[-1] in chat.end_ids or len(reply) >= draw.max_tokens:
+        return True
+    # A token holds at least a byte, and one more token is read for decoders that look behind.
+    return any(stop in chat.text(reply[-len(stop.encode()) - 2 :]) for stop in draw.stop)

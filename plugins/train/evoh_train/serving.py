@@ -1,0 +1,76 @@
+"""Serves the calls of all live episodes in batches."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import evoh
+from evoh_train.chat import END_THINK, THINK, Chat
+
+QUIET_TICKS = 6
+"""Rounds of the event loop with no new call, after which every episode that can ask is taken to have asked."""
+
+
+class Draw(NamedTuple):
+    """One reply to sample."""
+
+    prompt_ids: tuple[int, ...]
+    seed: int
+    temperature: float
+    max_tokens: int
+    stop: tuple[str, ...] = ()
+
+
+Sampler = Callable[[Sequence[Draw]], Sequence[evoh.Tokens]]
+
+
+class Server(evoh.Policy):
+    """Gathers requests until the event loop goes quiet, and hands them to a sampler together."""
+
+    def __init__(
+        self, chat: Chat, sampler: Sampler, temperature: float, max_tokens: int, max_prompt_tokens: int
+    ) -> None:
+        self.chat, self.max_prompt_tokens = chat, max_prompt_tokens
+        self._sampler, self._temperature, self._max_tokens = sampler, temperature, max_tokens
+        self._waiting: list[tuple[Draw, asyncio.Future[evoh.Tokens]]] = []
+
+    async def reply(self, request: evoh.Request) -> evoh.Reply:
+        ids = self.chat.prompt_ids(request.prompt)
+        if len(ids) > self.max_prompt_tokens:
+            raise evoh.PromptTooLong(
+                f"The prompt has {len(ids):,} tokens, and the limit is {self.max_prompt_tokens:,}. "
+                "Raise the policy's max_prompt_tokens, or shorten the prompt."
+            )
+        temperature = self._temperature if request.temperature is None else request.temperature
+        draw = Draw(ids, request.seed, temperature, request.max_tokens or self._max_tokens, request.stop)
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_soon(self._flush_when_quiet, 0, 0)
+        self._waiting.append((draw, future := loop.create_future()))
+        return self._read(await future, request)
+
+    def _flush_when_quiet(self, seen: int, quiet: int) -> None:
+        quiet = quiet + 1 if len(self._waiting) == seen else 0
+        if quiet < QUIET_TICKS:
+            asyncio.get_running_loop().call_soon(self._flush_when_quiet, len(self._waiting), quiet)
+            return
+        batch, self._waiting = [each for each in self._waiting if not each[1].cancelled()], []
+        try:
+            samples = self._sampler([draw for draw, _ in batch]) if batch else ()
+        except Exception as error:
+            for _, future in batch:
+                future.set_exception(error)
+        else:
+            for (_, future), sample in zip(batch, samples, strict=True):
+                future.set_result(sample)
+
+    def _read(self, tokens: evoh.Tokens, request: evoh.Request) -> evoh.Reply:
+        text, reasoning = self.chat.text(tokens.reply_ids), ""
+        stops = [text.index(stop) for stop in request.stop if stop in text]
+        text = text[: min(stops, default=None)]
+        # A helper's parser expects the answer alone, as a service would return it.
+        if request.situation is None and END_THINK in text:
+            reasoning, text = (part.strip() for part in text.replace(THINK, "", 1).split(END_THINK, 1))
+        finished = stops or not self.chat.end_ids.isdisjoint(tokens.reply_ids[-1:])
+        usage = evoh.Usage(input_tokens=len(tokens.prompt_ids), output_tokens=len(tokens.reply_ids))
+        return evoh.Reply(text, reasoning, "stop" if finished else "length", usage, tokens)

@@ -1,0 +1,133 @@
+"""TRL's `SFTTrainer` on rows that are tokenised as rollouts are, and batched by length."""
+
+import itertools
+import math
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from datasets import Dataset
+from trl.trainer.sft_config import SFTConfig
+from trl.trainer.sft_trainer import SFTTrainer
+
+import evoh
+from evoh_train.lean import IGNORED
+from evoh_train.policy import Transformers
+from evoh_train.sft.stage import Sft
+from evoh_train.training import Resumable, Setup, padded
+
+SORTED_TOGETHER = 64
+"""Rows are sorted by length within this many runs, so that little padding is needed."""
+METRIC_LINES = 200
+METRICS = {"mean_token_accuracy": "accuracy"} | {
+    name: name for name in ("loss", "grad_norm", "learning_rate", "entropy")
+}
+
+
+class Example(NamedTuple):
+    ids: "np.ndarray[Any, Any]"
+    prompt_length: int
+
+
+def fine_tune(stage: Sft, job: evoh.Job, policy: Transformers, calls: list[evoh.Call]) -> None:
+    setup = Setup(stage, job, policy)
+    if stage.batch % setup.ranks.size:
+        raise evoh.InputError(f"{job.name}: batch={stage.batch} cannot be split among {setup.ranks.size} processes.")
+    rng = random.Random(evoh.derive_seed(job.seed, "sft"))
+    examples = _tokenize(rng.sample(calls, min(len(calls), stage.max_rows or len(calls))), setup)
+    calls.clear()
+    steps = stage.steps or math.ceil(stage.epochs * len(examples) / stage.batch)
+    setup.train(ReplyTrainer(stage, setup, examples, steps, rng))
+    setup.ranks.lead(lambda: setup.export(steps))
+
+
+def collate(examples: Sequence[Example]) -> dict[str, torch.Tensor]:
+    """Masks come from positions and never from token ids, since the padding token may be the one that ends a reply."""
+    labels = padded([example.ids for example in examples], IGNORED)
+    inputs = {"input_ids": labels.clamp(min=0), "attention_mask": (labels != IGNORED).long()}
+    starts = torch.tensor([[example.prompt_length] for example in examples])
+    return inputs | {"labels": labels.masked_fill(torch.arange(labels.size(1)) < starts, IGNORED)}
+
+
+class ReplyTrainer(Resumable, SFTTrainer):  # type: ignore[misc]
+    """The dataset is the run's whole order of rows, so a resumed run sees what an unbroken one would."""
+
+    def __init__(self, stage: Sft, setup: Setup, examples: Sequence[Example], steps: int, rng: random.Random) -> None:
+        own = stage.batch // setup.ranks.size
+        micro = max(size for size in range(1, min(own, stage.micro_batch) + 1) if own % size == 0)
+        config = SFTConfig(
+            **setup.arguments(steps, stage.save_every),
+            per_device_train_batch_size=micro,
+            gradient_accumulation_steps=own // micro,
+            train_sampling_strategy="sequential",
+            logging_steps=math.ceil(steps / METRIC_LINES),
+            max_length=None,
+            dataset_kwargs={"skip_prepare_dataset": True},
+        )
+        order = _order([len(example.ids) for example in examples], steps * stage.batch, stage.batch, rng)
+        super().__init__(
+            **setup.components(),
+            args=config,
+            train_dataset=Dataset.from_dict({"example": order}),
+            data_collator=lambda rows: collate([examples[row["example"]] for row in rows]),
+        )
+        self.adopt(setup)
+
+    def training_step(self, *args: Any, **kwargs: Any) -> Any:
+        loss = super().training_step(*args, **kwargs)
+        if not loss.isfinite():
+            raise self.setup.diverged(self.state.global_step + 1)
+        return loss
+
+    def after_step(self, step: int) -> None:
+        self.control.should_log |= step == self.args.max_steps
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        super().log(logs, start_time)
+        self.state.log_history.clear()
+        if "loss" in logs:
+            self.status = f"loss {logs['loss']:.3f}"
+            values = {name: logs[key] for key, name in METRICS.items() if math.isfinite(logs[key])}
+            self.setup.job.log_metrics(self.state.global_step, values)
+
+
+def _tokenize(calls: Sequence[evoh.Call], setup: Setup) -> list[Example]:
+    chat, job = setup.chat, setup.job
+    most_prompt, most_reply = setup.policy.prompt_limit(setup.model), setup.policy.max_tokens
+    examples = []
+    for call in calls:
+        prompt, reply = chat.prompt_ids(call.prompt), chat.reply_ids(call.reply)
+        if len(prompt) <= most_prompt and len(reply) <= most_reply:
+            examples.append(Example(np.array(prompt + reply, dtype=np.int32), len(prompt)))
+    limits = f"the policy's max_prompt_tokens ({most_prompt:,}) or max_tokens ({most_reply:,})"
+    if not examples:
+        raise evoh.InputError(f"{job.name}: all {len(calls):,} rows are longer than {limits}. Raise the limit.")
+    if job.leader:
+        prompts = sum(example.prompt_length for example in examples) / len(examples)
+        replies = sum(len(example.ids) for example in examples) / len(examples) - prompts
+        evoh.say(f"{job.name}: {len(examples):,} rows, with {prompts:.0f} prompt and {replies:.1f} reply tokens each")
+        if too_long := len(calls) - len(examples):
+            evoh.say(f"{job.name}: warning: {too_long:,} more rows are left out, being longer than {limits}.")
+        if not setup.resumed_at:
+            sizes = {"prompt_tokens": prompts, "reply_tokens": replies}
+            job.log_metrics(0, {"rows": len(examples), "rows_too_long": too_long} | sizes)
+    return examples
+
+
+def _order(lengths: Sequence[int], rows: int, batch: int, rng: random.Random) -> list[int]:
+    """Shuffled epochs, rearranged into runs of like length. The order does not depend on the number of ranks."""
+
+    def epochs() -> Iterator[int]:
+        while True:
+            yield from rng.sample(range(len(lengths)), len(lengths))
+
+    run = math.gcd(batch, 16)
+    stream, order = itertools.islice(epochs(), rows), []
+    # A window of several epochs would put a row's copies side by side.
+    while window := list(itertools.islice(stream, run * min(SORTED_TOGETHER, math.ceil(len(lengths) / run)))):
+        window.sort(key=lengths.__getitem__)
+        for start in rng.sample(range(0, len(window), run), len(window) // run):
+            order += window[start : start + run]
+    return order
