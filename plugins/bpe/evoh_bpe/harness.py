@@ -1,4 +1,4 @@
-"""One episode's stores behind their verbs. The `bpe` method uses this, and so can an agent of your own."""
+"""One episode's stores behind their verbs, for the `bpe` method and for `Session`."""
 
 import re
 from collections.abc import Mapping
