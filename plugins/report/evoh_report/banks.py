@@ -55,7 +55,8 @@ def banks_of(stages: Sequence[StageData]) -> dict[StageData, Bank]:
 
 def _parents(stages: Sequence[StageData]) -> dict[StageData, StageData]:
     """Keys repeat when an experiment is run twice, so a stage's source is the nearest one before it."""
-    parents, latest = {}, {}
+    parents = {}
+    latest: dict[str, StageData] = {}
     for stage in stages:
         if stage.memory_source and stage.memory_source in latest:
             parents[stage] = latest[stage.memory_source]
@@ -67,9 +68,9 @@ def _bank(stage: StageData, parents: Mapping[StageData, StageData], stages: Sequ
     saved = _saved_entries(stage)
     places = {played: index for index, played in enumerate(stage.played)} if stage.notes else {}
     notes = sorted(stage.notes.items(), key=lambda item: -item[1].count)
-    edits = stage.edits[-MOST_EDITS:]
+    edits = _latest(stage.edits)
     return Bank(
-        entries=list(_entries_after_edits(stage, parents).values()) if saved is None else saved,
+        entries=_entries_after_edits(stage, parents) if saved is None else saved,
         from_file=saved is not None,
         recalls=stage.recalls,
         edits=[replace(edit, text=_cut(edit.text), evidence=_few(edit.evidence)) for edit in edits],
@@ -78,6 +79,12 @@ def _bank(stage: StageData, parents: Mapping[StageData, StageData], stages: Sequ
         notes_left_out=len(notes[MOST_NOTES:]),
         parent=stages.index(parents[stage]) if stage in parents else None,
     )
+
+
+def _latest(edits: Sequence[Edit]) -> list[Edit]:
+    """Where not all fit, those that changed nothing go first."""
+    ranked = sorted(range(len(edits)), key=lambda index: (edits[index].op != "skip", index))
+    return [edits[index] for index in sorted(ranked[-MOST_EDITS:])]
 
 
 def _saved_entries(stage: StageData) -> list[BankEntry] | None:
@@ -95,20 +102,30 @@ def _saved_entries(stage: StageData) -> list[BankEntry] | None:
     return lessons + [BankEntry(f"prior:{name}", PRIORS, name, ", ".join(at)) for name, at in bank.priors.items()]
 
 
-def _entries_after_edits(stage: StageData, parents: Mapping[StageData, StageData]) -> dict[str, BankEntry]:
-    entries = _entries_after_edits(parents[stage], parents) if stage in parents else {}
-    for edit in stage.edits:
-        if edit.rejected or edit.op == "skip":
-            continue
-        if edit.op in ("remove", "evict"):
-            entries.pop(edit.entry, None)
-            continue
+def _entries_after_edits(stage: StageData, parents: Mapping[StageData, StageData]) -> list[BankEntry]:
+    parent = parents.get(stage)
+    inherited = (_saved_entries(parent) or _entries_after_edits(parent, parents)) if parent else []
+    entries = {entry.id: entry for entry in inherited}
+    for edit in (edit for edit in stage.edits if not edit.rejected and edit.op != "skip"):
         old = entries.get(edit.entry, BankEntry(edit.entry, edit.category, "", ""))
         for folded in edit.merged:
             entries.pop(folded, None)
-        title, context = edit.fields.get("title") or old.title, edit.fields.get("context") or old.context
-        entries[edit.entry] = replace(old, title=title, text=edit.text or old.text, context=context)
-    return entries
+        if (text := _text_after(edit, old.text)) is None:
+            entries.pop(edit.entry, None)
+        else:
+            title, context = edit.fields.get("title") or old.title, edit.fields.get("context") or old.context
+            entries[edit.entry] = replace(old, title=title, text=text, context=context)
+    return list(entries.values())
+
+
+def _text_after(edit: Edit, text: str) -> str | None:
+    """None if the entry is gone. An edit of a search prior may add or remove only some of its places."""
+    removes = edit.op in ("remove", "evict")
+    if edit.category != PRIORS or not edit.text or edit.op == "update":
+        return None if removes else edit.text or text
+    known, named = ([place.strip() for place in each.split(",") if place.strip()] for each in (text, edit.text))
+    places = [place for place in known if place not in named] if removes else dict.fromkeys(known + named)
+    return ", ".join(places) or None
 
 
 def _cut(text: str) -> str:
@@ -116,5 +133,6 @@ def _cut(text: str) -> str:
 
 
 def _few(evidence: tuple[str, ...]) -> tuple[str, ...]:
+    evidence = tuple(dict.fromkeys(evidence))
     rest = len(evidence) - MOST_EVIDENCE
     return (*map(_cut, evidence[:MOST_EVIDENCE]), *([f"and {rest} more"] if rest > 0 else []))

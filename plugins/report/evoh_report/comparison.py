@@ -1,10 +1,8 @@
 """The table of `evoh compare`, with each row set against the reference, as text for the page."""
 
-from __future__ import annotations
-
 from msgspec import Struct
 
-import evoh
+from evoh import Cell, Comparison
 
 COMPARISON_FILE = "comparison.json"
 
@@ -16,17 +14,17 @@ class Table(Struct, frozen=True):
     notes: list[str]
 
 
-def row_labels(comparison: evoh.Comparison) -> dict[str, str]:
+def row_labels(comparison: Comparison) -> dict[str, str]:
     """By row, its label, or its name where the label alone would not tell it from another."""
     labels = [row.label for row in comparison.rows]
     return {row.name: row.label if labels.count(row.label) == 1 else row.name for row in comparison.rows}
 
 
-def comparison_tables(comparison: evoh.Comparison) -> list[Table]:
+def comparison_tables(comparison: Comparison) -> list[Table]:
     return [_table(comparison, split) for split in comparison.splits]
 
 
-def _table(comparison: evoh.Comparison, split: str) -> Table:
+def _table(comparison: Comparison, split: str) -> Table:
     labels = row_labels(comparison)
     published = any(split in row.published for row in comparison.rows)
     header = ["Row", "Model", "Status", "Success, %", "Difference", "95% interval", "p"]
@@ -40,7 +38,7 @@ def _table(comparison: evoh.Comparison, split: str) -> Table:
     ]
     rows = []
     for row in comparison.rows:
-        cell, label = row.cells.get(split, evoh.Cell()), labels[row.name]
+        cell, label = row.cells.get(split, Cell()), labels[row.name]
         success = "" if cell.success is None else f"{100 * cell.success:.1f}"
         change = ["reference", "", ""] if row.name == comparison.reference else _change(cell)
         figure = [f"{row.published[split]:.1f}" if split in row.published else ""] if published else []
@@ -52,7 +50,7 @@ def _table(comparison: evoh.Comparison, split: str) -> Table:
     return Table(f"Comparison, {split}", header, rows, [note for note in notes if note])
 
 
-def _change(cell: evoh.Cell) -> list[str]:
+def _change(cell: Cell) -> list[str]:
     if cell.change is None:
         return ["", "", ""]
     difference = cell.change.success

@@ -40,6 +40,7 @@ _SCRIPTS = (
     "main",
 )
 _STYLES = ("base", "tables", "charts", "episode", "bank")
+_SETTINGS: tuple[str, ...] = ("env", "method", "policy", "seed")
 _BYTES_PER_RECORD = 16
 """What an included episode adds to the page beside its record."""
 
@@ -143,7 +144,7 @@ def _run(run: Run, sources: list[StageData]) -> _Run:
         _Stage(name, str(stage.folder.path), stage.component, stage.done, sources.index(stage))
         for name, stage in run.stages.items()
     ]
-    settings = {key: _describe(run.config[key]) for key in ("env", "method", "policy", "seed") if key in run.config}
+    settings = {key: _describe(run.config[key]) for key in _SETTINGS if key in run.config}
     return _Run(run.name, str(run.path), run.config_text, settings, stages)
 
 

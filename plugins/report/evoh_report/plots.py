@@ -1,7 +1,5 @@
 """The report's charts as PDF and PNG files for a paper, each with its numbers as CSV."""
 
-import csv
-import io
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from evoh import printable, write_text
 from evoh_report.charts import INK, Chart
+from evoh_report.spreadsheet import as_csv
 
 PANEL_INCHES = (4.4, 3.1)
 DOTS_PER_INCH = 200
@@ -52,7 +51,7 @@ def write_plots(charts: Sequence[Chart], folder: Path) -> int:
         while name in figures:
             name = f"{chart.name}-{(copies := copies + 1)}"
         figures[name] = [chart]
-        write_text(folder / f"{name}.csv", _as_csv(chart))
+        write_text(folder / f"{name}.csv", as_csv(chart))
     if panels := _annealing(charts):
         figures["annealing"] = panels
     with matplotlib.rc_context(_LOOK):  # type: ignore[arg-type]
@@ -152,20 +151,3 @@ def _legend(axes: Axes, chart: Chart, inches_high: float) -> None:
 def _label(text: str) -> str:
     text = printable(" ".join(text.split()))
     return text if len(text) <= LONGEST_LABEL else f"{text[: LONGEST_LABEL - 1]}…"
-
-
-def _as_csv(chart: Chart) -> str:
-    text = io.StringIO()
-    rows = csv.writer(text, lineterminator="\n")
-    rows.writerow(["series", _cell(chart.x_label), _cell(chart.y_label), "low", "high"])
-    for each in chart.series:
-        for index, (x, y) in enumerate(zip(each.x, each.y, strict=True)):
-            interval = (each.low[index], each.high[index]) if each.low else ("", "")
-            rows.writerow([_cell(each.name), _cell(chart.categories[int(x)]) if chart.categories else x, y, *interval])
-    return text.getvalue()
-
-
-def _cell(text: str) -> str:
-    """A spreadsheet runs a cell that starts with one of these as a formula, unless a quote comes first."""
-    text = printable(text)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith("\t") else text

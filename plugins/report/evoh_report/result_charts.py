@@ -1,10 +1,11 @@
 """Charts of evaluations: success, what it cost, the use of the harness, and why episodes failed."""
 
 import bisect
+import itertools
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from evoh_report.charts import Chart, Section, Series, Style, file_stem, styles
 from evoh_report.outcomes import FAILURES, WON
@@ -15,7 +16,7 @@ Estimate = tuple[float, float, float]
 """A value, and the ends of its interval."""
 
 LENGTH_LIMITS = (5, 10, 20, 40)
-LENGTHS = ["≤ 5", "6-10", "11-20", "21-40", "> 40"]
+LENGTHS = ["≤ 5", *(name.replace("-", "\N{EN DASH}") for name in ("6-10", "11-20", "21-40")), "> 40"]
 _INTERVALS = "Bars are 95% intervals over games."
 _ERRORS = "Bars are one standard error over games."
 _CALLS = "Harness calls per episode"
@@ -30,11 +31,16 @@ def result_sections(listed: Sequence[Evaluation]) -> list[Section]:
             by_split[each.split].append(each)
     splits = [_SplitCharts(split, members, looks) for split, members in by_split.items()]
     sections = [
-        Section("Success and its cost", [chart for split in splits for chart in split.success()]),
-        Section("Harness calls", [*_by_action(listed), *(chart for split in splits for chart in split.calls())]),
-        Section("Why episodes failed", list(_failures(listed))),
+        Section("Success and failure", [*_interleaved(split.success() for split in splits), *_failures(listed)]),
+        Section("What success costs", _interleaved(split.costs() for split in splits)),
+        Section("Harness calls", [*_by_action(listed), *_interleaved(split.calls() for split in splits)]),
     ]
     return [section for section in sections if section.charts]
+
+
+def _interleaved(splits: Iterable[Iterable[Chart]]) -> list[Chart]:
+    """Each chart beside its counterparts on the other splits."""
+    return [chart for alike in itertools.zip_longest(*splits) for chart in alike if chart]
 
 
 class _SplitCharts:
@@ -48,6 +54,8 @@ class _SplitCharts:
         if len(self._families) > 1:
             series = self._grouped(self._families, lambda each: each.family, _success)
             yield self._chart("Success by family", "Task family", series, self._families, percent=True)
+
+    def costs(self) -> Iterator[Chart]:
         rows = [(result_row(each), _success(each.finished)) for each in self._members]
         for cost, label in _COSTS.items():
             series = [
@@ -139,7 +147,7 @@ def _failures(listed: Sequence[Evaluation]) -> Iterator[Chart]:
         yield Chart(
             name="failures",
             kind="bars",
-            title="Episodes that were not won",
+            title="Why episodes failed",
             caption=" ".join(f"{name.capitalize()}: {FAILURES[name]}." for name in looks),
             x_label="Evaluation",
             y_label="Share of all episodes (%)",

@@ -10,8 +10,7 @@ from typing import Any
 
 import yaml
 
-import evoh
-from evoh import InputError, open_run, read_text
+from evoh import Comparison, InputError, open_run, read_comparison, read_text
 from evoh_report.comparison import COMPARISON_FILE, Table, comparison_tables, row_labels
 from evoh_report.stages import StageData, read_stage
 
@@ -65,7 +64,7 @@ def read_study(folders: Sequence[Path]) -> Study:
         if not folder.is_dir():
             raise InputError(f"There is no folder {folder}. Name the `out` folder of a run or of a comparison.")
         if (folder / COMPARISON_FILE).exists():
-            comparison = evoh.read_comparison(folder)
+            comparison = read_comparison(folder)
             comparisons += comparison_tables(comparison)
             runs += _compared_runs(folder, comparison, known)
         else:
@@ -78,7 +77,7 @@ def read_study(folders: Sequence[Path]) -> Study:
     return Study(title, runs, comparisons)
 
 
-def _compared_runs(folder: Path, comparison: "evoh.Comparison", known: dict[Path, StageData]) -> Iterator[Run]:
+def _compared_runs(folder: Path, comparison: Comparison, known: dict[Path, StageData]) -> Iterator[Run]:
     labels = row_labels(comparison)
     for row in comparison.rows:
         for seed in row.runs:

@@ -12,12 +12,17 @@ function lineage(report, stage) {
 function bankView(report, state) {
   const stages = report.stages.filter((stage) => stage.bank);
   if (!stages.length) {
-    return emptyState("No memory was kept here", "Entries appear when a method writes to its memory, or starts with a bank.");
+    return emptyState(
+      "No memory was kept here",
+      "Entries appear when a method writes to its memory, or starts with a bank.",
+    );
   }
   const stage = stages.find((each) => each.id === state.stage) ?? stages.at(-1);
   const line = lineage(report, stage);
   const edits = line.flatMap((from) => from.bank.edits.map((edit) => ({ ...edit, from }))).reverse();
-  const notes = line.flatMap((from) => from.bank.notes.map((note) => ({ ...note, from }))).sort((a, b) => b.count - a.count);
+  const notes = line
+    .flatMap((from) => from.bank.notes.map((note) => ({ ...note, from })))
+    .sort((a, b) => b.count - a.count);
   const recalls = (from, id) => (Object.hasOwn(from.bank.recalls, id) ? from.bank.recalls[id] : 0);
   const entries = stage.bank.entries.map((entry) => ({
     ...entry,
@@ -33,7 +38,8 @@ function bankView(report, state) {
   const list = el("div", { id: "bank-list" });
   const refresh = () => {
     const text = (state.text ?? "").trim().toLowerCase();
-    const words = (each) => [each.id, each.entry, each.title, each.text, each.context, each.op, each.evidence].join("\n");
+    const words = (each) =>
+      [each.id, each.entry, each.title, each.text, each.context, each.op, each.evidence].join("\n");
     const found = lists[shown]
       .filter((each) => shown === "notes" || !state.category || each.category === state.category)
       .filter((each) => words(each).toLowerCase().includes(text));
@@ -45,16 +51,26 @@ function bankView(report, state) {
     remember({ [name]: value });
     refresh();
   };
-  const categories = distinct([...entries, ...edits].map((each) => each.category)).filter(Boolean).sort();
+  const categories = distinct([...entries, ...edits].map((each) => each.category))
+    .filter(Boolean)
+    .sort();
   const options = [["", "All"], ...categories.map((name) => [name, spoken(name)])];
   const change = (id) => location.assign(linkTo("bank", { stage: id, show: state.show }));
   const tab = (name) => {
-    const attributes = { href: linkTo("bank", { stage: stage.id, show: name }), "aria-current": String(name === shown) };
+    const attributes = {
+      href: linkTo("bank", { stage: stage.id, show: name }),
+      "aria-current": String(name === shown),
+    };
     return el("a", attributes, spoken(name), el("small", null, whole(lists[name].length)));
   };
   const filters = [
     el("nav.switch", null, Object.keys(lists).map(tab)),
-    choice("Stage", stages.map((each) => [each.id, each.label]), stage.id, change),
+    choice(
+      "Stage",
+      stages.map((each) => [each.id, each.label]),
+      stage.id,
+      change,
+    ),
     shown !== "notes" && choice("Category", options, state.category, set("category")),
     searchBox("Any words", state.text, set("text")),
   ];
@@ -71,10 +87,14 @@ function bankRemarks(stage, line) {
   };
   return [
     `The memory ${stage.done ? "at the end of" : "so far in"} ${stage.label}`,
-    line.length > 1 && `, which it took over from ${line.slice(0, -1).map((from) => from.name).join(", then ")}`,
+    line.length > 1 &&
+      `, which it took over from ${line
+        .slice(0, -1)
+        .map((from) => from.name)
+        .join(", then ")}`,
     ". Recalls are counted in episodes.",
     !stage.bank.from_file && " There is no bank file, so the entries are worked out from the edits.",
-    leftOut("edit", "earliest"),
+    leftOut("edit", "skipped or earliest"),
     leftOut("note", "rarest"),
   ];
 }
@@ -86,7 +106,9 @@ function oneEntry(stage, id, found, context) {
   return el(
     "div",
     { id: "bank-entry" },
-    found.length ? entryTable(found, context) : el("p.notice", null, `${id} is not in the memory at the end of this stage.`),
+    found.length
+      ? entryTable(found, context)
+      : el("p.notice", null, `${id} is not in the memory at the end of this stage.`),
     el("h2", null, "Edits to this entry, the latest first"),
     history.length ? paged(history, (some) => editTable(some, context)) : el("p.quiet", null, "None were recorded."),
     el("p", null, el("a", { href: linkTo("bank", { stage: stage.id }) }, "← All entries")),
@@ -97,10 +119,17 @@ const entryLink = (entry, { line }, text = entry) =>
   el("a", { href: linkTo("bank", { stage: line.at(-1).id, entry }) }, text);
 
 function entryTable(entries, context) {
-  const meter = (entry) => el("span.recalls", null, el("meter", { max: context.most, value: entry.total }), whole(entry.total));
+  const meter = (entry) =>
+    el("span.recalls", null, el("meter", { max: context.most, value: entry.total }), whole(entry.total));
   const inherited = context.line.length > 1;
   const rows = entries.map((entry) => [
-    el("div.entry", null, entry.title && el("b", null, entry.title), prose(entry.text), el("small", null, entry.context)),
+    el(
+      "div.entry",
+      null,
+      entry.title && el("b", null, entry.title),
+      prose(entry.text),
+      el("small", null, entry.context),
+    ),
     [spoken(entry.category), el("small", null, entryLink(entry.id, context))],
     meter(entry),
     ...(inherited ? [whole(entry.here)] : []),
@@ -121,7 +150,12 @@ function evidenceItem(text, edit, { notes }) {
 
 function editTable(edits, context) {
   const rows = edits.map((edit) => [
-    el("span.badge", { "data-tone": edit.rejected ? "warn" : OP_TONES[edit.op] }, edit.rejected && "rejected ", edit.op),
+    el(
+      "span.badge",
+      { "data-tone": edit.rejected ? "warn" : OP_TONES[edit.op] },
+      edit.rejected && "rejected ",
+      edit.op,
+    ),
     [edit.from.name, el("small", null, `step ${edit.step ?? 0}`)],
     [edit.entry ? entryLink(edit.entry, context) : NONE, el("small", null, spoken(edit.category ?? ""))],
     el(
@@ -132,7 +166,11 @@ function editTable(edits, context) {
       edit.merged && el("small", null, `Takes in ${edit.merged.join(", ")}`),
       edit.rejected && el("small", null, `Rejected: ${edit.rejected}`),
     ),
-    el("ul.evidence", null, (edit.evidence ?? []).map((text) => evidenceItem(text, edit, context))),
+    el(
+      "ul.evidence",
+      null,
+      (edit.evidence ?? []).map((text) => evidenceItem(text, edit, context)),
+    ),
   ]);
   return table(["Edit", "When", "Entry", "Text", "Evidence"], rows, 5);
 }
@@ -140,6 +178,10 @@ function editTable(edits, context) {
 const noteLink = (note) => linkTo("episode", { id: note.from.episodes[note.episode].id, turn: note.turn });
 
 function noteTable(notes) {
-  const rows = notes.map((note) => [el("a.text", { href: noteLink(note) }, note.text), note.from.name, whole(note.count)]);
+  const rows = notes.map((note) => [
+    el("a.text", { href: noteLink(note) }, note.text),
+    note.from.name,
+    whole(note.count),
+  ]);
   return table(["Note", "Stage", "Times written"], rows, 2);
 }

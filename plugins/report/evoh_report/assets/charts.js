@@ -49,7 +49,8 @@ function swatch(kind, { style, x }) {
   return svg("svg", { width: 18, height: 12, "aria-hidden": "true" }, marks[kind]);
 }
 
-const stroke = (d, style) => svg("path", { d, class: "line", stroke: style.colour, "stroke-dasharray": DASHES[style.dash] });
+const stroke = (d, style) =>
+  svg("path", { d, class: "line", stroke: style.colour, "stroke-dasharray": DASHES[style.dash] });
 
 const marker = (style, x, y, tip) =>
   svg("path", { d: MARKERS[style.shape], transform: `translate(${x} ${y})`, fill: style.colour }, hint(tip));
@@ -69,7 +70,12 @@ function axes(chart, x, y) {
   const slanted = chart.categories.some((name) => name.length > room);
   const xTick = ({ value, text }) => {
     const transform = `translate(${x(value)} ${base + (slanted ? 12 : 17)})${slanted ? " rotate(-28)" : ""}`;
-    const label = svg("text", { transform, "text-anchor": slanted ? "end" : "middle" }, shortened(text, 12), hint(text));
+    const label = svg(
+      "text",
+      { transform, "text-anchor": slanted ? "end" : "middle" },
+      shortened(text, 12),
+      hint(text),
+    );
     return [svg("path", { class: "axis", d: `M${x(value)} ${base}v4` }), label];
   };
   const yTick = ({ value, text }) => [
@@ -92,7 +98,8 @@ function drawLines(chart) {
   const steps = distinct(chart.series.flatMap((each) => each.x));
   const x = linearScale(extent(steps), ACROSS, { round: false, integer: true, count: 6 });
   const y = linearScale(valueRange(chart), UPWARD);
-  const points = (each, values) => values.map((value, index) => `${x(each.x[index]).toFixed(1)} ${y(value).toFixed(1)}`);
+  const points = (each, values) =>
+    values.map((value, index) => `${x(each.x[index]).toFixed(1)} ${y(value).toFixed(1)}`);
   const band = (each) => {
     const outline = [...points(each, each.low), ...points(each, each.high).reverse()];
     return outline.length > 0 && svg("path", { class: "band", d: `M${outline.join("L")}z`, fill: each.style.colour });
@@ -116,7 +123,11 @@ function readout(chart, picture, steps, x) {
     const value = (each) => el("b", null, brief(each.y[each.x.indexOf(step)]));
     const lines = chart.series.filter((each) => each.x.includes(step));
     replace(box, el("div", null, chart.x_label.split(" ")[0], el("b", null, whole(step))));
-    fill(box, null, lines.map((each) => el("div", null, swatch("lines", each), each.name, value(each))));
+    fill(
+      box,
+      null,
+      lines.map((each) => el("div", null, swatch("lines", each), each.name, value(each))),
+    );
     rule.setAttribute("d", `M${x(step)} ${UPWARD[0]}V${UPWARD[1]}`);
     box.classList.toggle("left", at > FRAME.width / 2);
     box.hidden = false;
@@ -162,7 +173,12 @@ function drawBars(chart) {
       const box = { class: "stack", x: from, y: y(index) - thickness / 2, width: to - from, height: thickness };
       return svg("rect", { ...box, fill: each.style.colour }, hint(`${each.name}: ${brief(each.y[index])}`));
     });
-    const label = svg("text", { x: left - 8, y: y(index) + 4, "text-anchor": "end" }, name, hint(chart.categories[index]));
+    const label = svg(
+      "text",
+      { x: left - 8, y: y(index) + 4, "text-anchor": "end" },
+      name,
+      hint(chart.categories[index]),
+    );
     return [parts, label, svg("text", { x: x(end) + 4, y: y(index) + 4 }, fixed(end, 1))];
   };
   const tick = ({ value, text }) => [

@@ -1,6 +1,17 @@
 // Unpacks what the page carries: the content at once, and each episode's record when it is asked for.
 
-const EPISODE_FIELDS = ["log", "task", "repeat", "update", "family", "objective", "outcome", "turns", "calls", "reward"];
+const EPISODE_FIELDS = [
+  "log",
+  "task",
+  "repeat",
+  "update",
+  "family",
+  "objective",
+  "outcome",
+  "turns",
+  "calls",
+  "reward",
+];
 
 async function unpack(text) {
   const binary = atob(text);

@@ -4,7 +4,8 @@ const MOST_PARTNERS = 200;
 
 async function episodeView(report, state, page) {
   const episodes = [state.id, state.vs].map((id) => report.byId.get(id));
-  if (!episodes[0]) return emptyState("This report has no such episode", "The link may come from another run's report.");
+  if (!episodes[0])
+    return emptyState("This report has no such episode", "The link may come from another run's report.");
   const filters = filtersOf(state);
   const records = await Promise.all(episodes.filter(Boolean).map((each) => each.packed && unpack(each.packed)));
   const parting = records.length === 2 && records.every(Boolean) ? firstDifference(records) : -1;
@@ -21,7 +22,8 @@ async function episodeView(report, state, page) {
   const panes = records.map((record, side) => episodePane(episodes[side], record, parting, go));
   const listed = await filterEpisodes(report, filters);
   const place = listed.indexOf(episodes[0]);
-  const neighbour = (by) => place >= 0 && listed[place + by] && linkTo("episode", { id: listed[place + by].id, ...filters });
+  const neighbour = (by) =>
+    place >= 0 && listed[place + by] && linkTo("episode", { id: listed[place + by].id, ...filters });
   const follow = (href) => href && location.assign(href);
   const nextCall = () => records[0]?.turns.findIndex((turn, at) => at > index && turn.kind === "harness") ?? -1;
   page.keys = {
@@ -48,7 +50,11 @@ async function episodeView(report, state, page) {
   );
   const heading = el("h2.objective", null, records[0]?.objective || episodes[0].objective || episodes[0].task);
   const task = el("p.task", null, [episodes[0].task, episodes[0].family].filter(Boolean).join(" · "));
-  const body = el(panes.length > 1 ? "div.panes.paired" : "div.panes", null, panes.map((pane) => pane.node));
+  const body = el(
+    panes.length > 1 ? "div.panes.paired" : "div.panes",
+    null,
+    panes.map((pane) => pane.node),
+  );
   return [toolbar, heading, task, body, keyHelp()];
 }
 
@@ -67,8 +73,15 @@ function partnerChoice(report, [episode, partner], chosen) {
   const others = report.episodes.filter((each) => each.task === episode.task && each !== episode && each.packed);
   const offered = distinct([...others.slice(0, MOST_PARTNERS), partner]).filter(Boolean);
   if (!offered.length) return el("span.quiet.end", null, "No other play of this game to compare with");
-  const options = offered.map((each) => [each.id, `${playLabel(each)} (${each.outcome}, ${counted(each.turns, "turn")})`]);
-  return el("div.end", null, choice("Compare", [["", "with another play of this game"], ...options], partner?.id, chosen));
+  const options = offered.map((each) => [
+    each.id,
+    `${playLabel(each)} (${each.outcome}, ${counted(each.turns, "turn")})`,
+  ]);
+  return el(
+    "div.end",
+    null,
+    choice("Compare", [["", "with another play of this game"], ...options], partner?.id, chosen),
+  );
 }
 
 function episodePane(episode, record, parting, go) {
@@ -76,12 +89,21 @@ function episodePane(episode, record, parting, go) {
   const head = el(
     "div.pane-head",
     null,
-    el("div.facts", null, outcomeBadge(episode.outcome), el("b", null, playLabel(episode)), figures.map((each) => el("span", null, each))),
+    el(
+      "div.facts",
+      null,
+      outcomeBadge(episode.outcome),
+      el("b", null, playLabel(episode)),
+      figures.map((each) => el("span", null, each)),
+    ),
     record && rewardTerms(record.rewards),
   );
   const node = el("article.pane", null, head, record?.error && el("p.notice.text", null, record.error));
   if (!record?.turns.length) {
-    const command = [el("p", null, "Its turns were left out of this page. To print them:"), el("pre", null, showCommand(episode))];
+    const command = [
+      el("p", null, "Its turns were left out of this page. To print them:"),
+      el("pre", null, showCommand(episode)),
+    ];
     node.append(el("div.empty", null, record ? "It ended before its first turn." : command));
     return { node, show() {} };
   }
@@ -94,7 +116,11 @@ function episodePane(episode, record, parting, go) {
       index === parting && el("span.parting", null, "first difference"),
     ),
   );
-  const [turns, detail, stores] = [el("nav.turns", { "aria-label": "Turns" }, buttons), el("div.detail"), el("aside.stores")];
+  const [turns, detail, stores] = [
+    el("nav.turns", { "aria-label": "Turns" }, buttons),
+    el("div.detail"),
+    el("aside.stores"),
+  ];
   fill(node, null, [el("div.pane-body", null, turns, detail, stores), extras(record)]);
   const show = (wanted) => {
     const index = Math.min(wanted, buttons.length - 1);
@@ -117,7 +143,11 @@ function rewardTerms(rewards) {
 /** What belongs to the episode and to no turn: the method's facts, and calls of helper models. */
 function extras({ facts, calls }) {
   const listed = Object.entries(facts).map(([name, value]) => `${name}: ${value}`);
-  const title = (call) => [`Call of the ${call.role}`, call.purpose && `: ${call.purpose}`, call.malformed && " (malformed)"];
+  const title = (call) => [
+    `Call of the ${call.role}`,
+    call.purpose && `: ${call.purpose}`,
+    call.malformed && " (malformed)",
+  ];
   const parts = calls.map((call) => folded(title(call), () => exchange(call)));
   if (listed.length) parts.unshift(folded("Facts on record", () => el("pre", null, listed.join("\n"))));
   return parts.length > 0 && el("div.extras", null, parts);
@@ -131,6 +161,13 @@ function keyHelp() {
     [["[", "]"], "episode"],
     [["Esc"], "list"],
   ];
-  const help = keys.map(([names, does]) => el("span", null, names.map((name) => el("kbd", null, name)), does));
+  const help = keys.map(([names, does]) =>
+    el(
+      "span",
+      null,
+      names.map((name) => el("kbd", null, name)),
+      does,
+    ),
+  );
   return el("p.keys", null, help, el("span.end", null, "The address bar has a link to this turn."));
 }

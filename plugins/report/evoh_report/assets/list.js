@@ -55,11 +55,22 @@ async function episodesView(report, state) {
   const seen = (read) => distinct(report.episodes.map(read)).filter((value) => value !== "" && value != null);
   const outcomes = seen((each) => each.outcome);
   const filters = [
-    filter("run", seen((each) => each.stage.run.name)),
-    filter("stage", seen((each) => each.stage.name)),
+    filter(
+      "run",
+      seen((each) => each.stage.run.name),
+    ),
+    filter(
+      "stage",
+      seen((each) => each.stage.name),
+    ),
     filter("family", seen((each) => each.family).sort()),
     filter("outcome", ["won", "not won", ...report.outcomes.slice(1).filter((name) => outcomes.includes(name))]),
-    filter("update", seen((each) => each.update).sort((a, b) => a - b).map(String)),
+    filter(
+      "update",
+      seen((each) => each.update)
+        .sort((a, b) => a - b)
+        .map(String),
+    ),
     searchBox("Objective, task, reasoning, action or result", state.text, set("text")),
   ];
   await refresh();
@@ -85,7 +96,13 @@ function episodeTable(report, episodes, filters) {
   const any = (field) => episodes.some((each) => each[field] != null);
   const link = (each) => [
     el("a", { href: linkTo("episode", { id: each.id, ...filters }) }, each.objective || each.task),
-    el("small", null, each.task, each.repeat > 0 && ` · repeat ${each.repeat}`, each.log === "attempts" && " · unscored"),
+    el(
+      "small",
+      null,
+      each.task,
+      each.repeat > 0 && ` · repeat ${each.repeat}`,
+      each.log === "attempts" && " · unscored",
+    ),
   ];
   const columns = [
     ["Episode", link],
@@ -101,5 +118,9 @@ function episodeTable(report, episodes, filters) {
     const cells = columns.map(([, cell], index) => el(index < 4 ? "td" : "td.figure", null, cell(each)));
     return el(each.packed ? "tr" : "tr.left-out", null, cells);
   };
-  return table(columns.map(([name]) => name), episodes.map(row), 4);
+  return table(
+    columns.map(([name]) => name),
+    episodes.map(row),
+    4,
+  );
 }

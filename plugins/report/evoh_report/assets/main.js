@@ -24,7 +24,11 @@ async function start() {
     if (page !== current) return;
     const link = (name) => el("a", { href: linkTo(name), "aria-current": String(name === tab) }, spoken(name));
     replace(document.getElementById("tabs"), tabs.map(link));
-    replace(main, report.faults.map((fault) => el("p.notice.text", null, fault)), content);
+    replace(
+      main,
+      report.faults.map((fault) => el("p.notice.text", null, fault)),
+      content,
+    );
     page.shown();
     scrollTo(0, 0);
     main.setAttribute("aria-busy", "false");

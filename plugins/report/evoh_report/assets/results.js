@@ -13,7 +13,12 @@ function resultsView(report) {
   ];
 }
 
-const footnotes = (notes) => el("ul.notes", null, notes.map((note) => el("li", null, note)));
+const footnotes = (notes) =>
+  el(
+    "ul.notes",
+    null,
+    notes.map((note) => el("li", null, note)),
+  );
 
 function comparisonSection({ title, header, rows, notes }) {
   return el("section", null, el("h2", null, title), table(header, rows, 3), footnotes(notes));
@@ -44,7 +49,11 @@ function resultsTable({ results, families }) {
   ].filter(Boolean);
   const rows = results.map((row) => columns.map(([, cell]) => cell(row)));
   return [
-    table(columns.map(([name]) => name), rows, 2),
+    table(
+      columns.map(([name]) => name),
+      rows,
+      2,
+    ),
     footnotes([
       "Turns, harness calls and costs are per episode. The game is the unit of the intervals, so seeds and repeats " +
         "of a game are not taken as independent. Episodes that ended in an error are not losses.",

@@ -1,6 +1,7 @@
 // One turn of an episode: what the agent saw, thought and did, and what its stores held afterwards.
 
 const KIND_NAMES = { environment: "environment", harness: "harness call", thought: "thought", invalid: "invalid" };
+const LESSONS = "experience";
 const NO_ACTION = "no readable action";
 
 /** Parts that were unfolded stay so from turn to turn. */
@@ -58,18 +59,22 @@ function viewAt(record, store, index) {
   return record.turns.findLast(changed)?.changes[store] ?? "";
 }
 
+/** A view's lines and sentences, so that the one that changed can be marked. */
+const statements = (view) => view.split(/\n|(?<=[^\d\s]\.|\s\d+\.) (?=\p{Lu})/u).filter(Boolean);
+
 function storePanels(episode, record, index) {
   const stores = distinct(record.turns.flatMap((turn) => Object.keys(turn.changes ?? {})));
   const recallAt = record.turns.findLastIndex((turn, at) => at <= index && turn.store_reply?.retrieved?.length);
   const recalls = record.turns.some((turn) => turn.store_reply?.retrieved?.length);
-  // Where the agent asks for its lessons, what it got matters, and not all that the store could have said.
-  const shown = stores.filter((store) => !(recalls && store === "experience")).sort();
-  const panels = shown.map((store) => {
-    const [before, now] = [index - 1, index].map((at) => viewAt(record, store, at));
-    const old = new Set(before.split("\n"));
-    const lines = now.split("\n").map((line) => el(index > 0 && !old.has(line) ? "p.text.new" : "p.text", null, line));
-    return part(spoken(store), now ? lines : el("p.quiet", null, "Empty so far."));
-  });
+  // The lessons that the agent got are under "Recalled". All that it could have got is long, and is folded away.
+  const panels = stores
+    .filter((store) => store !== LESSONS)
+    .sort()
+    .map((store) => {
+      const [before, now] = [index - 1, index].map((at) => statements(viewAt(record, store, at)));
+      const lines = now.map((line) => el(index > 0 && !before.includes(line) ? "p.text.new" : "p.text", null, line));
+      return part(spoken(store), lines.length ? lines : el("p.quiet", null, "Empty so far."));
+    });
   if (recallAt >= 0) {
     const { text, retrieved } = record.turns[recallAt].store_reply;
     const when = el("p.quiet", null, `At turn ${recallAt + 1}:`);
@@ -79,6 +84,8 @@ function storePanels(episode, record, index) {
   } else if (record.retrieved.length) {
     panels.push(part("Recalled", el("p.quiet", null, "In this episode:"), entryLinks(episode, record.retrieved)));
   }
+  if (stores.includes(LESSONS))
+    panels.push(fold(LESSONS, "Experience store's view", prose(viewAt(record, LESSONS, index))));
   return panels.length ? panels : el("p.quiet", null, "This episode used no store or memory.");
 }
 

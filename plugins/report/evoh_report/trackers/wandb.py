@@ -24,11 +24,15 @@ class WeightsAndBiases(Tracker):
         self._project, self._entity, self._mode = project, entity, mode
         self._folder: Path | None = None
         self._run: Any = None
+        self._defined: set[str] = set()
 
     def send(self, folder: Path, axis: Axis, position: int, values: Mapping[str, float]) -> None:
         if folder != self._folder:
             self.close()
-            self._folder, self._run = folder, self._start(folder)
+            self._folder, self._run, self._defined = folder, self._start(folder), set()
+        for name in values.keys() - self._defined:
+            self._run.define_metric(name, step_metric=axis)
+            self._defined.add(name)
         # wandb's own step may never go back, and ours does when a run resumes from a checkpoint.
         self._run.log({**values, axis: position})
 
@@ -47,7 +51,7 @@ class WeightsAndBiases(Tracker):
             write_text(id_file, uuid.uuid4().hex[:12])
         record, whole = StageFolder(folder).record(), Path(os.path.normpath(folder.absolute()))
         alone = (folder / "config.yaml").exists()
-        run = wandb.init(
+        return wandb.init(
             project=self._project,
             entity=self._entity,
             mode=self._mode,
@@ -61,6 +65,3 @@ class WeightsAndBiases(Tracker):
             config=record.identity if record else None,
             settings=wandb.Settings(console="off", quiet=True, save_code=False, disable_git=True, x_disable_meta=True),
         )
-        run.define_metric("*", step_metric="step")
-        run.define_metric("episodes/*", step_metric="episode")
-        return run
