@@ -1,7 +1,14 @@
 # Plain multi-turn GRPO on Qwen3-8B, with verl-agent's settings: no harness, no memory and no SFT. Needs GPUs and vLLM.
-# For GiGPO, set stages.grpo.advantage.name=gigpo and stages.grpo.advantage.invalid_penalty=0.1.
+# For GiGPO, set stages.grpo.advantage.name=gigpo stages.grpo.advantage.invalid_penalty=0.1.
 method: {name: react, prompt: {history: 2}}
-policy: {name: transformers, model: Qwen/Qwen3-8B, thinking: false, temperature: 0.4, max_tokens: 512, max_prompt_tokens: 2048}
+policy:
+  name: transformers
+  model: Qwen/Qwen3-8B
+  thinking: true
+  temperature: 0.4
+  max_tokens: 512
+  max_prompt_tokens: 2048
+  batch_size: 32
 reward:
   success: {weight: 10}
 max_steps: 50
@@ -19,6 +26,7 @@ stages:
     weight_decay: 0.01
     kl: 0.01
     clip: 0.2
+    micro_batch: 2
     gradient_checkpointing: true
     vllm: {tensor_parallel: 4}
   evaluate: {weights: grpo}

@@ -4,7 +4,13 @@ extends: model-qwen
 method: {name: skillos, prompt: {history: 3, results: 3}}
 roles:
   curator: {name: transformers, model: Qwen/Qwen3-8B, temperature: 1.0, max_tokens: 4096, max_prompt_tokens: 16384}
-  reviewer: {name: openai, model: Qwen/Qwen3-32B, base_url: "http://localhost:8001/v1", api_key_env: null, thinking: false}
+  reviewer:
+    name: openai
+    model: Qwen/Qwen3-32B
+    base_url: http://localhost:8001/v1
+    api_key_env: null
+    thinking: false
+    prices: {input: 0, output: 0}
 reward:
   skillos-task: {weight: 1}
   skillos-calls: {weight: 1}

@@ -1,12 +1,23 @@
 # SkillRL on Qwen3-8B, with o3 to write the bank and the cold-start games. Needs GPUs, vLLM and OPENAI_API_KEY.
 # To start from a bank file: stages.explore=null stages.fit=null stages.collect.memory=FILE stages.grpo.memory=FILE
 method: {name: skillrl, prompt: {history: 2}}
-policy: {name: transformers, model: Qwen/Qwen3-8B, thinking: false, temperature: 0.4, max_tokens: 512, max_prompt_tokens: 4096}
+policy:
+  name: transformers
+  model: Qwen/Qwen3-8B
+  thinking: true
+  temperature: 0.4
+  max_tokens: 512
+  max_prompt_tokens: 4096
+  batch_size: 32
 roles:
   teacher: &o3
     name: openai
     model: o3
+    # CHECK THESE against the current price list. Dollars for a million tokens.
+    prices: {input: 2, output: 8, cached: 0.5}
   extractor: *o3
+# A guard, far below what the run costs. See --dry-run, then raise it.
+max_dollars: 20
 reward:
   success: {weight: 10}
 max_steps: 50
@@ -20,7 +31,7 @@ stages:
   collect: {memory: fit, learn: false, limit: 700}
   # A policy trained from scratch puts its `init` stage here.
   init: null
-  sft: {episodes: collect, max_rows: 7500, learning_rate: 1.0e-4, gradient_checkpointing: true}
+  sft: {episodes: collect, max_rows: 7500, learning_rate: 1.0e-4, micro_batch: 1, gradient_checkpointing: true}
   grpo:
     weights: sft
     memory: fit
@@ -34,6 +45,7 @@ stages:
     weight_decay: 0.01
     kl: 0.01
     clip: 0.2
+    micro_batch: 2
     gradient_checkpointing: true
     vllm: {tensor_parallel: 4}
   evaluate: {weights: grpo, memory: grpo}

@@ -16,6 +16,7 @@ class Doors(evoh.Environment):
 
     bare: bool = False
     tasks_per_split: int = 8
+    blue_opens_by: str = "pull"
 
     def describe(self):
         families = () if self.bare else ("red", "blue")
@@ -26,15 +27,15 @@ class Doors(evoh.Environment):
         return [evoh.Task(f"{split}/{n}", split, colours[n % len(colours)]) for n in range(self.tasks_per_split)]
 
     def reset(self, task, seed):
-        self.steps = 0
+        self.steps, self.opener = 0, self.blue_opens_by if task.family == "blue" else "pull"
         objective = f"open {task.family or 'the'} door {task.id.replace('/', '')}"
         return evoh.Observation("-= Welcome to Doors! =-\n\nA door.", objective, self.commands())
 
     def step(self, action):
         self.steps += 1
-        if action == "pull":
+        if action == self.opener:
             return evoh.Observation("It opens.", score=1.0, won=True, ended=True)
-        known = action == "push"
+        known = action in ("push", "pull")
         text = f"It holds, try {self.steps}." if known else "Nothing happens."
         return evoh.Observation(text, admissible=self.commands(), accepted=known)
 
@@ -139,15 +140,17 @@ class Updates(evoh.Stage):
 
 @dataclass
 class Streams(evoh.Stage):
-    """Plays one group of rollouts, as a trainer would."""
+    """Plays groups of rollouts, as a trainer would."""
 
+    groups: int = 1
     rollouts: int = 2
     makes = ("episodes", "memory")
 
     def run(self, job):
         tasks = job.own_tasks()
-        stream = job.method.stream(tasks[0], tasks, random.Random(0))
-        for rollout in job.run(evoh.gather(job.rollout(stream, repeat) for repeat in range(self.rollouts))):
+        streams = [job.method.stream(task, tasks, random.Random(task.id)) for task in tasks[: self.groups]]
+        plays = (job.rollout(stream, repeat) for stream in streams for repeat in range(self.rollouts))
+        for rollout in job.run(evoh.gather(plays)):
             for episode in rollout:
                 job.log_episode(episode)
         job.save_memory(job.folder.memory)
