@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 MANIFESTS := constraints.txt pyproject.toml $(wildcard plugins/*/pyproject.toml)
 # pip fetches torch, since it honours the index that a user has set up for their kind of build. uv is faster at the rest.
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
 # The tests run side by side, so each gets one thread.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
 

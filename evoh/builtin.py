@@ -32,7 +32,7 @@ def evoh_commands() -> Mapping[str, Command]:
         "compare": Command("evoh.cli.compare:compare", "Run rows by splits by seeds, and print one table."),
         "play": Command("evoh.cli.play:play", "Play one game yourself."),
         "rescore": Command("evoh.cli.rescore:rescore", "Apply reward terms to recorded episodes."),
-        "plugins": Command("evoh.cli.plugins:plugins", "List the installed components and their options."),
+        "plugins": Command("evoh.cli.plugins:from_arguments", "List the components and their options.", parses=True),
         "new": Command("evoh.cli.new:new", "Write a new plugin package."),
         "check": Command("evoh.cli.check:check", "Check a component against its contract."),
         "doctor": Command("evoh.cli.doctor:doctor", "Check this installation and print the fixes."),

@@ -3,7 +3,7 @@
 extends: recipe
 method:
   # Every token costs time, and this model cannot read prose: it gets the plan, the priors and the commands.
-  experience: {categories: [search_priorities]}
+  experience: {name: experience, categories: [search_priorities]}
   prompt:
     instructions: false
     steps: false

@@ -36,8 +36,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _dispatch(arguments: list[str]) -> None:
-    import typer
-
     for plugin in registry().broken():
         say(f"warning: {plugin} failed to load: {plugin.error}")
     if arguments == ["--version"]:
@@ -45,6 +43,16 @@ def _dispatch(arguments: list[str]) -> None:
         return
     entries = registry().entries("command")
     _check_name(arguments, entries)
+    asked = next((each for each in entries if arguments[: len(each.name.split())] == each.name.split()), None)
+    if asked and asked.target.parses:
+        _load(asked.name)(arguments[len(asked.name.split()) :])
+    else:
+        _run_typer(arguments, entries, asked)
+
+
+def _run_typer(arguments: list[str], entries: list[Registration], asked: Registration | None) -> None:
+    import typer
+
     app = typer.Typer(help=ABOUT, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(lambda: None)
     groups: dict[str, typer.Typer] = {"": app}
@@ -54,8 +62,7 @@ def _dispatch(arguments: list[str]) -> None:
             members = [each.name.split()[-1] for each in entries if each.name.startswith(f"{group} ")]
             groups[group] = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
             app.add_typer(groups[group], name=group, help=f"Commands: {', '.join(members)}.")
-        wanted = arguments[: len(entry.name.split())] == entry.name.split()
-        function = _load(registry().find("command", entry.name)) if wanted else lambda: None
+        function = _load(entry.name) if entry is asked else lambda: None
         groups[group].command(name, short_help=entry.target.help)(function)
     try:
         app(arguments or ["--help"], prog_name="evoh")
@@ -72,7 +79,8 @@ def _check_name(arguments: list[str], entries: list[Registration]) -> None:
         raise unknown("command", arguments[0], names)
 
 
-def _load(entry: Registration) -> Callable[..., Any]:
+def _load(name: str) -> Callable[..., Any]:
+    entry = registry().find("command", name)
     function: Callable[..., Any] = Registration(entry.kind, entry.name, entry.target.target, entry.plugin).load()
     return function
 

@@ -20,6 +20,8 @@ class Command(Struct, frozen=True):
 
     target: str
     help: str
+    parses: bool = False
+    """The function takes the list of arguments and parses it itself, which starts sooner than Typer."""
 
 
 class Diagnosis(Struct, frozen=True):

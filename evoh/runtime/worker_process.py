@@ -2,11 +2,14 @@
 
 import asyncio
 import contextlib
+import math
 import os
 import shutil
 import signal
 import sys
 import tempfile
+from collections.abc import Coroutine
+from typing import Any
 
 import msgspec
 
@@ -42,8 +45,7 @@ class WorkerProcess:
         phase = f"resetting to {order.task.id}" if isinstance(order, Reset) else f"on the command {order!r}"
         self._busy = True
         try:
-            async with asyncio.timeout(self._timeout):
-                line = await self._exchange(order)
+            line = await _within(self._timeout, self._exchange(order))
             answer = msgspec.json.decode(line, type=Answer) if line else None
         except TimeoutError:
             raise EpisodeError(
@@ -93,6 +95,18 @@ class WorkerProcess:
                     os.killpg(process.pid, signal.SIGKILL)
                 await _wait(process, SECONDS_TO_CLOSE)
             shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+async def _within(seconds: float, work: Coroutine[Any, Any, bytes]) -> bytes:
+    """Count in slices. A local model blocks the event loop while it samples, and that time is not the worker's."""
+    task, slices = asyncio.ensure_future(work), max(10, math.ceil(min(seconds, 10**6)))
+    try:
+        for _ in range(slices):
+            if (await asyncio.wait([task], timeout=min(1, seconds / slices)))[0]:
+                return task.result()
+        raise TimeoutError
+    finally:
+        task.cancel()
 
 
 async def _wait(process: asyncio.subprocess.Process, seconds: float) -> None:

@@ -49,7 +49,7 @@ def play(tmp_path):
     return play
 
 
-CALLS = ["commit [find it]", "Recall: egg", "track world", "note a thought", "look"]
+CALLS = ["commit [find it]", "Recall egg", "track world", "note a thought", "look"]
 
 
 def test_each_call_costs_a_step_and_leaves_the_environment_alone(play):
@@ -70,7 +70,7 @@ def test_belief_is_shown_only_through_track(play):
 )
 def test_a_removed_store_leaves_the_instructions_and_its_actions_are_invalid(play, store, verbs):
     turns = play(CALLS, f"method.{store}=null")
-    assert [turn.verb.strip(":") for turn in turns if turn.kind == "invalid"] == verbs
+    assert [turn.verb for turn in turns if turn.kind == "invalid"] == verbs
     assert not any(verb in turns[0].prompt.system for verb in verbs)
 
 
@@ -91,6 +91,6 @@ def test_free_calls_are_capped(play):
     assert len(play(["track world"] * 3, "method.free_calls=2")) == 5
 
 
-@pytest.mark.parametrize("action", ["commit", "note []", "note " + "x" * 2001], ids=["bare", "empty", "long"])
+@pytest.mark.parametrize("action", ["commit", "note []", "note " + "x" * 2001, "recall; x"], ids=lambda text: text[:9])
 def test_a_bad_call_is_an_invalid_turn(play, action):
     assert play([action])[0].kind == "invalid"
