@@ -22,6 +22,8 @@ class BankEntry(Struct, frozen=True):
     title: str
     text: str
     context: str = ""
+    usage: int | None = None
+    """The bank file's own count, which also covers episodes that were not recorded."""
 
 
 class BankNote(Struct, frozen=True):
@@ -94,18 +96,22 @@ def _saved_entries(stage: StageData) -> list[BankEntry] | None:
         bank = load_bank(stage.folder.memory)
     except InputError:
         return None  # Another method may keep a file of this name in a format of its own.
-    lessons = [
-        BankEntry(each.id, category, each.title, each.advice, " · ".join(filter(None, (task_type, each.context))))
-        for category, task_type, shelf in bank.shelves()
-        for each in shelf
-    ]
-    return lessons + [BankEntry(f"prior:{name}", PRIORS, name, ", ".join(at)) for name, at in bank.priors.items()]
+    entries = []
+    for category, task_type, shelf in bank.shelves():
+        for each in shelf:
+            context = " · ".join(filter(None, (task_type, each.context)))
+            entries.append(BankEntry(each.id, category, each.title, each.advice, context, each.usage))
+    usage = bank.meta.get("prior_usage")
+    for thing, places in bank.priors.items():
+        count = usage.get(thing, 1) if isinstance(usage, dict) else None
+        entries.append(BankEntry(f"prior:{thing}", PRIORS, thing, ", ".join(places), usage=count))
+    return entries
 
 
 def _entries_after_edits(stage: StageData, parents: Mapping[StageData, StageData]) -> list[BankEntry]:
     parent = parents.get(stage)
     inherited = (_saved_entries(parent) or _entries_after_edits(parent, parents)) if parent else []
-    entries = {entry.id: entry for entry in inherited}
+    entries = {entry.id: replace(entry, usage=None) for entry in inherited}
     for edit in (edit for edit in stage.edits if not edit.rejected and edit.op != "skip"):
         old = entries.get(edit.entry, BankEntry(edit.entry, edit.category, "", ""))
         for folded in edit.merged:

@@ -46,6 +46,7 @@ class Chart(Struct, frozen=True, kw_only=True):
     categories: list[str] = []
     percent: bool = False
     """The y axis runs from 0 to 100."""
+    legend: bool = True
 
 
 class Section(Struct, frozen=True):

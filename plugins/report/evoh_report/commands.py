@@ -46,7 +46,7 @@ def report(
         from evoh_report.plots import write_plots
 
         sections = [*result_sections(evaluations(study)), *training_sections(study, smooth)]
-        count = write_plots([chart for section in sections for chart in section.charts], plots.expanduser())
+        count = write_plots(sections, plots.expanduser())
         print(printable(f"Plots: {plots} ({count} figures)"))
 
 

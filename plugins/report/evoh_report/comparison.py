@@ -21,6 +21,9 @@ def row_labels(comparison: Comparison) -> dict[str, str]:
 
 
 def comparison_tables(comparison: Comparison) -> list[Table]:
+    if all(cell.status == "not run" for row in comparison.rows for cell in row.cells.values()):
+        waiting = "The differences between rows appear here when the comparison has finished."
+        return [Table("Comparison", [], [], [note for note in (comparison.note, waiting) if note])]
     return [_table(comparison, split) for split in comparison.splits]
 
 

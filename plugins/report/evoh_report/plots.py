@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from evoh import printable, write_text
-from evoh_report.charts import INK, Chart
+from evoh_report.charts import INK, Chart, Section
 from evoh_report.spreadsheet import as_csv
 
 PANEL_INCHES = (4.4, 3.1)
@@ -18,6 +18,7 @@ DOTS_PER_INCH = 200
 MARKERS = ("o", "s", "^", "D", "v")
 DASHES = ("-", "--", ":", "-.")
 FEW_POINTS = 12
+CROWD = 40
 LONGEST_LABEL = 48
 
 _LOOK = {
@@ -42,8 +43,14 @@ _LOOK = {
 }
 
 
-def write_plots(charts: Sequence[Chart], folder: Path) -> int:
+def write_plots(sections: Sequence[Section], folder: Path) -> int:
     """Write each chart, and `annealing` where a stage has both its panels. Return the number of figures."""
+    main = [chart for section in sections if not section.folded for chart in section.charts]
+    minor = [chart for section in sections if section.folded for chart in section.charts]
+    return _write(main, folder) + (_write(minor, folder / "other") if minor else 0)
+
+
+def _write(charts: Sequence[Chart], folder: Path) -> int:
     folder.mkdir(parents=True, exist_ok=True)
     figures: dict[str, list[Chart]] = {}
     for chart in charts:
@@ -66,7 +73,8 @@ def _annealing(charts: Sequence[Chart]) -> list[Chart]:
     """Success beside harness calls: by action for one variant, and in total for several."""
     named = {chart.name: chart for chart in charts}
     for stage in (name.removesuffix("-success") for name in named if name.endswith("-success")):
-        if calls := named.get(f"{stage}-calls-by-action") or named.get(f"{stage}-calls"):
+        by_action = [chart for chart in charts if chart.name.startswith(f"{stage}-calls-by-action")]
+        if calls := named.get(f"{stage}-calls") or next(iter(by_action), None):
             return [named[f"{stage}-success"], calls]
     return []
 
@@ -77,10 +85,12 @@ def _figure(panels: Sequence[Chart]) -> Figure:
         height = 0.7 + 0.28 * len(panels[0].categories)
     # The legend and long labels hang outside, and the saved area grows to hold them, so axes keep their size.
     figure = Figure(figsize=(width * len(panels), height))
+    figure.subplots_adjust(wspace=0.26)
     for axes, chart in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
         {"lines": _lines, "points": _points, "bars": _bars}[chart.kind](axes, chart)
         axes.set_title(textwrap.fill(printable(chart.title), LONGEST_LABEL))
-        _legend(axes, chart, figure.get_figheight() * axes.get_position().height)
+        if chart.legend:
+            _legend(axes, chart, figure.get_figheight() * axes.get_position().height)
     return figure
 
 
@@ -97,10 +107,11 @@ def _lines(axes: Axes, chart: Chart) -> None:
 def _points(axes: Axes, chart: Chart) -> None:
     count = len(chart.series)
     spacing = min(0.18, 0.75 / max(count, 1)) if chart.categories else 0
+    size = 3 if count * len(chart.categories) > CROWD else 5
     for index, each in enumerate(chart.series):
         x = [value + spacing * (index - (count - 1) / 2) for value in each.x]
         axes.vlines(x, each.low, each.high, color=each.style.colour, lw=1.1)
-        axes.plot(x, each.y, color=each.style.colour, ls="", marker=MARKERS[each.style.shape], ms=5)
+        axes.plot(x, each.y, color=each.style.colour, ls="", marker=MARKERS[each.style.shape], ms=size)
     if chart.categories:
         crowded = max(map(len, chart.categories)) * len(chart.categories) > LONGEST_LABEL
         labels = [_label(name) for name in chart.categories]
@@ -149,5 +160,5 @@ def _legend(axes: Axes, chart: Chart, inches_high: float) -> None:
 
 
 def _label(text: str) -> str:
-    text = printable(" ".join(text.split()))
-    return text if len(text) <= LONGEST_LABEL else f"{text[: LONGEST_LABEL - 1]}…"
+    text, half = printable(" ".join(text.split())), LONGEST_LABEL // 2
+    return text if len(text) <= LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"

@@ -30,10 +30,13 @@ def result_sections(listed: Sequence[Evaluation]) -> list[Section]:
         if each.finished:
             by_split[each.split].append(each)
     splits = [_SplitCharts(split, members, looks) for split, members in by_split.items()]
+    # Methods with no harness would only crowd these charts with zeros.
+    callers = [each for each in listed if any(played.harness_verbs for played in each.finished)]
+    calling = [_SplitCharts(split, [each for each in callers if each.split == split], looks) for split in by_split]
     sections = [
         Section("Success and failure", [*_interleaved(split.success() for split in splits), *_failures(listed)]),
         Section("What success costs", _interleaved(split.costs() for split in splits)),
-        Section("Harness calls", [*_by_action(listed), *_interleaved(split.calls() for split in splits)]),
+        Section("Harness calls", [*_by_action(callers), *_interleaved(split.calls() for split in calling)]),
     ]
     return [section for section in sections if section.charts]
 
@@ -66,13 +69,14 @@ class _SplitCharts:
                 yield self._chart(f"Success against {cost}", label, series, [], percent=True)
 
     def calls(self) -> Iterator[Chart]:
-        if not any(each.harness_verbs for member in self._members for each in member.finished):
+        if not self._members:
             return
         if len(self._families) > 1:
             series = self._grouped(self._families, lambda each: each.family, _calls)
             yield self._chart("Harness calls by family", "Task family", series, self._families)
         series = self._grouped(LENGTHS, _length, _calls)
-        yield self._chart("Harness calls by episode length", "Turns other than harness calls", series, LENGTHS)
+        lengths = LENGTHS[: int(max(each.x[-1] for each in series)) + 1]
+        yield self._chart("Harness calls by episode length", "Turns other than harness calls", series, lengths)
 
     def _grouped(
         self, categories: list[str], category: Callable[[Played], str], estimate: Callable[[list[Played]], Estimate]
@@ -126,7 +130,6 @@ def _length(played: Played) -> str:
 
 
 def _by_action(listed: Sequence[Evaluation]) -> Iterator[Chart]:
-    listed = [each for each in listed if each.finished]
     counts = [Counter(verb for each in member.finished for verb in each.harness_verbs) for member in listed]
     if verbs := sorted({verb for count in counts for verb in count}):
         yield Chart(

@@ -53,10 +53,10 @@ class ResultRow(Struct, frozen=True, kw_only=True):
 def evaluations(study: Study) -> list[Evaluation]:
     found: dict[tuple[str, str, str], list[StageData]] = {}
     for run, name, stage in study.stages():
-        wanted = run.compared is None or stage.folder.path.resolve() in run.compared
-        if wanted and stage.scored and (played := stage.finished or stage.errors):
+        group = run.rows.get(stage.folder.path.resolve()) if run.rows else run.group
+        if group and stage.scored and (played := stage.finished or stage.errors):
             split = played[0].split
-            found.setdefault((run.group, name.removesuffix(f"-{split}"), split), []).append(stage)
+            found.setdefault((group, name.removesuffix(f"-{split}"), split), []).append(stage)
     per_split = Counter((group, split) for group, _, split in found)
     several = {group for (group, _), count in per_split.items() if count > 1}
 

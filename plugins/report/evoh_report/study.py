@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +30,8 @@ class Run:
     config: dict[str, Any]
     name: str = ""
     group: str = ""
-    compared: set[Path] | None = None
-    """In a comparison, the folders of the stages that its row is scored by."""
+    rows: dict[Path, str] = field(default_factory=dict)
+    """In a comparison, the folders of its stages that score a row, with that row's label."""
 
 
 @dataclass
@@ -77,15 +77,19 @@ def read_study(folders: Sequence[Path]) -> Study:
     return Study(title, runs, comparisons)
 
 
-def _compared_runs(folder: Path, comparison: Comparison, known: dict[Path, StageData]) -> Iterator[Run]:
+def _compared_runs(folder: Path, comparison: Comparison, known: dict[Path, StageData]) -> list[Run]:
+    """The runs that have started. One of them may stand behind several rows, with a stage for each."""
     labels = row_labels(comparison)
+    runs: dict[Path, Run] = {}
     for row in comparison.rows:
         for seed in row.runs:
-            if any((folder / seed.folder / name).exists() for name in ("config.yaml", "stage.json")):
-                run = _read_run(folder / seed.folder, known)
-                run.group = labels[row.name]
-                run.compared = {(folder / path).resolve() for path in seed.stages.values()}
-                yield run
+            path = Path(os.path.relpath((folder / seed.folder).resolve()))
+            if not any((path / name).exists() for name in ("config.yaml", "stage.json")):
+                continue
+            if path not in runs:
+                runs[path] = replace(_read_run(path, known), group=labels[row.name])
+            runs[path].rows |= {(folder / stage).resolve(): labels[row.name] for stage in seed.stages.values()}
+    return list(runs.values())
 
 
 def _read_run(path: Path, known: dict[Path, StageData]) -> Run:

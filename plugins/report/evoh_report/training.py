@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from evoh_report.charts import Chart, Section, Series, Style, file_stem, styles
 from evoh_report.stages import StageData
 from evoh_report.study import Study
@@ -33,9 +35,10 @@ class _Panel:
 
 _PANELS = (
     _Panel("success", "success", "Success in training", "Success (%)"),
-    _Panel("calls-by-action", "calls/*", "Harness annealing by action", _CALLS, total="harness_calls"),
-    _Panel("calls", "harness_calls", "Harness annealing", _CALLS),
+    _Panel("calls-by-action", "calls/*", "Harness calls by action", _CALLS, total="harness_calls"),
+    _Panel("calls", "harness_calls", "Harness calls", _CALLS),
     _Panel("holdout-success", "holdout/success", "Success on held-out games", "Success (%)"),
+    _Panel("holdout-calls", "holdout/harness_calls", "Harness calls on held-out games", _CALLS),
     _Panel("reward", "reward", "Reward", "Mean reward"),
     _Panel("reward-terms", "reward/*/contribution", "Reward by term", "Mean contribution"),
     _Panel("turns", "turns", "Episode length", "Turns per episode"),
@@ -46,7 +49,7 @@ _PANELS = (
     _Panel("entropy", "entropy", "Policy entropy", "Entropy per token (nats)"),
     _Panel("loss", "loss", "Loss", "Loss"),
 )
-_DWARFING = 5
+_DWARFING = 3
 """A reward term this many times the size of all others gets them a chart without it."""
 
 
@@ -76,7 +79,8 @@ class _Variant:
 
 def training_sections(study: Study, smooth: int = 1) -> list[Section]:
     """A section for each kind of stage that logged anything, those that train by reward first."""
-    kinds = [_StageCharts(kind, variants, smooth) for kind, variants in _variants(study, smooth).items()]
+    several = len(study.groups) > 1
+    kinds = [_StageCharts(kind, variants, smooth, several) for kind, variants in _variants(study, smooth).items()]
     kinds.sort(key=lambda each: not any("reward" in variant.metrics for variant in each.variants))
     sections = [Section(f"Stage: {each.kind}", list(each.main())) for each in kinds]
     sections += [Section(f"Other metrics of {each.kind}", list(each.others()), folded=True) for each in kinds]
@@ -128,23 +132,29 @@ def _smoothed(curve: Mapping[int, float], width: int) -> dict[int, float]:
 
 
 class _StageCharts:
-    def __init__(self, kind: str, variants: Sequence[_Variant], smooth: int) -> None:
+    def __init__(self, kind: str, variants: Sequence[_Variant], smooth: int, several_groups: bool) -> None:
         self.kind, self.variants, self._smooth = kind, variants, smooth
+        self._named = several_groups or len(variants) > 1
         self._metrics = list(dict.fromkeys(metric for variant in variants for metric in variant.metrics))
 
     def main(self) -> Iterator[Chart]:
+        # With one variant, a total is already drawn with its parts.
+        totals = {panel.total for panel in _PANELS if _matches(panel.metric, self._metrics)}
         for panel in _PANELS:
-            yield from self._parts(panel) if "*" in panel.metric else self._shared(panel)
+            if len(self.variants) > 1 or panel.metric not in totals:
+                yield from self._parts(panel) if "*" in panel.metric else self._shared(panel)
 
     def others(self) -> Iterator[Chart]:
         drawn = {metric for panel in _PANELS for metric in _matches(panel.metric, self._metrics).values()}
         for metric in sorted(set(self._metrics) - drawn):
-            yield from self._shared(_Panel(f"metric-{metric}", metric, metric, metric))
+            charts = self._shared(_Panel(f"metric-{metric}", metric, metric, metric))
+            yield from (chart for chart in charts if any(len(each.x) > 1 for each in chart.series))
 
     def _shared(self, panel: _Panel) -> Iterator[Chart]:
         having = [variant for variant in self.variants if panel.metric in variant.metrics]
         if having:
-            yield self._chart(panel, [each.series(panel.metric, each.name, each.look) for each in having])
+            series = [each.series(panel.metric, each.name, each.look) for each in having]
+            yield replace(self._chart(panel, series), legend=self._named)
 
     def _parts(self, panel: _Panel) -> Iterator[Chart]:
         looks = styles(sorted(_matches(panel.metric, self._metrics)))
@@ -155,7 +165,7 @@ class _StageCharts:
                 continue
             if panel.total in variant.metrics:
                 series.insert(0, variant.series(panel.total, "all calls", Style()))
-            whose = variant.name if len(self.variants) > 1 else ""
+            whose = variant.name if self._named else ""
             yield self._chart(panel, series, whose)
             if panel.name == "reward-terms" and len(series) > 1:
                 largest, *rest = sorted(series, key=lambda each: -max(map(abs, each.y)))

@@ -33,10 +33,10 @@ def find_episode(
 ) -> tuple[Episode, int]:
     """The `number`th episode that fits, and how many do. A whole task id wins over ids that only contain it."""
     counts, chosen = {True: 0, False: 0}, {}
-    tasks = set()
+    tasks, part = set(), task.lower()
     for episode in episodes:
         tasks.add(episode.task_id)
-        if task in episode.task_id and update in (None, episode.update) and repeat in (None, episode.repeat):
+        if part in episode.task_id.lower() and update in (None, episode.update) and repeat in (None, episode.repeat):
             exact = task == episode.task_id
             counts[exact] += 1
             if counts[exact] == number:
@@ -46,7 +46,7 @@ def find_episode(
         return chosen[exact], counts[exact]
     if counts[exact]:
         raise InputError(f"--number is {number}, and only {counts[exact]:,} episodes fit.")
-    if task and not any(task in each for each in tasks):
+    if task and not any(part in each.lower() for each in tasks):
         raise unknown("task", task, tasks, "For another stage of the run, use --stage.")
     raise InputError("No recorded episode fits. Leave out --update or --repeat, or choose another --stage.")
 

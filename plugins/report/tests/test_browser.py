@@ -159,7 +159,10 @@ def test_the_bank_leads_from_an_entry_to_the_note_that_made_it(page, records):
 
 
 def test_a_left_out_episode_comes_with_a_command_that_prints_it(page, records, cli):
-    page.open(records.page(records.training("a b's"), megabytes=0), "episodes?update=2")
+    path = records.page(records.training("a b's"), megabytes=0)
+    page.open(path, "episodes?turns=in+this+page")
+    page.shows(".status", "0 episodes, 0 won")
+    page.open(path, "episodes?update=2&turns=left+out")
     assert "3 of 3 in grpo; 4 of 4 in evaluate" in page.texts("#left-out")[0]
     page.find(".left-out a").click()
     status, printed = cli(*shlex.split(page.find(".empty pre").text)[1:])

@@ -34,6 +34,15 @@ def test_a_comparison_is_reported_by_its_rows(records, tmp_path):
     assert [row[4] for row in content["comparisons"][0]["rows"]] == ["reference", "+0.0"]
 
 
+def test_a_run_behind_two_rows_of_a_comparison_is_listed_once(records, tmp_path):
+    stages = {"long": "evaluate", "short": {"name": "evaluate", "max_steps": 1}}
+    evoh.run(SMALL | {"stages": stages}, out=tmp_path / "run", report=False)
+    evoh.compare([tmp_path / "run"], out=tmp_path / "table", report=False)
+    content = records.content(tmp_path / "table")
+    assert [(row["name"], row["won"]) for row in content["results"]] == [("long", 3), ("short", 0)]
+    assert [run["name"] for run in content["runs"]] == ["run"]
+
+
 def test_where_the_page_goes(records, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     first, second = records.training("a"), records.training("b", seed=1)
@@ -74,7 +83,7 @@ def test_show_prints_an_episode(records, cli):
     assert "Won after 4 turns, 2 of them harness calls" in lines
     assert "Prompt before" not in printed
     assert "Prompt before take egg 1" in cli("show", folder, "egg", "--prompts")[1]
-    assert "The service is down." in cli("show", folder, "cup")[1]
+    assert "The service is down." in cli("show", folder, "CUP")[1]
 
 
 def test_show_picks_among_the_plays_of_a_task(records, cli):

@@ -105,7 +105,7 @@ def test_smoothing_is_a_centred_mean_that_leaves_counts_alone(records):
 def test_a_memory_with_no_bank_file_is_worked_out_from_the_edits_that_it_inherits(records):
     trained, evaluated = (source["bank"] for source in records.content(records.training("a"))["sources"])
     entry = {"id": "gen_1", "category": "general_skills", "title": "Search", "text": "Look in the fridge first."}
-    assert evaluated["entries"] == [entry | {"context": ""}]
+    assert evaluated["entries"] == [entry | {"context": "", "usage": None}]
     assert (trained["recalls"], evaluated["recalls"], evaluated["parent"]) == ({"gen_1": 3}, {"gen_1": 1}, 0)
     assert trained["notes"] == [{"text": "eggs hide", "count": 3, "episode": 0, "turn": 2}]
 

@@ -92,7 +92,8 @@ function bankRemarks(stage, line) {
         .slice(0, -1)
         .map((from) => from.name)
         .join(", then ")}`,
-    ". Recalls are counted in episodes.",
+    ". Recalls are the recorded episodes that were shown an entry.",
+    stage.bank.from_file && " The usage count is the bank file's own.",
     !stage.bank.from_file && " There is no bank file, so the entries are worked out from the edits.",
     leftOut("edit", "skipped or earliest"),
     leftOut("note", "rarest"),
@@ -121,21 +122,17 @@ const entryLink = (entry, { line }, text = entry) =>
 function entryTable(entries, context) {
   const meter = (entry) =>
     el("span.recalls", null, el("meter", { max: context.most, value: entry.total }), whole(entry.total));
-  const inherited = context.line.length > 1;
-  const rows = entries.map((entry) => [
-    el(
-      "div.entry",
-      null,
-      entry.title && el("b", null, entry.title),
-      prose(entry.text),
-      el("small", null, entry.context),
-    ),
-    [spoken(entry.category), el("small", null, entryLink(entry.id, context))],
-    meter(entry),
-    ...(inherited ? [whole(entry.here)] : []),
-    entryLink(entry.id, context, whole(editsOf(entry.id, context).length)),
-  ]);
-  return table(["Entry", "Category", "Recalls", ...(inherited ? ["In this stage"] : []), "Edits"], rows, 2);
+  const words = ({ title, text, context }) =>
+    el("div.entry", null, title && el("b", null, title), prose(text), el("small", null, context));
+  const columns = [
+    ["Entry", words],
+    ["Category", (entry) => [spoken(entry.category), el("small", null, entryLink(entry.id, context))]],
+    ["Recalls", meter],
+    context.line.length > 1 && ["In this stage", (entry) => whole(entry.here)],
+    entries.some((entry) => entry.usage != null) && ["Usage count", (entry) => whole(entry.usage)],
+    ["Edits", (entry) => entryLink(entry.id, context, whole(editsOf(entry.id, context).length))],
+  ];
+  return tableOf(entries, columns, 2);
 }
 
 /** Evidence is a note or a task's id, and leads to the episode that it came from. */

@@ -10,6 +10,7 @@ const MARKERS = [
 ];
 const DASHES = [null, "6 3", "1.5 3", "6 3 1.5 3"];
 const FEW_POINTS = 12;
+const CROWD = 40;
 const LETTER_WIDTH = 6.2;
 
 function chartSection(section) {
@@ -36,7 +37,7 @@ function chartFigure(chart) {
   );
   draw();
   const caption = chart.caption && el("figcaption", null, chart.caption);
-  const parts = [el("h3", null, chart.title), plot, el("div.legend", null, keys), caption];
+  const parts = [el("h3", null, chart.title), plot, chart.legend && el("div.legend", null, keys), caption];
   return el("figure.chart", { "data-name": chart.name }, parts);
 }
 
@@ -52,11 +53,17 @@ function swatch(kind, { style, x }) {
 const stroke = (d, style) =>
   svg("path", { d, class: "line", stroke: style.colour, "stroke-dasharray": DASHES[style.dash] });
 
-const marker = (style, x, y, tip) =>
-  svg("path", { d: MARKERS[style.shape], transform: `translate(${x} ${y})`, fill: style.colour }, hint(tip));
+const marker = (style, x, y, tip, size = 1) =>
+  svg(
+    "path",
+    { d: MARKERS[style.shape], transform: `translate(${x} ${y}) scale(${size})`, fill: style.colour },
+    hint(tip),
+  );
 
 const hint = (text) => text && svg("title", null, text);
-const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+/** Cuts the middle out, since names tend to differ at their ends. */
+const shortened = (text, most) =>
+  text.length > most ? `${text.slice(0, most / 2 - 1)}…${text.slice(-most / 2)}` : text;
 
 function canvas(chart, height, ...children) {
   const attributes = { viewBox: `0 0 ${FRAME.width} ${height}`, role: "img", "aria-label": chart.title };
@@ -145,6 +152,7 @@ function drawPoints(chart) {
   const x = named ? bandScale(chart.categories, ACROSS) : linearScale([0, furthest * 1.05], ACROSS);
   const y = linearScale(valueRange(chart), UPWARD);
   const spacing = named ? Math.min(0.18, 0.75 / chart.series.length) : 0;
+  const size = chart.series.length * chart.categories.length > CROWD ? 0.6 : 1;
   const marks = chart.series.map((each, place) =>
     each.x.map((value, index) => {
       const at = x(value + spacing * (place - (chart.series.length - 1) / 2));
@@ -152,7 +160,7 @@ function drawPoints(chart) {
       const where = named ? chart.categories[value] : brief(value);
       const tip = `${each.name}, at ${where}: ${brief(middle)} (${brief(low)} to ${brief(high)})`;
       const whisker = svg("path", { class: "whisker", d: `M${at} ${y(low)}V${y(high)}`, stroke: each.style.colour });
-      return [whisker, marker(each.style, at, y(middle), tip)];
+      return [whisker, marker(each.style, at, y(middle), tip, size)];
     }),
   );
   return canvas(chart, FRAME.height, axes(chart, x, y), marks);

@@ -38,12 +38,20 @@ const spoken = (name) => name.replaceAll("_", " ").replace(/^./, (first) => firs
 
 const emptyState = (title, advice) => el("div.empty", null, el("strong", null, title), el("p", null, advice));
 
-/** The first `left` columns hold text, and the rest figures. A row is a list of cells or a finished element. */
-function table(header, rows, left = 1) {
+/** The first `left` columns hold text, and the rest figures. */
+function table(header, rows, left, rowClass = () => false) {
   const cells = (tag, row) => row.map((cell, index) => el(tag, { class: index >= left && "figure" }, cell));
-  const body = rows.map((row) => (Array.isArray(row) ? el("tr", null, cells("td", row)) : row));
+  const body = rows.map((row, index) => el("tr", { class: rowClass(index) }, cells("td", row)));
   const head = el("thead", null, el("tr", null, cells("th", header)));
   return el("div.scroll", null, el("table", null, head, el("tbody", null, body)));
+}
+
+/** A column is its heading and a function from an item to its cell, or false to leave it out. */
+function tableOf(items, columns, left, rowClass = () => false) {
+  const shown = columns.filter(Boolean);
+  const header = shown.map(([heading]) => heading);
+  const rows = items.map((item) => shown.map(([, cell]) => cell(item)));
+  return table(header, rows, left, (index) => rowClass(items[index]));
 }
 
 /** Options are strings, or pairs of a value and its text. */

@@ -1,9 +1,11 @@
 // The Episodes view: the list and its filters.
 
-const FILTERS = ["run", "stage", "family", "outcome", "update", "text"];
+const FILTERS = ["run", "stage", "family", "outcome", "update", "turns", "text"];
 const SEARCHED_AT_ONCE = 100;
 
 const filtersOf = (state) => Object.fromEntries(FILTERS.map((name) => [name, state[name]]));
+
+const presence = (episode) => (episode.packed ? "in this page" : "left out");
 
 const outcomeBadge = (outcome) =>
   el("span.badge", { "data-tone": { won: "good", error: "warn" }[outcome] ?? "bad" }, outcome);
@@ -19,6 +21,7 @@ async function filterEpisodes(report, state, wanted = () => true) {
       fits("stage", each.stage.name) &&
       fits("family", each.family) &&
       fits("update", String(each.update)) &&
+      fits("turns", presence(each)) &&
       ending(each),
   );
   const text = (state.text ?? "").trim().toLowerCase();
@@ -53,24 +56,18 @@ async function episodesView(report, state) {
   const filter = (name, values) =>
     (values.length > 1 || state[name]) && choice(spoken(name), [["", "All"], ...values], state[name], set(name));
   const seen = (read) => distinct(report.episodes.map(read)).filter((value) => value !== "" && value != null);
+  const runs = seen((each) => each.stage.run.name);
+  const stages = seen((each) => each.stage.name);
+  const families = seen((each) => each.family).sort();
   const outcomes = seen((each) => each.outcome);
+  const updates = seen((each) => each.update).sort((a, b) => a - b);
   const filters = [
-    filter(
-      "run",
-      seen((each) => each.stage.run.name),
-    ),
-    filter(
-      "stage",
-      seen((each) => each.stage.name),
-    ),
-    filter("family", seen((each) => each.family).sort()),
+    filter("run", runs),
+    filter("stage", stages),
+    filter("family", families),
     filter("outcome", ["won", "not won", ...report.outcomes.slice(1).filter((name) => outcomes.includes(name))]),
-    filter(
-      "update",
-      seen((each) => each.update)
-        .sort((a, b) => a - b)
-        .map(String),
-    ),
+    filter("update", updates.map(String)),
+    filter("turns", seen(presence).sort()),
     searchBox("Objective, task, reasoning, action or result", state.text, set("text")),
   ];
   await refresh();
@@ -113,14 +110,6 @@ function episodeTable(report, episodes, filters) {
     ["Turns", (each) => whole(each.turns)],
     ["Harness calls", (each) => whole(each.calls)],
     any("reward") && ["Reward", (each) => fixed(each.reward, 2)],
-  ].filter(Boolean);
-  const row = (each) => {
-    const cells = columns.map(([, cell], index) => el(index < 4 ? "td" : "td.figure", null, cell(each)));
-    return el(each.packed ? "tr" : "tr.left-out", null, cells);
-  };
-  return table(
-    columns.map(([name]) => name),
-    episodes.map(row),
-    4,
-  );
+  ];
+  return tableOf(episodes, columns, 4, (each) => !each.packed && "left-out");
 }

@@ -5,12 +5,15 @@ function resultsView(report) {
     "No evaluation has played an episode yet",
     "Results appear when a stage scores games. Training and Episodes show what there is so far.",
   );
-  return [
+  const cards = report.runs.length ? report.runs.map(runCard) : "None has started.";
+  const runs = el("section", null, el("h2", null, report.runs.length === 1 ? "Run" : "Runs"), cards);
+  const results = [
     report.comparisons.map(comparisonSection),
     el("section", null, el("h2", null, "Evaluations"), report.results.length ? resultsTable(report) : none),
     report.result_sections.map(chartSection),
-    el("section", null, el("h2", null, "Runs"), report.runs.map(runCard), !report.runs.length && "None has started."),
   ];
+  // A reader should learn what was run before the figures, unless the list would bury them.
+  return report.runs.length === 1 ? [runs, results] : [results, runs];
 }
 
 const footnotes = (notes) =>
@@ -21,7 +24,7 @@ const footnotes = (notes) =>
   );
 
 function comparisonSection({ title, header, rows, notes }) {
-  return el("section", null, el("h2", null, title), table(header, rows, 3), footnotes(notes));
+  return el("section", null, el("h2", null, title), rows.length > 0 && table(header, rows, 3), footnotes(notes));
 }
 
 function resultsTable({ results, families }) {
@@ -46,14 +49,9 @@ function resultsTable({ results, families }) {
     any("tokens") && ["Tokens", (row) => whole(row.tokens)],
     any("dollars") && ["Dollars", (row) => fixed(row.dollars, 4)],
     ["Errors", (row) => whole(row.errors)],
-  ].filter(Boolean);
-  const rows = results.map((row) => columns.map(([, cell]) => cell(row)));
+  ];
   return [
-    table(
-      columns.map(([name]) => name),
-      rows,
-      2,
-    ),
+    tableOf(results, columns, 2),
     footnotes([
       "Turns, harness calls and costs are per episode. The game is the unit of the intervals, so seeds and repeats " +
         "of a game are not taken as independent. Episodes that ended in an error are not losses.",
