@@ -2,7 +2,7 @@
 
 import msgspec
 
-from evoh import EpisodeError, InputError
+from evoh import EpisodeError, InputError, derive_seed
 from evoh_twx.games import Game
 from evoh_twx.jvm import Jvm
 
@@ -56,7 +56,9 @@ class Engine:
 
     def _wander(self, fold: str, seed: int) -> list[str]:
         agent = self._jvm.java_class(f"textworldexpress.goldagent.{WANDERING_AGENTS[self._game]}")
-        generator = self._jvm.java_class("scala.util.Random")(self._jvm.java_class("java.util.Random")(seed))
+        # Java's generator starts alike for neighbouring seeds.
+        source = self._jvm.java_class("java.util.Random")(derive_seed("gold", seed))
+        generator = self._jvm.java_class("scala.util.Random")(source)
         for _ in range(GOLD_ATTEMPTS):
             self._generate(fold, seed)
             outcome = agent(self._server.game()).mkGoldPath(generator)

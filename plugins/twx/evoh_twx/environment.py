@@ -37,6 +37,8 @@ class TextWorldExpress(evoh.Environment):
     """Map Reader's parameters."""
     simonsays: SimonSays = field(default_factory=SimonSays)
     """Simon Says's parameters."""
+    detours: bool = False
+    """Keep the dead ends in the gold paths. They are far longer, but show a student how to turn back."""
 
     def __post_init__(self) -> None:
         self._games = (self.games,) if isinstance(self.games, str) else tuple(dict.fromkeys(self.games))
@@ -67,7 +69,7 @@ class TextWorldExpress(evoh.Environment):
         fold, game, number = task.id.split("/")
         self._engine = self._engine_for(cast(Game, game))
         self._frame, path = self._engine.start(fold, int(number))
-        self._path = gold.playable(gold.shortened(path), self._frame.valid_actions)
+        self._path = gold.playable(gold.shortened(path, self.detours), self._frame.valid_actions)
         return self._observe(self._frame.observation, objective=self._engine.objective())
 
     def step(self, action: str) -> Observation:

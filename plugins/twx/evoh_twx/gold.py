@@ -8,12 +8,12 @@ MOVES = {"move north": (0, 1), "move south": (0, -1), "move east": (1, 0), "move
 _WAY_BACK = {move: back for move, (x, y) in MOVES.items() for back, step in MOVES.items() if step == (-x, -y)}
 
 
-def shortened(path: Iterable[str]) -> tuple[str, ...]:
-    """Gold paths are random walks. Drop the looks, the walks that only come back, and the moves after the win."""
+def shortened(path: Iterable[str], detours: bool = False) -> tuple[str, ...]:
+    """Drop the looks, the moves after the win and, unless `detours`, the walks that only come back."""
     kept: list[str] = []
     for moving, run in itertools.groupby((each for each in path if each != "look around"), MOVES.__contains__):
         commands = list(run)
-        kept += _without_circles(commands) if moving else commands
+        kept += _without_circles(commands) if moving and not detours else commands
     while kept and kept[-1] in MOVES:
         kept.pop()
     return tuple(kept)
@@ -25,7 +25,7 @@ def after(path: Sequence[str], command: str, changed: bool) -> tuple[str, ...]:
         return tuple(path[1:])
     if not changed:
         return tuple(path)
-    return shortened([_WAY_BACK[command], *path]) if path and command in MOVES else ()
+    return (_WAY_BACK[command], *path) if path and command in MOVES else ()
 
 
 def playable(path: Sequence[str], admissible: Sequence[str]) -> tuple[str, ...]:

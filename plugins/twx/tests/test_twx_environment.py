@@ -92,6 +92,14 @@ def test_the_oracle_walks_a_stray_move_back():
         assert environment.step("move north").oracle == ("move south", "move east", "take coin")
 
 
+def test_detours_keep_the_dead_ends_and_still_win():
+    with twx(games="coin") as direct, twx(games="coin", detours=True) as wandering:
+        names = [f"train/coin/{seed}" for seed in range(4)]
+        short, long = ([start(each, name).oracle for name in names] for each in (direct, wandering))
+        assert sum(map(len, short)) < sum(map(len, long))
+        assert [wandering.step(command).won for command in long[-1]] == [False] * (len(long[-1]) - 1) + [True]
+
+
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from([*MOVES, "take egg", "look around"]), max_size=40))
 def test_a_shortened_path_does_the_same_things_in_the_same_rooms(path):
