@@ -6,15 +6,18 @@ The commands name the third-party packages themselves. None names evoh, which is
 import importlib.metadata
 import traceback
 from collections import defaultdict
+from typing import TYPE_CHECKING
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 _NOT_FEATURES = ("all", "dev")
 
 
-def requirements(distribution: str = "evoh") -> dict[str, list[Requirement]]:
+def requirements(distribution: str = "evoh") -> dict[str, list["Requirement"]]:
     """What a distribution requires on this platform, by extra. The key "" holds what it always requires."""
+    from packaging.requirements import Requirement
+
     try:
         metadata = importlib.metadata.metadata(distribution)
     except importlib.metadata.PackageNotFoundError:
@@ -30,14 +33,14 @@ def requirements(distribution: str = "evoh") -> dict[str, list[Requirement]]:
     return dict(found)
 
 
-def installed_version(requirement: Requirement) -> str | None:
+def installed_version(requirement: "Requirement") -> str | None:
     try:
         return importlib.metadata.version(requirement.name)
     except importlib.metadata.PackageNotFoundError:
         return None
 
 
-def install_command(wanted: list[Requirement]) -> str:
+def install_command(wanted: list["Requirement"]) -> str:
     return "pip install " + " ".join(f'"{requirement}"' for requirement in wanted)
 
 
@@ -45,6 +48,8 @@ def missing_extra(error: BaseException) -> str:
     """A sentence to follow the error if a package of an extra is what it lacks, and otherwise nothing."""
     if not isinstance(error, ModuleNotFoundError) or not error.name or "." in error.name:
         return ""
+    from packaging.utils import canonicalize_name
+
     module = canonicalize_name(error.name)
     importers = {frame.f_globals.get("__package__") or "" for frame, _ in traceback.walk_tb(error.__traceback__)}
     plugins = {point.dist.name for point in importlib.metadata.entry_points(group="evoh") if point.dist}

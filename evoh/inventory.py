@@ -78,17 +78,19 @@ def describe_options(owner: Callable[..., object], options: Mapping[str, Option]
     found = []
     for name, option in options.items():
         default = option.default
-        record: Any = type(default)
-        if record in member_classes(option.type) and _is_record(record):
-            declared = options_of(record)
-            fields = {key: replace(each, default=getattr(default, key)) for key, each in declared.items()}
+        record: Any = next(filter(_is_record, member_classes(option.type)), None)
+        fields = options_of(record) if record else {}
+        if record and isinstance(default, record):
+            fields = {key: replace(each, default=getattr(default, key)) for key, each in fields.items()}
+        else:
+            required, help_text = default is REQUIRED, notes.get(name, "")
+            value = None if required else default.name if isinstance(default, DefaultComponent) else plain(default)
+            found.append(OptionInfo(name, type_name(option.type), value, required, option.operational, help_text))
+        # The keys of a record that is off by default are not in force, so a short listing leaves them out.
+        if record and (with_help or isinstance(default, record)):
             for inner in describe_options(record, fields, with_help):
-                inner.name = f"{name}.{inner.name}"
+                inner.name, inner.operational = f"{name}.{inner.name}", inner.operational or option.operational
                 found.append(inner)
-            continue
-        value = None if default is REQUIRED else default.name if isinstance(default, DefaultComponent) else default
-        kind = type_name(option.type)
-        found.append(OptionInfo(name, kind, plain(value), default is REQUIRED, option.operational, notes.get(name, "")))
     return found
 
 
@@ -98,7 +100,8 @@ def type_name(kind: Any) -> str:
     if origin is Annotated:
         bounds = [each for each in arguments if isinstance(each, Meta)]
         limits = [(sign, getattr(each, key)) for each in bounds for key, sign in _BOUNDS.items()]
-        return " ".join([type_name(arguments[0]), *(f"{sign} {limit}" for sign, limit in limits if limit is not None)])
+        said = " and ".join(f"{sign} {limit}" for sign, limit in limits if limit is not None)
+        return f"{type_name(arguments[0])} {said}".strip()
     if origin in (typing.Union, types.UnionType):
         return " | ".join(map(type_name, arguments))
     if origin is Literal:
@@ -107,6 +110,8 @@ def type_name(kind: Any) -> str:
         return f"list of {type_name(arguments[0])}"
     if origin is not None:
         return "mapping" if inspect.isclass(origin) and issubclass(origin, Mapping) else type_name(origin)
+    if inspect.isclass(kind) and _is_record(kind):
+        return "mapping"
     component = next((name for name, contract in CONTRACTS.items() if contract is kind and kind is not object), None)
     return component or _TYPE_NAMES.get(kind) or getattr(kind, "__name__", str(kind))
 

@@ -1,14 +1,13 @@
 """`evoh plugins`: what is installed, where it comes from and what it can be told."""
 
+import argparse
 import itertools
 import shutil
 import sys
 import textwrap
 from collections.abc import Iterator, Sequence
-from typing import Annotated
 
 import msgspec
-import typer
 
 from evoh.display import printable
 from evoh.errors import unknown
@@ -20,12 +19,17 @@ from evoh.records import FORMAT_VERSION
 NARROWEST_OPTIONS = 40
 
 
-def plugins(
-    kind: Annotated[str | None, typer.Argument(help="List only this kind, such as reward.")] = None,
-    name: Annotated[str | None, typer.Argument(help="Explain this component and each of its options.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-) -> None:
-    """List each component with its distribution, version and options, and whatever failed to load."""
+def from_arguments(arguments: Sequence[str]) -> None:
+    """Not parsed by Typer, whose start would take a third of this command's time."""
+    about = "List each component with its distribution, version and options, and whatever failed to load."
+    parser = argparse.ArgumentParser("evoh plugins", description=about)
+    parser.add_argument("kind", nargs="?", help="list only this kind, such as reward")
+    parser.add_argument("name", nargs="?", help="explain this component and each of its options")
+    parser.add_argument("--json", dest="as_json", action="store_true", help="print one JSON object")
+    _list(**vars(parser.parse_intermixed_args(arguments)))
+
+
+def _list(kind: str | None, name: str | None, as_json: bool) -> None:
     kind = "environment" if kind == "env" else kind
     if kind is not None and kind not in CONTRACTS:
         raise unknown("kind of component", kind, CONTRACTS)
