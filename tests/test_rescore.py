@@ -157,6 +157,15 @@ def test_mistakes_are_explained_and_a_failure_is_never_a_zero(rescore, arguments
     assert message in rescore(*arguments, status=status)
 
 
+def test_a_whole_run_shows_the_stages_that_have_groups(rescore, run):
+    (run / "demos").mkdir()
+    evoh.write_json(run / "demos/stage.json", {"stage": "collect", "key": "k", "identity": {}})
+    evoh.StageFolder(run / "demos").episodes.append(make_episode("look", won=True))
+    assert "Not shown, as they have no groups: demos." in rescore("run")
+    assert "demos: 1 episodes" in rescore("run/demos")
+    assert [stage["mean_after"] for stage in rescore("run", "--json")] == pytest.approx([30 / 7, 10])
+
+
 def test_a_run_with_no_episodes_is_refused(rescore, run):
     (run / "grpo/episodes.jsonl").unlink()
     assert "no recorded episodes" in rescore("run", status=2)

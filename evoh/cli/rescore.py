@@ -25,8 +25,11 @@ def rescore(
     if as_json:
         print(msgspec.json.format(msgspec.json.encode({"version": FORMAT_VERSION, "stages": effects})).decode())
         return
-    for effect in effects:
+    shown = [effect for effect in effects if effect.groups] or effects
+    for effect in shown:
         _print_stage(effect, changed=bool(overrides))
+    if others := [effect.stage for effect in effects if effect not in shown]:
+        print(printable(f"Not shown, as they have no groups: {', '.join(others)}. Name a stage's folder to see it."))
 
 
 def _print_stage(effect: StageEffect, changed: bool) -> None:

@@ -12,7 +12,7 @@ MAX_NAME_CHARACTERS = 40
 
 KINDS = {
     "reward": "evoh rescore RUN reward.$name.weight=0.2\nevoh run quickstart reward.$name.weight=0.2 out=runs/$name",
-    "environment": "evoh play env=$name\nevoh eval env=$name\nevoh run quickstart env=$name out=runs/$name",
+    "environment": "evoh eval env=$name\nevoh run quickstart env=$name split=test out=runs/$name",
     "store": "evoh run quickstart method.experience=$name out=runs/$name",
     "method": "evoh eval method=$name env.games=generated limit=20",
 }
