@@ -1,5 +1,7 @@
 """A scripted player of ALFWorld that sees only what the agent sees."""
 
+import random
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -14,6 +16,8 @@ APPLIANCES = {"clean": "sinkbasin", "heat": "microwave", "cool": "fridge"}
 CLOSED_KINDS = ("fridge", "microwave", "safe", "drawer", "cabinet")
 """These take a second step to open, so without a hint they come last, whatever is sought."""
 
+_FIRST_NUMBER = re.compile(r"\d+")
+
 
 @dataclass
 class HouseholdTeacher(Teacher):
@@ -21,12 +25,23 @@ class HouseholdTeacher(Teacher):
 
     commit_rate: Annotated[float, Meta(ge=0, le=1)] = 0.75
     """The share of subgoals that it commits to. The default gives about the 2.3 a win of the paper's teacher."""
+    slip_rate: Annotated[float, Meta(ge=0, lt=1)] = 0.0
+    """The share of its commands before which it tries a near miss. SFT skips invalid turns, and learns the recovery."""
 
     def decide(self, view: TurnView) -> Decision:
         goal = language.read_objective(view.objective)
         if goal is None:
             raise EpisodeError(f"The scripted ALFWorld teacher cannot read the task {view.objective!r}.")
         play = _Play(view, goal)
+        decision = self._best(play)
+        if self.slip_rate and decision.action in play.commands:
+            rng = random.Random(derive_seed(view.seed, len(view.history)))
+            if rng.random() < self.slip_rate and (slips := play.near_misses(decision.action)):
+                return Decision("I try a command that may not work.", rng.choice(slips))
+        return decision
+
+    def _best(self, play: "_Play") -> Decision:
+        view = play.view
         subgoal, sought = play.subgoal()
         if note := play.owed_note():
             return note
@@ -135,6 +150,18 @@ class _Play:
         if not goes:
             raise EpisodeError(f"The scripted ALFWorld teacher finds no way to the {target}.")
         return Decision(f"I have {self.held} and need the {kind_of(target)}.", min(goes, key=_number))
+
+    def near_misses(self, command: str) -> list[str]:
+        """Inadmissible commands like those that a learner gives in place of this one."""
+        last = next((turn.action for turn in reversed(self.view.history) if turn.kind == "environment"), "")
+        slips = [last, _FIRST_NUMBER.sub(lambda number: str(int(number[0]) % 3 + 1), command, count=1)]
+        if (sought := self.subgoal()[1]) and command.startswith("go to "):
+            slips += [f"go to {kind} 1" for kind in self._hinted(sought)]
+            if last.startswith(("go to ", "open ")):
+                kind, number = last.split()[-2:]
+                slips += [f"go to {kind} {int(number) + 1}", f"open {kind} {number}"]
+                slips.append(f"use {sought} 1" if self.held else f"take {sought} 1 from {kind} {number}")
+        return [slip for slip in slips if slip and slip not in self.commands]
 
     def _replies(self, turns: Sequence[Turn]) -> list[StoreReply]:
         return [*(turn.store_reply for turn in turns if turn.store_reply), *self.view.shown]

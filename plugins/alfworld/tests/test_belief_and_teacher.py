@@ -52,6 +52,19 @@ def test_the_teacher_uses_all_four_actions_and_a_bank_shortens_its_searches(tmp_
     assert moves["banked"] < moves["empty"]
 
 
+def test_slips_are_invalid_turns_that_change_nothing_else(tmp_path):
+    def commands(rate):
+        result = evoh.evaluate(
+            GENERATED, {"policy.teacher": {"name": "alfworld", "slip_rate": rate}}, limit=24, out=tmp_path / str(rate)
+        )
+        valid = [[turn.action for turn in e.turns if turn.kind != "invalid"] for e in evoh.read_episodes(result.folder)]
+        return valid, result.summary.invalid_turns
+
+    (clean, none), (slipping, some) = commands(0), commands(0.3)
+    assert slipping == clean
+    assert none == 0 < some
+
+
 def test_the_teacher_searches_where_the_bank_says(tmp_path):
     def first_stops(place):
         kinds = {

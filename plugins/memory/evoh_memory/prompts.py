@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from evoh import Decision, Prompt, Turn, TurnView, write_reply
+from evoh_memory.keywords import keywords
 
 REPLY_FORMAT = (
     "Each turn, reason briefly inside <think></think>, then give exactly one action inside <action></action>, as in:\n"
@@ -35,6 +36,10 @@ class PromptStyle:
     """`folded` writes the admissible commands as in "go to cabinet 1-9 shelf 1"."""
     hide: tuple[str, ...] = ("help",)
     """Admissible commands with these first words are not shown. They still work."""
+    focus: tuple[str, ...] = ()
+    """Commands with these first words are shown only if the objective has their second word."""
+    early: tuple[str, ...] = ()
+    """Commands with these first words stand before the history, which keeps a long list away from the reply."""
     reasoning: bool = True
     """Keep a scripted teacher's thoughts in the replies written for it."""
 
@@ -44,14 +49,16 @@ class PromptStyle:
         last = view.history[-1] if view.history else None
         # The environment's answer is the observation, and a store's may already stand in a section.
         answered = last and last.kind != "environment" and all(last.result != text for _, text in own)
+        early, late = self._commands(view)
         parts = [
             ("Objective", view.objective),
             ("Steps used", f"{view.step} of {view.max_steps}" if self.steps else ""),
             *own,
-            ("Observation", self._cut(view.observation)),
-            ("Admissible commands", self._commands(view.admissible or ())),
+            ("Also admissible", self._joined(early)),
             ("Recent actions", self._history(view.history)),
+            ("Observation", self._cut(view.observation)),
             ("Result", last.result if last and answered else ""),
+            ("Admissible commands", self._joined(late)),
         ]
         text = "\n".join(f"{title}:{'' if body.startswith(chr(10)) else ' '}{body}" for title, body in parts if body)
         return Prompt(text, system if self.instructions else "")
@@ -62,11 +69,18 @@ class PromptStyle:
     def _cut(self, text: str) -> str:
         return text if self.words is None else " ".join(text.split()[: self.words])
 
-    def _commands(self, commands: tuple[str, ...]) -> str:
-        if self.commands == "none":
-            return ""
-        shown = tuple(command for command in commands if command.partition(" ")[0] not in self.hide)
-        return "; ".join(fold(shown) if self.commands == "folded" else shown)
+    def _commands(self, view: TurnView) -> tuple[list[str], list[str]]:
+        early: list[str] = []
+        late: list[str] = []
+        for command in (view.admissible or ()) if self.commands != "none" else ():
+            verb, _, rest = command.partition(" ")
+            off_topic = verb in self.focus and not keywords(rest.partition(" ")[0]) & keywords(view.objective)
+            if verb not in self.hide and not off_topic:
+                (early if verb in self.early else late).append(command)
+        return early, late
+
+    def _joined(self, commands: list[str]) -> str:
+        return "; ".join(fold(commands) if self.commands == "folded" else commands)
 
     def _history(self, turns: Sequence[Turn]) -> str:
         recent = turns[-self.history :] if self.history else ()

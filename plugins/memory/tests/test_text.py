@@ -62,9 +62,9 @@ def turn(action, result, kind="environment"):
 
 
 VIEW = TurnView(
-    objective="win",
+    objective="win a cup",
     observation="one two three",
-    admissible=("go to a 1", "go to a 2", "help"),
+    admissible=("go to a 1", "go to a 2", "help", "take cup 1", "take pan 1"),
     history=(turn("old", "x"), turn("look", "one two three"), turn("fly", "No.", "invalid")),
     step=3,
 )
@@ -72,17 +72,18 @@ VIEW = TurnView(
 
 def test_the_default_prompt():
     assert PromptStyle(history=2).render(VIEW, "rules", [("Plan", "p"), ("Hints", "")]) == Prompt(
-        "Objective: win\nSteps used: 3 of 70\nPlan: p\nObservation: one two three\n"
-        "Admissible commands: go to a 1; go to a 2\n"
-        "Recent actions:\n- look -> one two three\n- fly (invalid)\nResult: No.",
+        "Objective: win a cup\nSteps used: 3 of 70\nPlan: p\n"
+        "Recent actions:\n- look -> one two three\n- fly (invalid)\nObservation: one two three\nResult: No.\n"
+        "Admissible commands: go to a 1; go to a 2; take cup 1; take pan 1",
         "rules",
     )
 
 
 def test_a_short_prompt():
-    style = PromptStyle(instructions=False, steps=False, results=0, words=1, commands="folded", reasoning=False)
+    brief = {"instructions": False, "steps": False, "results": 0, "words": 1, "reasoning": False}
+    style = PromptStyle(commands="folded", focus=("take",), early=("go",), **brief)
     assert style.render(VIEW, "rules") == Prompt(
-        "Objective: win\nObservation: one\nAdmissible commands: go to a 1-2\n"
-        "Recent actions: old; look; fly (invalid)\nResult: No."
+        "Objective: win a cup\nAlso admissible: go to a 1-2\nRecent actions: old; look; fly (invalid)\n"
+        "Observation: one\nResult: No.\nAdmissible commands: take cup 1"
     )
     assert style.write(Decision("why", "go")) == "<think></think><action>go</action>"
