@@ -323,6 +323,12 @@ def test_the_cap_covers_the_whole_comparison_and_free_rows_go_on():
     assert cells(result)["b"].dollars == 1
 
 
+def test_an_experiments_own_cap_holds_when_the_comparison_has_none():
+    saved({"max_dollars": 3}, "guarded.yaml")
+    result = compare(design({"a": {"extends": "guarded.yaml", "policy": "quiz-service"}}))
+    assert (played["paid"], cells(result)["a"].status) == (3, "partial")
+
+
 def test_finished_runs_are_compared_without_playing(cli):
     for name, skill in (("x/run", 10), ("y/run", 18)):
         evoh.evaluate(QUIZ, f"policy.skill={skill}", split="easy", out=name, report=False)

@@ -189,10 +189,10 @@ def _run(pipeline: Pipeline, prepared: Prepared) -> str:
     try:
         result = finish(pipeline if cap is None else _capped(pipeline, cap, prepared.folder))
         failure = " ".join(f"{name}: {reason}" for name, reason in result.unfinished.items())
-    except CapReached:
-        failure = f"The comparison has reached max_dollars={cap:g}. The same command with a higher one carries on."
     except Exception as error:
         failure = str(error) if isinstance(error, EvohError) else explain(error)
+        if isinstance(error, CapReached) and cap is not None:
+            failure = f"The comparison has reached max_dollars={cap:g}. The same command with a higher one carries on."
     if failure:
         pipeline.folder.mkdir(parents=True, exist_ok=True)
         write_text(note, failure + "\n")

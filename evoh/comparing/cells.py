@@ -3,11 +3,11 @@
 import itertools
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from evoh.comparing.conditions import combined, conditions_of, model_of, usual
+from evoh.comparing.conditions import combined, conditions_of, model_of, role_of, usual
 from evoh.comparing.paired import Outcome, by_game, change_between
 from evoh.comparing.record import Cell, ComparedRow, Comparison, Status
 from evoh.records import Usage
@@ -61,7 +61,7 @@ def _fill_split(comparison: Comparison, split: str, folder: Path) -> dict[str, s
         conditions[row.name] = combined(conditions_of(each.record, each.summary) for each in played)
         row.cells[split] = _cell(row, split, seeds, outcomes[row.name])
         if played:
-            _describe(row, played[0].record)
+            _describe(row, played[0].folder.path, played[0].record)
 
     common = usual(conditions.values())
     for row in rows:
@@ -77,10 +77,13 @@ def _fill_split(comparison: Comparison, split: str, folder: Path) -> dict[str, s
     return common
 
 
-def _describe(row: ComparedRow, record: StageRecord) -> None:
+def _describe(row: ComparedRow, stage: Path, record: StageRecord) -> None:
     row.method = record.identity.get("method", {}).get("name", "")
     row.model = model_of(record)
-    row.trained = "weights" in record.identity.get("inputs", {})
+    if "weights" in record.identity.get("inputs", {}):
+        # Weights from outside the run are for the role that the scored stage plays.
+        makers = [maker for _, maker in _sources(stage, record, "weights")] or [record]
+        row.trained = sorted({role_of(maker) for maker in makers})
 
 
 def _read_stage(path: Path) -> _Played | None:
@@ -148,8 +151,12 @@ def _success(outcomes: Sequence[Outcome]) -> float:
 
 def _memory_sources(stage: Path, record: StageRecord) -> list[Path]:
     """This stage, and those beside it that its memory came down from."""
-    keys = record.identity.get("inputs", {}).get("memory", [])
+    return [stage, *(path for source in _sources(stage, record, "memory") for path in _memory_sources(*source))]
+
+
+def _sources(stage: Path, record: StageRecord, kind: str) -> Iterator[tuple[Path, StageRecord]]:
+    """The stages beside this one that it took this kind of input from."""
+    keys = record.identity.get("inputs", {}).get(kind, [])
     for path in stage.parent.glob("*/stage.json") if keys else ():
         if (earlier := StageFolder(path.parent).record()) and earlier.key in keys:
-            return [stage, *_memory_sources(path.parent, earlier)]
-    return [stage]
+            yield path.parent, earlier

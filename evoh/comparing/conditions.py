@@ -27,6 +27,10 @@ def conditions_of(record: StageRecord, summary: Summary | None) -> dict[str, str
     return {key: _text(value) for key, value in found.items()}
 
 
+def role_of(record: StageRecord) -> str:
+    return str(record.identity.get("stage", {}).get("role", "actor"))
+
+
 def model_of(record: StageRecord) -> str:
     policy = _policy(record)
     return _text(_options("policy", policy).get("model") or policy.get("name", ""))
@@ -55,8 +59,7 @@ def usual(rows: Iterable[Mapping[str, str]]) -> dict[str, str]:
 
 
 def _policy(record: StageRecord) -> dict[str, Any]:
-    role = record.identity.get("stage", {}).get("role", "actor")
-    return dict(record.identity.get("roles", {}).get(role, {}))
+    return dict(record.identity.get("roles", {}).get(role_of(record), {}))
 
 
 def _options(kind: str, identity: Mapping[str, Any]) -> dict[str, Any]:

@@ -124,14 +124,16 @@ class Design:
         config = merge(config, _within_stages(self._overrides, _stage_labels(config)))
         if score not in (labels := _stage_labels(config)):
             raise unknown("stage to score:", score, labels, f"Set rows.{row}.score to one of the row's evaluations.")
-        placing = {
-            "stages": {score: {"split": self.options.splits}},
+        placing: dict[str, Any] = {
+            "stages": {score: {"split": self.options.splits, "against": None}},
             "seed": seed,
             "out": str(self.folder / self.run_folder(row, seed)),
             "shared": config.get("shared") or str(self.folder / "shared"),
-            "max_dollars": self.options.max_dollars,
             "report": False,
         }
+        # Without a cap on the whole, an experiment keeps its own guard.
+        if self.options.max_dollars is not None:
+            placing["max_dollars"] = self.options.max_dollars
         return load_config(merge(config, placing))
 
     def _read_row(self, name: str, entry: Any) -> RowDesign:

@@ -96,7 +96,7 @@ FILES: dict[str, Callable[[Comparison], str]] = {
 def _record(table: Comparison, row: ComparedRow, split: str, families: list[str]) -> dict[str, object]:
     cell, change = row.cells[split], row.cells[split].change
     record: dict[str, object] = {"row": row.name, "split": split}
-    record |= {key: getattr(row, key) for key in ("label", "method", "model", "trained")}
+    record |= {key: getattr(row, key) for key in ("label", "method", "model")} | {"trained": " ".join(row.trained)}
     record |= {
         key: getattr(cell, key) for key in ("status", "learned", "games", "episodes", "won", "errors", "success")
     }

@@ -92,7 +92,9 @@ def _label(row: ComparedRow, cell: Cell) -> str:
 
 
 def _model(row: ComparedRow, _: Cell) -> str:
-    return f"{row.model} (trained)" if row.trained else row.model
+    if not row.trained:
+        return row.model
+    return f"{row.model} (trained)" if row.trained == ["actor"] else f"{row.model}, trained {', '.join(row.trained)}"
 
 
 def _success(_: ComparedRow, cell: Cell) -> str:

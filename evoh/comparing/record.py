@@ -76,8 +76,8 @@ class ComparedRow(Struct, kw_only=True):
     """Success in percent by split, as others have published it. It never enters a cell."""
     method: str = ""
     model: str = ""
-    trained: bool = False
-    """The scored stage was given weights."""
+    trained: list[str] = []
+    """The roles that played with weights from an earlier stage."""
     cells: dict[str, Cell] = {}
     """By split."""
 
