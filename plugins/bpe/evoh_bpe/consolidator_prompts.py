@@ -47,7 +47,7 @@ BUILD = {
     GENERAL: "Compare the wins with the losses, and write up to 8 ways of working that made the difference.",
     BY_TASK: "For each type of task that was won, write up to 3 entries: its steps in order, with their commands.",
     MISTAKES: "From the losses, the invalid actions and the wasted steps, write up to 8 mistakes that recur.",
-    PRIORS: "For each thing that was found, list its places, the most frequent first. Keep known places that still hold.",
+    PRIORS: "For each thing that was found, list its places, the most frequent first. Keep known ones that hold.",
 }
 
 

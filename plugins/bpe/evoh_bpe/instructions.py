@@ -5,14 +5,20 @@ from collections.abc import Sequence
 from evoh import EnvironmentInfo, Verb
 from evoh_memory.prompts import REPLY_FORMAT
 
-ROLE = "You are an agent working towards an objective in a text environment, within a limited number of steps."
+ROLE = (
+    "You are an agent working towards an objective in a text environment, within a limited number of steps. Each turn "
+    "starts afresh: you see your recent actions but not your earlier reasoning, so you know only what the turn shows. "
+    "When admissible commands are listed, write a command exactly as it stands there. An invalid action wastes a step, "
+    "so do not try the same one again. The episode ends by itself as soon as the objective is met."
+)
 COSTLY = (
-    "Besides the environment's commands you have harness actions. They leave the environment as it is, and each uses "
-    "up a step like any command, so call one when what it gives you is worth that step."
+    "Besides the environment's commands you have harness actions, which are always allowed though never listed. They "
+    "leave the environment as it is, and each uses up a step like any command. Call one when it is likely to save more "
+    "than that step, and never for something that the turn already shows."
 )
 FREE = (
-    "Besides the environment's commands you have harness actions. They leave the environment as it is. The first "
-    "{count} cost no step, and later ones cost a step each."
+    "Besides the environment's commands you have harness actions, which are always allowed though never listed. They "
+    "leave the environment as it is. The first {count} cost no step, and later ones cost a step each."
 )
 ALWAYS_ON = "Each turn also shows what is known so far ({titles}). Use it to avoid searching or doing anything twice."
 

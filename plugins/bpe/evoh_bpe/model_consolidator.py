@@ -48,10 +48,17 @@ class ModelConsolidator(evoh.Consolidator):
         outcomes = await asyncio.gather(
             *(self._ask(category, evidence, entries, models) for category in categories), return_exceptions=True
         )
-        if faults := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
-            raise next((fault for fault in faults if not isinstance(fault, evoh.EpisodeError)), faults[0])
+        faults = [outcome for outcome in outcomes if isinstance(outcome, BaseException)]
+        if fatal := [fault for fault in faults if not isinstance(fault, evoh.EpisodeError)]:
+            raise fatal[0]
         answers = [outcome for outcome in outcomes if isinstance(outcome, list)]
-        return [edit for answer in answers for edit in answer] if len(answers) == len(categories) else None
+        if len(answers) == len(categories):
+            return [edit for answer in answers for edit in answer]
+        reason = faults[0] if faults else "A reply was malformed: see calls.jsonl."
+        evoh.say(f"warning: nothing was consolidated, and the evidence of {len(evidence)} episodes waits. {reason}")
+        if faults:
+            raise faults[0]
+        return None
 
     def _builds(self, evidence: Sequence[Evidence], entries: Sequence[Entry]) -> bool:
         landed = evidence[-1].round
@@ -64,24 +71,26 @@ class ModelConsolidator(evoh.Consolidator):
     ) -> list[Edit] | None:
         """Build this category, or review the notes. A prompt that is too long shows half as much."""
         limits = Limits(self.notes, self.episodes, self.entries)
+        room: int | None = REPLY_TOKENS
         while True:
             if category:
                 dossier = build_dossier(category, evidence, entries, limits)
             else:
                 dossier = review_dossier(evidence, entries, limits)
             try:
-                return await _answer(dossier, entries, models)
+                return await _answer(dossier, entries, models, room)
             except evoh.PromptTooLong:
                 if limits == limits.halved():
                     raise
-                limits = limits.halved()
+                # Some servers count the room asked for the reply against the context too.
+                limits, room = limits.halved(), None
 
 
-async def _answer(dossier: Dossier, entries: Sequence[Entry], models: Models) -> list[Edit] | None:
+async def _answer(dossier: Dossier, entries: Sequence[Entry], models: Models, room: int | None) -> list[Edit] | None:
     return await models.ask(
         ROLE,
         dossier.prompt,
         lambda text: read_edits(text, dossier, entries),
         purpose=f"build {dossier.category}" if dossier.category else "review",
-        max_tokens=REPLY_TOKENS,
+        max_tokens=room,
     )

@@ -175,11 +175,12 @@ def test_bad_edits_are_rejected_one_by_one(fake_service, collect):
         lambda seen: said(seen, edits(ADD), "content_filter"),
     ],
 )
-def test_a_failure_leaves_the_bank_whole_and_the_evidence_waiting(fake_service, collect, failure):
+def test_a_failure_leaves_the_bank_whole_and_the_evidence_waiting(fake_service, collect, failure, capsys):
     script(fake_service, failure)
     failed = collect()
     assert principles(failed) == [skill["principle"] for skill in BANK["general_skills"]]
     assert waiting(failed) == 2
+    assert "the evidence of 2 episodes waits" in capsys.readouterr().err
 
     script(fake_service, lambda seen: edits(ADD))
     later = collect(out="later", memory=failed.folder / "collect")
@@ -215,6 +216,12 @@ def test_one_failed_call_of_a_build_lands_nothing(fake_service, collect):
 def test_a_prompt_that_is_too_long_shows_less(fake_service, collect):
     too_long = error(400, "prompt is too long")
     script(fake_service, lambda seen: too_long if seen.text.count("gen_00") > 2 else edits(ADD))
+    assert principles(collect())[-1] == ADD["text"]
+
+
+def test_a_small_context_is_not_asked_for_a_long_reply_again(fake_service, collect):
+    too_long = error(400, "This model's maximum context length is 4096 tokens.")
+    script(fake_service, lambda seen: too_long if "max_completion_tokens" in seen.body else edits(ADD))
     assert principles(collect())[-1] == ADD["text"]
 
 

@@ -17,12 +17,17 @@ MOST_CHARACTERS_QUOTED = 400
 SHORTEST_SECRET = 8
 """Shorter keys are placeholders, such as vLLM's "EMPTY", and would match ordinary text."""
 
+# The SDKs' account of this machine. No service needs it, and every header is copied several times a call.
+_PLATFORM_HEADERS = [
+    f"X-Stainless-{name}" for name in ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
+]
 _TOO_LONG = re.compile(
     r"context[_ ](length|size|window|limit)|(prompt|input) is too long|(maximum model|max_model)[_ ]len"
     r"|longer than the (model|maximum)|too many (input )?tokens",
     re.IGNORECASE,
 )
 _NO_CREDIT = re.compile(r"insufficient_quota|credit balance|billing_", re.IGNORECASE)
+_FILTERED = re.compile(r"content[_ ](filter|policy|management)|invalid_prompt", re.IGNORECASE)
 _NO_MODEL = re.compile(r"model_not_found|(invalid|unknown) model|model\b.*(not exist|not found)", re.IGNORECASE)
 
 
@@ -71,15 +76,19 @@ class Connection:
             base_url=base_url,
             timeout=httpx2.Timeout(timeout, connect=min(timeout, SECONDS_TO_CONNECT)),
             max_retries=retries,
+            default_headers=dict.fromkeys(_PLATFORM_HEADERS, self._sdk.omit),
             # The default transport and typed replies cost enough CPU to hold back 64 episodes on a quick server.
             http_client=self._sdk.DefaultAioHttpClient(),
         )
-        self.name = f"{model} at {str(self._client.base_url).rstrip('/')}"
+        self._url = str(self._client.base_url).rstrip("/")
+        self.name = f"{model} at {self._url}"
 
     async def post(self, path: str, body: dict[str, Any], models_path: str) -> bytes:
         """The SDK's errors hold the request and its key, so none is ever chained to ours."""
         try:
-            response = await self._client.post(path, body=body, cast_to=self._response)
+            response = await self._client.post(
+                self._url + path, content=msgspec.json.encode(body), cast_to=self._response
+            )
         except self._sdk.APIStatusError as error:
             status, text = error.status_code, error.response.text
         except self._sdk.APIConnectionError as error:
@@ -143,7 +152,7 @@ class Connection:
             return evoh.InputError(
                 f"{said}\nCheck the policy's model, and base_url: it ends in /v1 for `openai`, not for `anthropic`."
             )
-        if self._answered:
+        if self._answered or _FILTERED.search(text):
             return Rejected(said)
         return Misconfigured(f"{said}\nCorrect the policy's option that it names, or set that option to null.")
 

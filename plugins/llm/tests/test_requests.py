@@ -56,6 +56,12 @@ def test_options_that_are_set_are_sent(fake_service, ask, name, options, sent):
     assert sent.items() <= fake_service.seen[0].body.items()
 
 
+def test_the_headers_say_json_and_nothing_of_this_machine(fake_service, ask, sdk):
+    ask(fake_service.policy(sdk))
+    assert fake_service.seen[0].headers["content-type"] == "application/json"
+    assert "x-stainless-os" not in fake_service.seen[0].headers
+
+
 def test_every_option_is_recorded(fake_service, evaluate, sdk):
     folder = evaluate(fake_service.policy(sdk, thinking=False)).folder
     policy = yaml.safe_load((folder / "config.yaml").read_text())["policy"]

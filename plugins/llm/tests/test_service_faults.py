@@ -51,6 +51,12 @@ def test_a_failed_episode_is_an_error_that_the_same_command_retries(fake_service
     assert len(fake_service.seen) == 5
 
 
+def test_a_filtered_prompt_costs_one_episode_even_as_the_first_call(fake_service, evaluate, sdk):
+    fake_service.answer = lambda seen: error(400, "Flagged.", code="invalid_prompt") if seen.number == 1 else LOOK
+    summary = evaluate(fake_service.policy(sdk)).summary
+    assert (summary.episodes, summary.errors) == (1, 1)
+
+
 def test_a_timeout_is_an_error(fake_service, evaluate, sdk):
     fake_service.answer = lambda seen: fake_service.closing.wait(30) and Raw(0)
     summary = evaluate(fake_service.policy(sdk, timeout=0.3), limit=1).summary
