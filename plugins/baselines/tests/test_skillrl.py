@@ -122,3 +122,8 @@ def test_successive_updates_both_enlarge_the_bank_from_failures_of_every_weak_fa
     last = studio.prompts("skillrl/grow")[-1]
     assert sorted([last.count("Category: red"), last.count("Category: blue")]) == [2, 3]
     assert "Title a" in last
+
+
+def test_growth_without_held_out_games_fails_at_the_first_update(studio):
+    with pytest.raises(evoh.InputError, match="Set holdout=N"):
+        evolve(studio, updates=1, holdout=0)
