@@ -6,6 +6,7 @@ import math
 import random
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 
 import evoh
 from evoh.cli.main import main
+from evoh.config.settings import Settings
 from evoh.testing import CheckFailed, check_environment, check_method, check_reward, check_store
 
 
@@ -214,6 +216,11 @@ def test_a_sound_environment_passes_and_what_was_not_tried_is_said():
     assert list(report.skipped) == ["another process gives the same text"]
     unlisted = check_environment(showing(admissible=lambda self: None))
     assert "admissible commands are accepted" in unlisted.skipped
+
+
+def test_a_hang_is_reported_as_a_fault(monkeypatch):
+    monkeypatch.setattr(Settings, "timeout", 0.5)
+    assert_caught(check_environment, having(Corridor, step=lambda self, action: time.sleep(600)), "plays", "for ever")
 
 
 def test_a_teacher_that_never_wins_is_caught():

@@ -3,6 +3,8 @@
 import contextlib
 import itertools
 import reprlib
+import signal
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -60,6 +62,29 @@ class Skip(Exception):
     """A check had nothing to try. That is reported, since it is not a pass."""
 
 
+class Hung(BaseException):
+    """Ends all checks, since each would wait as long. No adapter's `except Exception` can swallow it."""
+
+
+@contextlib.contextmanager
+def deadline(seconds: float, doing: str) -> Iterator[None]:
+    """Only the main thread can be interrupted, and an alarm that a test runner has set is left alone."""
+    if threading.current_thread() is not threading.main_thread() or signal.getitimer(signal.ITIMER_REAL)[0]:
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        raise Hung(f"No answer in {seconds:g} s {doing}.")
+
+    before = signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+
+
 class Checker:
     def __init__(self, spec: Spec) -> None:
         self._report = Report(f"the {spec.entry.kind} {spec.name!r} of {spec.entry.plugin}")
@@ -72,6 +97,9 @@ class Checker:
                 found.setdefault(cause, detail)
         except Skip as reason:
             self._report.skipped[check] = str(reason)
+        except Hung as error:
+            self._report.faults.append(Fault(check, str(error), "It waits for input, or loops for ever."))
+            self.give_up()
         except (Exception, SystemExit) as error:
             found[if_raised] = explain(error)
         self._report.faults += [Fault(check, detail, cause) for cause, detail in found.items()]

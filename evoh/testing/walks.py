@@ -20,7 +20,7 @@ from evoh.runtime.job import Inputs, Job
 from evoh.runtime.worker import Order, Reset
 from evoh.runtime.worker_process import WorkerProcess, importable_target
 from evoh.seeds import derive_seed
-from evoh.testing.report import difference, shown
+from evoh.testing.report import deadline, difference, shown
 from evoh.testing.toy import PlainMethod
 
 Send = Callable[[Order], Observation]
@@ -114,12 +114,16 @@ def teacher_commands(spec: Spec, tasks: Sequence[Task]) -> Iterator[tuple[Task, 
 @contextlib.contextmanager
 def instance(spec: Spec) -> Iterator[Send]:
     environment: Environment = spec.build()
+
+    def send(order: Order) -> Observation:
+        if isinstance(order, Reset):
+            with deadline(Settings.timeout, f"when resetting to {order.task.id}"):
+                return environment.reset(order.task, order.seed)
+        with deadline(Settings.timeout, f"to the command {shown(order)}"):
+            return environment.step(order)
+
     with contextlib.closing(environment):
-        yield (
-            lambda order: (
-                environment.reset(order.task, order.seed) if isinstance(order, Reset) else environment.step(order)
-            )
-        )
+        yield send
 
 
 def worker_target(spec: Spec) -> str | None:
