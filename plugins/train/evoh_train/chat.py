@@ -15,6 +15,8 @@ class Chat:
 
     def __init__(self, tokenizer: Any, thinking: bool | None = None, end_ids: Iterable[int] = ()) -> None:
         self.tokenizer = tokenizer
+        tokenizer.backend_tokenizer.no_truncation()
+        tokenizer.backend_tokenizer.no_padding()
         self._settings = {} if thinking is None else {"enable_thinking": thinking}
         self._special = {index for index, token in tokenizer.added_tokens_decoder.items() if token.special}
         self._end_of_turn = self._find_end_of_turn()
@@ -43,7 +45,9 @@ class Chat:
         return self._encode(self._render(prompt), add_special_tokens=not self.tokenizer.chat_template)
 
     def _encode(self, text: str, add_special_tokens: bool = False) -> tuple[int, ...]:
-        return tuple(self.tokenizer.backend_tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+        # Twice as fast as `encode`, which also tracks each token's place in the text.
+        (encoding,) = self.tokenizer.backend_tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)
+        return tuple(encoding.ids)
 
     def _render(self, prompt: evoh.Prompt) -> str:
         parts = {role: text for role, text in (("system", prompt.system), ("user", prompt.text)) if text}

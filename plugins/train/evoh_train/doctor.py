@@ -10,9 +10,9 @@ from evoh_train.libraries import INSTALL, LIBRARIES, missing
 
 def check_libraries() -> evoh.Diagnosis:
     """Import the trainers, since an installed library may still not load."""
-    fix = f"In the evoh checkout, run: {INSTALL}"
+    fix = f"Install the extra [train] again. In a checkout: {INSTALL}"
     if absent := missing():
-        return evoh.Diagnosis(None, f"Not installed: {', '.join(absent)}. Only local models need them.", fix)
+        return evoh.Diagnosis(None, f"Not installed: {', '.join(absent)}. Only local models need them.")
     releases = ", ".join(f"{name} {version(name)}" for name in LIBRARIES)
     try:
         import_module("evoh_train.grpo.trainer")

@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta
 
 import evoh
+from evoh_train.episodes import training_episodes
 from evoh_train.libraries import require
 from evoh_train.options import Count
 
@@ -54,7 +55,7 @@ class Init(evoh.Stage):
         commands: list[str] = []
         for path in job.inputs.episodes:
             calls += evoh.StageFolder(path.parent).calls
-            for episode in evoh.read_episodes(path):
+            for episode in training_episodes(path):
                 calls += episode.all_calls()
                 commands += [turn.action for turn in episode.turns if turn.kind == "environment"]
         if not calls:

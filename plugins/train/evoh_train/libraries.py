@@ -3,8 +3,6 @@
 import os
 from importlib.util import find_spec
 
-import evoh
-
 INSTALL = 'pip install ".[train]"'
 LIBRARIES = ("torch", "transformers", "accelerate", "peft", "trl")
 
@@ -15,5 +13,8 @@ def missing() -> list[str]:
 
 def require(user: str) -> None:
     if absent := missing():
-        raise evoh.InputError(f"{user} needs {', '.join(absent)}. In the evoh checkout, run: {INSTALL}")
+        # The command line adds the command for an installation that has no checkout.
+        raise ModuleNotFoundError(f"{user} needs {', '.join(absent)} (in a checkout: {INSTALL}).", name=absent[0])
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    # Texts are encoded one at a time, so a pool of threads only adds hand-overs.
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")

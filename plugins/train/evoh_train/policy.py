@@ -1,6 +1,7 @@
 """The policy `transformers`: a causal language model in this process."""
 
 import functools
+import gc
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -60,6 +61,10 @@ class Transformers(evoh.Policy):
 
         if self.threads:
             torch.set_num_threads(self.threads)
+        if torch.cuda.is_available():
+            # An earlier stage's trainer is full of reference cycles.
+            gc.collect()
+            torch.cuda.empty_cache()
         path = Path(self.model).expanduser()
         return str(path.absolute()) if path.exists() else self.model
 

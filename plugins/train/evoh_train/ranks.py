@@ -1,5 +1,6 @@
 """Lets the first rank run ordinary single-process code while the others sample for it."""
 
+import atexit
 import datetime
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -13,6 +14,12 @@ T = TypeVar("T")
 
 PATIENCE = datetime.timedelta(days=1)
 """The first rank may wait long for a service. A rank that dies closes its connections, which ends the wait."""
+
+
+@atexit.register
+def _leave() -> None:
+    if dist.is_available() and dist.is_initialized():
+        dist.destroy_process_group()
 
 
 class Ranks:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from accelerate import PartialState
 from peft import LoraConfig, PeftModel
-from transformers import PrinterCallback, Trainer, TrainerCallback
+from transformers import PrinterCallback, Trainer, TrainerCallback, set_seed
 
 import evoh
 from evoh_train.checkpoints import Checkpoints
@@ -39,6 +39,7 @@ class Setup:
         self.resumed_at = self.ranks.lead(self._rewind)
         self._dtype = choose_dtype(policy.dtype)
         source = self.ranks.lead(lambda: self._as_whole_model(source))
+        set_seed(evoh.derive_seed(job.seed, "train"))
         # Weights that are trained stay in float32, and only the arithmetic is in bfloat16.
         self.model = load_model(source, self._dtype if stage.lora else torch.float32)
         self.chat = load_chat(source, self.model, policy.thinking)
@@ -168,7 +169,7 @@ class _Events(TrainerCallback):
         self._setup.advance(1, self._trainer.status)
         if control.should_save:
             weights = [each.detach() for each in kwargs["model"].parameters() if each.requires_grad]
-            if not math.isfinite(torch.nn.utils.get_total_norm(weights).item()):
+            if not math.isfinite(number(torch.nn.utils.get_total_norm(weights))):
                 raise self._setup.diverged(state.global_step)
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -177,6 +178,11 @@ class _Events(TrainerCallback):
         self._setup.ranks.lead(
             lambda: checkpoints.commit(step, self._trainer.complete_checkpoint(checkpoints.drafted(step)))
         )
+
+
+def number(tensor: Any) -> float:
+    """Under FSDP, each rank holds only a part of a norm."""
+    return float(tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor)
 
 
 def padded(rows: Sequence[Any], fill: float) -> torch.Tensor:

@@ -111,4 +111,4 @@ class Director(evoh.Policy):
             score = found["success"], -found["turns"]
             if update and self._stage.select == "best" and score >= self.progress.best_score:
                 self.progress.best_update, self.progress.best_score = update, score
-        return metrics
+        return metrics | ({"best_update": self.progress.best_update} if self.progress.best_update else {})

@@ -22,12 +22,18 @@ from evoh_train.grpo.batches import merged, micro_batches, mini_batches, reply_t
 from evoh_train.grpo.director import Director
 from evoh_train.grpo.rollouts import TrainingRow
 from evoh_train.grpo.stage import Grpo
+from evoh_train.grpo.vllm import sample_on_vllm, vllm_arguments
 from evoh_train.policy import Transformers
 from evoh_train.sampling import sample
 from evoh_train.serving import Draw, Server
-from evoh_train.training import Resumable, Setup
+from evoh_train.training import Resumable, Setup, number
 
-TRL_METRICS = {"kl": "kl", "entropy": "entropy", "clip_ratio/region_mean": "clip_fraction"}
+TRL_METRICS = {
+    "kl": "kl",
+    "entropy": "entropy",
+    "clip_ratio/region_mean": "clip_fraction",
+    "sampling/sampling_logp_difference/mean": "logprob_gap",
+}
 
 Inputs = dict[str, torch.Tensor]
 
@@ -55,7 +61,7 @@ class EpisodeTrainer(Resumable, GRPOTrainer):  # type: ignore[misc]
         policy, prompt_limit = setup.policy, setup.policy.prompt_limit(setup.model)
         config = GRPOConfig(
             **setup.arguments(stage.updates, stage.save_every),
-            **_vllm_arguments(stage, prompt_limit + policy.max_tokens),
+            **vllm_arguments(stage.vllm, prompt_limit + policy.max_tokens),
             # TRL sizes vLLM's batches by these. The rows of its dataset are not used.
             num_generations=stage.group,
             per_device_train_batch_size=stage.group * math.ceil(stage.games / setup.ranks.size),
@@ -114,7 +120,7 @@ class EpisodeTrainer(Resumable, GRPOTrainer):  # type: ignore[misc]
                 for key in TRL_METRICS.keys() & self._metrics["train"].keys():
                     sums[TRL_METRICS[key]] += self._metrics["train"][key][-1] * tokens / total
                 self._metrics["train"].clear()
-            norm = self.accelerator.clip_grad_norm_(model.parameters(), self.args.max_grad_norm).item()
+            norm = number(self.accelerator.clip_grad_norm_(model.parameters(), self.args.max_grad_norm))
             if not math.isfinite(norm + sums["loss"]):
                 raise self.setup.diverged(update)
             sums["grad_norm"] += norm / len(steps)
@@ -162,21 +168,10 @@ class EpisodeTrainer(Resumable, GRPOTrainer):  # type: ignore[misc]
         return samples
 
     def _sample(self, draws: Sequence[Draw]) -> Sequence[evoh.Tokens]:
+        if self.use_vllm:
+            return sample_on_vllm(self, self.setup.chat, draws)
         with self.accelerator.autocast():
             return sample(self.setup.model, self.setup.chat, draws, self.setup.policy.batch_size)
-
-
-def _vllm_arguments(stage: Grpo, context: int) -> dict[str, Any]:
-    if stage.vllm is None:
-        return {}
-    return {
-        "use_vllm": True,
-        "vllm_mode": stage.vllm.mode,
-        "vllm_server_base_url": stage.vllm.url,
-        "vllm_tensor_parallel_size": stage.vllm.tensor_parallel,
-        "vllm_gpu_memory_utilization": stage.vllm.gpu_memory,
-        "vllm_max_model_length": context,
-    }
 
 
 def _unused_reward(**kwargs: Any) -> list[float | None]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import evoh
+from evoh_train.episodes import training_episodes
 from evoh_train.options import Count, Positive, Training
 from evoh_train.policy import trainable_policy
 
@@ -58,11 +59,7 @@ class Sft(Training):
 
     def _recorded(self, job: evoh.Job) -> Iterator[tuple[str, evoh.Call, bool]]:
         for path in job.inputs.episodes:
-            for episode in evoh.read_episodes(path):
-                if episode.split not in ("train", ""):
-                    raise evoh.InputError(
-                        f"{path} holds episodes of the split {episode.split!r}. Only `train` is for learning."
-                    )
+            for episode in training_episodes(path):
                 wanted = episode.won or not self.wins_only
                 for turn in episode.turns:
                     yield "turns", evoh.Call(episode.role, turn.prompt, turn.reply), wanted and turn.kind != "invalid"

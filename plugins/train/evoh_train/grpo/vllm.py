@@ -1,0 +1,46 @@
+"""Sampling on vLLM through TRL, which pushes the weights once for each update."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from accelerate.utils import gather_object
+
+import evoh
+from evoh_train.chat import Chat
+from evoh_train.grpo.stage import Vllm
+from evoh_train.serving import Draw
+
+
+def vllm_arguments(vllm: Vllm | None, context: int) -> dict[str, Any]:
+    """For TRL's config. Sleep mode stays off: it would push all weights again on every turn."""
+    if vllm is None:
+        return {}
+    return {
+        "use_vllm": True,
+        "vllm_mode": vllm.mode,
+        "vllm_server_base_url": vllm.url,
+        "vllm_tensor_parallel_size": vllm.tensor_parallel,
+        "vllm_gpu_memory_utilization": vllm.gpu_memory,
+        "vllm_max_model_length": context,
+    }
+
+
+def sample_on_vllm(trainer: Any, chat: Chat, draws: Sequence[Draw]) -> list[evoh.Tokens]:
+    """TRL's calls are collective and take one set of settings, so every rank makes one for each set that any has."""
+    engine, found = trainer.vllm_generation, {}
+    for settings in sorted(set(gather_object([_settings(draw) for draw in draws]))):
+        rows = [row for row, draw in enumerate(draws) if _settings(draw) == settings]
+        engine.temperature, engine.max_completion_length, stop = settings
+        engine.generation_kwargs = {"stop_token_ids": sorted(chat.end_ids), "stop": list(stop)}
+        prompts = [list(draws[row].prompt_ids) for row in rows]
+        # With several generations, a server would take neighbouring prompts to be copies, and drop them.
+        replies, logprobs, _ = trainer._generate_single_turn(prompts, None, {}, num_generations=1)
+        for row, ids, values in zip(rows, replies, logprobs, strict=True):
+            known = tuple(math.nan if value is None else value for value in values)
+            found[row] = evoh.Tokens(draws[row].prompt_ids, tuple(ids), known)
+    return [found[row] for row in range(len(draws))]
+
+
+def _settings(draw: Draw) -> tuple[float, int, tuple[str, ...]]:
+    return draw.temperature, draw.max_tokens, draw.stop
