@@ -1,6 +1,7 @@
 import csv
 import io
 import re
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -81,3 +82,12 @@ def test_the_terminal_obeys_neither_markup_nor_control_characters(capsys):
     out = capsys.readouterr().out
     assert "[red]a[/bold] :smile: \\x1b[2J" in out
     assert "\x1b" not in out
+
+
+def test_a_narrow_terminal_gets_every_figure_whole(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    formats.print_terminal(table_with("second"))
+    out = capsys.readouterr().out
+    for figure in ("50.0 [10.0, 90.0]", "-25.0 [-50.0, +0.0]", "<0.001"):
+        assert any(line.startswith("second") and figure in line and len(line) <= 40 for line in out.splitlines())

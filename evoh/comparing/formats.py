@@ -3,11 +3,13 @@
 import csv
 import io
 import re
+import shutil
+import sys
 from collections.abc import Callable, Iterable
 
 import msgspec
 
-from evoh.comparing.layout import grids, notes
+from evoh.comparing.layout import Grid, grids, notes
 from evoh.comparing.record import FILE_NAME, ComparedRow, Comparison
 from evoh.display import printable
 from evoh.stats import Difference
@@ -27,12 +29,15 @@ _LATEX_SPECIALS = str.maketrans(
     }
 )
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_COLUMN_GAP = 3
 
 
 def print_terminal(table: Comparison) -> None:
     for grid in grids(table):
         print(_one_line(grid.title))
-        print_table(grid.header, ([*map(_one_line, row)] for row in grid.rows), grid.left)
+        for columns in _blocks(grid, shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize):
+            header, *rows = ([_one_line(row[index]) for index in columns] for row in (grid.header, *grid.rows))
+            print_table(header, rows, sum(index < grid.left for index in columns))
     for line in notes(table):
         print(_one_line(line))
 
@@ -91,6 +96,17 @@ FILES: dict[str, Callable[[Comparison], str]] = {
     "table.csv": to_csv,
     "table.tex": to_latex,
 }
+
+
+def _blocks(grid: Grid, width: int) -> list[list[int]]:
+    """Columns that do not fit go on below, with the row names again, so that no figure is broken over lines."""
+    widths = [max(map(len, column)) for column in zip(grid.header, *grid.rows, strict=True)]
+    blocks = [[0]]
+    for index in range(1, len(widths)):
+        if len(blocks[-1]) > 1 and sum(widths[each] + _COLUMN_GAP for each in blocks[-1]) + widths[index] > width:
+            blocks.append([0])
+        blocks[-1].append(index)
+    return blocks
 
 
 def _record(table: Comparison, row: ComparedRow, split: str, families: list[str]) -> dict[str, object]:

@@ -35,7 +35,7 @@ class Change(Struct, frozen=True):
 
 
 class Cell(Struct, kw_only=True):
-    """One row on one split, over its seeds. Episodes that ended in an error count in `errors` and in cost alone."""
+    """One row on one split, over its seeds. Episodes that ended in an error are never counted as losses."""
 
     status: Status = "not run"
     games: int = 0
