@@ -12,7 +12,7 @@ MAX_NAME_CHARACTERS = 40
 
 KINDS = {
     "reward": "evoh rescore RUN reward.$name.weight=0.2\nevoh run quickstart reward.$name.weight=0.2 out=runs/$name",
-    "environment": "evoh eval env=$name\nevoh run quickstart env=$name split=test out=runs/$name",
+    "environment": "evoh eval env=$name\nevoh run $name",
     "store": "evoh run quickstart method.experience=$name out=runs/$name",
     "method": "evoh eval method=$name env.games=generated limit=20",
 }
@@ -36,10 +36,11 @@ def write_package(kind: str, name: str, folder: Path) -> list[str]:
         "dependencies": f'"evoh=={version}"' if "+" in version else "",
         "usage": Template(KINDS[kind]).substitute(name=name),
     }
-    places = {"plugin.py": f"{module}/plugin.py", "test.py": f"tests/test_{module}.py", "gitignore": ".gitignore"}
+    places = {file: file for file in ("README.md", "pyproject.toml")}
+    places |= {"test.py": f"tests/test_{module}.py", "gitignore": ".gitignore"}
     files = {f"{module}/__init__.py": "", f"{module}/py.typed": ""}
     for template in [*Path(__file__).with_name("common").glob("*.in"), *Path(__file__).with_name(kind).glob("*.in")]:
-        place = places.get(template.stem, f"{module}/{template.stem}" if ".py." in template.name else template.stem)
+        place = places.get(template.stem, f"{module}/{template.stem}")
         files[place] = Template(template.read_text(encoding="utf-8")).substitute(values)
     for place, text in files.items():
         (folder / place).parent.mkdir(parents=True, exist_ok=True)
@@ -59,8 +60,8 @@ def _check(kind: str, name: str, module: str, folder: Path) -> None:
         raise InputError(f"Config reads {name!r} as a value or key of its own. Choose another name.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} already exists and is left as it is. Choose another name, or another --dir.")
-    # An environment's teacher is registered under the same name.
-    for each in (kind, "teacher") if kind == "environment" else (kind,):
+    # An environment's teacher and experiment are registered under the same name.
+    for each in (kind, "teacher", "experiment") if kind == "environment" else (kind,):
         if taken := [entry for entry in registry().entries(each) if entry.name == name]:
             raise InputError(f"The {each} {name!r} already exists, in {taken[0].plugin}. Choose another name.")
     if module == "evoh_bundled" or importlib.util.find_spec(module):
