@@ -1,6 +1,6 @@
 # The whole recipe in minutes on two cores, on generated games. It needs no download, key or GPU.
 extends: tiny
-env: {games: generated}
+env: {name: alfworld, games: generated}
 split: valid_unseen
 max_steps: 30
 stages:

@@ -1,5 +1,6 @@
 """The layout of a stage's folder, and how to find the stages of a run."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,7 @@ def open_run(folder: str | Path) -> dict[str, StageFolder]:
 
     folder = Path(folder).expanduser()
     if (folder / "stage.json").exists():
-        return {folder.resolve().name: StageFolder(folder)}
+        return {Path(os.path.normpath(folder.absolute())).name: StageFolder(folder)}
     if not (folder / "config.yaml").exists():
         inside = sorted(str(path.parent) for path in folder.glob("*/config.yaml"))[:5]
         hint = f" Did you mean {', '.join(inside)}?" if inside else ""
