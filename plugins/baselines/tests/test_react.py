@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import evoh
@@ -9,9 +11,9 @@ def test_with_a_history_of_two_the_fifth_prompt_has_steps_three_and_four_and_no_
     studio.act("one", "two", "three", "push", "pull", thought="SECRET")
     studio.run({"name": "react", "prompt": {"history": 2}}, limit=1, max_steps=5)
     prompt = studio.prompts("act")[4]
-    assert prompt.split("Recent actions:")[1].split("\n- ")[1:] == ["three (invalid) -> Nothing happens.", "push"]
+    assert re.findall(r"^- (.*)", prompt, re.MULTILINE) == ["three (invalid) -> Nothing happens.", "push"]
     assert "It holds, try 4." in prompt
-    assert "Admissible commands: push; pull\n" in prompt
+    assert "Admissible commands: push; pull" in prompt.splitlines()
     assert "SECRET" not in prompt
 
 

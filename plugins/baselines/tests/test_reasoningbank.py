@@ -43,7 +43,8 @@ def test_all_items_shown_come_from_the_nearest_past_task(studio):
     run = studio.run(BANK, memory=studio.memory_file("reasoningbank", memory), task="test/0", max_steps=2)
     assert next(iter(run.episodes)).retrieved == ["b"]
     for prompt in studio.prompts("act"):
-        assert "applies.\n- First: Do it.\n- Second: Do it.\nObservation" in prompt
+        assert "applies.\n- First: Do it.\n- Second: Do it.\n" in prompt
+        assert "- red door" not in prompt
 
 
 def test_at_most_three_whole_items_are_read():

@@ -124,6 +124,6 @@ def test_successive_updates_both_enlarge_the_bank_from_failures_of_every_weak_fa
     assert "Title a" in last
 
 
-def test_growth_without_held_out_games_fails_at_the_first_update(studio):
+def test_growth_without_held_out_games_says_how_to_get_them(studio):
     with pytest.raises(evoh.InputError, match="Set holdout=N"):
-        evolve(studio, updates=1, holdout=0)
+        evolve(studio, updates=5, holdout=0)

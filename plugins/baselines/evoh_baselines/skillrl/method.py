@@ -68,12 +68,9 @@ class SkillRL(Method):
         return await distil(self._bank, played, lab.models)
 
     async def after_update(self, update: int, lab: Lab) -> Sequence[Edit]:
-        if not self.evolve_every:
+        if not self.evolve_every or not update or update % self.evolve_every:
             return ()
-        # Listed on every update, so that a missing `holdout` stops the run after the first and not hours in.
         held_out = lab.tasks("holdout", self.validation_games)
-        if not update or update % self.evolve_every:
-            return ()
         families: dict[str, list[Episode]] = {}
         for episode in await play(self, held_out, lab, repeat=update):
             families.setdefault(episode.family, []).append(episode)
