@@ -12,7 +12,7 @@ from evoh_llm.service import ServicePolicy
 MOST_STOP_STRINGS = 4
 
 _Count = Annotated[int, Meta(ge=0)] | None
-_FINISH: dict[str | None, Literal["length", "refusal"]] = {"length": "length", "content_filter": "refusal"}
+_FINISH: dict[str | None, Literal["stop", "length", "refusal"]] = {"length": "length", "content_filter": "refusal"}
 
 
 class _Part(Struct):

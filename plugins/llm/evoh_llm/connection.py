@@ -1,5 +1,6 @@
 """One SDK client, and what each of its failures means: for one episode, or for the run."""
 
+import asyncio
 import contextlib
 import importlib
 import os
@@ -71,6 +72,7 @@ class Connection:
         self._model, self._variable, self._timeout, self._retries = model, variable, timeout, retries
         self._key = read_key(variable)
         self._answered = False
+        self._turnstile = asyncio.Lock()
         self._client = self._sdk.AsyncClient(
             api_key=self._key or "none",
             base_url=base_url,
@@ -85,6 +87,10 @@ class Connection:
 
     async def post(self, path: str, body: dict[str, Any], models_path: str) -> bytes:
         """The SDK's errors hold the request and its key, so none is ever chained to ours."""
+        # One request a pass of the event loop. Otherwise all are built before any is written, their replies come back
+        # together, and the episodes fall into step: the server idles while we work, and we idle while it does.
+        async with self._turnstile:
+            await asyncio.sleep(0)
         try:
             response = await self._client.post(
                 self._url + path, content=msgspec.json.encode(body), cast_to=self._response

@@ -10,7 +10,7 @@ import evoh
 from evoh_llm.service import Positive, ServicePolicy
 
 _Count = Annotated[int, Meta(ge=0)] | None
-_FINISH: dict[str | None, Literal["length", "refusal"]] = {
+_FINISH: dict[str | None, Literal["stop", "length", "refusal"]] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "refusal": "refusal",
