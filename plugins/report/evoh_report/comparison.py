@@ -30,7 +30,7 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
 def _table(comparison: Comparison, split: str) -> Table:
     labels = row_labels(comparison)
     published = any(split in row.published for row in comparison.rows)
-    header = ["Row", "Model", "Status", "Success, %", "Difference", "95% interval", "p"]
+    header = ["Row", "Model", "Status", "Success, %", "Difference", "Its 95% interval", "p"]
     conditions = ", ".join(f"{key} {value}" for key, value in comparison.conditions.get(split, {}).items())
     notes = [
         comparison.note,
@@ -40,6 +40,7 @@ def _table(comparison: Comparison, split: str) -> Table:
         f"Played with {conditions}." if conditions else "",
     ]
     rows = []
+    learners: list[str] = []
     for row in comparison.rows:
         cell, label = row.cells.get(split, Cell()), labels[row.name]
         success = "" if cell.success is None else f"{100 * cell.success:.1f}"
@@ -47,8 +48,9 @@ def _table(comparison: Comparison, split: str) -> Table:
         figure = [f"{row.published[split]:.1f}" if split in row.published else ""] if published else []
         rows.append([label, row.model, cell.status, success, *change, *figure])
         notes += [f"{label} is played with {key} {value}." for key, value in cell.differs.items()]
-        notes += [f"{label} learns during the test."] if cell.learned else []
+        learners += [label] if cell.learned else []
         notes += [f"{label}, seed {run.seed}, failed: {run.failure}" for run in row.runs if run.failure]
+    notes += [f"These learn during the test: {', '.join(learners)}."] if learners else []
     header += ["Published, %"] if published else []
     return Table(f"Comparison, {split}", header, rows, [note for note in notes if note])
 

@@ -7,7 +7,7 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from evoh_report.charts import Chart, Section, Series, Style, file_stem, styles
+from evoh_report.charts import PALETTE, Chart, Section, Series, Style, file_stem, styles
 from evoh_report.outcomes import FAILURES, WON
 from evoh_report.results import Evaluation, families_of, result_row, success_of
 from evoh_report.stages import Played
@@ -54,7 +54,8 @@ class _SplitCharts:
         self._families = families_of(members)
 
     def success(self) -> Iterator[Chart]:
-        if len(self._families) > 1:
+        # More wide intervals than colours cannot be told apart, and the table has the same figures.
+        if len(self._families) > 1 and len(self._members) <= len(PALETTE):
             series = self._grouped(self._families, lambda each: each.family, _success)
             yield self._chart("Success by family", "Task family", series, self._families, percent=True)
 

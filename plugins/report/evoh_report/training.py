@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from evoh_report.charts import Chart, Section, Series, Style, file_stem, styles
+from evoh_report.charts import Chart, Section, Series, Style, file_stem, style, styles
 from evoh_report.stages import StageData
 from evoh_report.study import Study
 
@@ -31,6 +31,8 @@ class _Panel:
     title: str
     y_label: str
     total: str = ""
+    parts: tuple[str, ...] = ()
+    """Matches that keep their colour whether or not the others occur."""
 
 
 _PANELS = (
@@ -44,7 +46,7 @@ _PANELS = (
     _Panel("turns", "turns", "Episode length", "Turns per episode"),
     _Panel("invalid", "invalid_rate", "Invalid turns", "Share of turns (%)"),
     _Panel("bank-size", "memory/*", "Bank size", "Entries"),
-    _Panel("bank-edits", f"{_EDITS}*", "Edits to the bank", "Edits so far"),
+    _Panel("bank-edits", f"{_EDITS}*", "Edits to the bank", "Edits so far", parts=("add", "remove", "update")),
     _Panel("kl", "kl", "KL from the reference policy", "KL per token (nats)"),
     _Panel("entropy", "entropy", "Policy entropy", "Entropy per token (nats)"),
     _Panel("loss", "loss", "Loss", "Loss"),
@@ -96,10 +98,10 @@ def _variants(study: Study, smooth: int) -> dict[str, list[_Variant]]:
             found[stage.component, run.group, name].append(stage)
     alike = Counter((kind, group) for kind, group, _ in found)
     names = {key: key[1] if alike[key[:2]] == 1 else f"{key[1]} · {key[2]}" for key in found}
-    looks = styles(names.values())
-    variants = defaultdict(list)
+    variants: dict[str, list[_Variant]] = defaultdict(list)
     for key, stages in found.items():
-        variants[key[0]].append(_Variant(names[key], looks[names[key]], [_curves(each, smooth) for each in stages]))
+        others = variants[key[0]]
+        others.append(_Variant(names[key], style(len(others)), [_curves(each, smooth) for each in stages]))
     return variants
 
 
@@ -157,7 +159,7 @@ class _StageCharts:
             yield replace(self._chart(panel, series), legend=self._named)
 
     def _parts(self, panel: _Panel) -> Iterator[Chart]:
-        looks = styles(sorted(_matches(panel.metric, self._metrics)))
+        looks = styles([*panel.parts, *sorted(_matches(panel.metric, self._metrics))])
         for variant in self.variants:
             parts = _matches(panel.metric, variant.metrics)
             series = [variant.series(metric, part, looks[part]) for part, metric in sorted(parts.items())]

@@ -1,6 +1,6 @@
 // Draws the charts that charts.py describes, as SVG.
 
-const FRAME = { width: 440, height: 270, left: 54, right: 14, top: 10, bottom: 44 };
+const FRAME = { width: 440, height: 270, left: 64, right: 14, top: 10, bottom: 44 };
 const MARKERS = [
   "M-3.8 0a3.8 3.8 0 1 0 7.6 0a3.8 3.8 0 1 0-7.6 0",
   "M-3.4-3.4h6.8v6.8h-6.8z",
