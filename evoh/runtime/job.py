@@ -1,6 +1,7 @@
 """What a running stage works with: settings, inputs, the method, play and logs."""
 
 import asyncio
+import contextlib
 import functools
 import math
 import os
@@ -189,8 +190,12 @@ class Job:
             self.method.save(draft)
 
     def close(self) -> None:
+        release = self._loop.create_task(self._release())
         try:
-            self.run(self._release())
+            # The tasks that awaited an interrupted one raise its interrupt again as they unwind.
+            while not release.done():
+                with contextlib.suppress(KeyboardInterrupt):
+                    self._loop.run_until_complete(release)
         finally:
             self._loop.close()
             if environment := vars(self).get("_local_environment"):

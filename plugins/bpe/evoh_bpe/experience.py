@@ -137,6 +137,8 @@ class Experience(evoh.Store):
                 pending.sent, pending.shown = len(pending.evidence), self._skills.entries()
             work = self.consolidator.consolidate(pending.evidence[: pending.sent], pending.shown, models)
             self._running = asyncio.ensure_future(work)
+            # If the run stops before this is awaited, asyncio would print its error as a traceback.
+            self._running.add_done_callback(lambda task: task.cancelled() or task.exception())
 
     async def _land(self, models: Models) -> list[Edit]:
         pending = self._pending

@@ -12,7 +12,7 @@ import msgspec
 
 import evoh
 
-INSTALL = "In evoh's source folder, run `pip install '.[llm]'`."
+INSTALL = "Add the extra [llm] with: pip install anthropic openai aiohttp"
 SECONDS_TO_CONNECT = 10.0
 MOST_CHARACTERS_QUOTED = 400
 SHORTEST_SECRET = 8

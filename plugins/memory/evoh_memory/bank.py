@@ -71,6 +71,8 @@ def load_bank(path: Path) -> Bank:
         data = json.loads(text, object_pairs_hook=_without_repeats)
         msgspec.json.encode(data)
         return _bank_from(_typed(data, dict[str, Any], "the file"))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a usable skill bank: {error}") from None
 
