@@ -41,9 +41,10 @@ def learn_tokenizer(calls: Sequence[evoh.Call], commands: Iterable[str], phrases
     """`commands` are those that the environment accepted. Their arguments are never merged with other text."""
     least = max(2, round(PHRASE_SHARE * len(calls)))
     systems = Counter(f"{call.prompt.system}\n" for call in calls if call.prompt.system)
-    constant = [text for text, count in systems.most_common() if count >= least]
+    # Such a token bypasses the escaping of the mark.
+    constant = [text for text, count in systems.most_common() if count >= least and NO_SPACE not in text]
     texts = Counter(text for call in calls for text in (call.prompt.text, call.reply.text))
-    texts.update({text: count for text, count in systems.items() if count < least})
+    texts.update({text: count for text, count in systems.items() if text not in constant})
     arguments = _arguments(commands)
     words: Counter[str] = Counter(arguments)
     runs: Counter[Run] = Counter()

@@ -1,0 +1,115 @@
+import os
+import socket
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+import evoh
+
+HERE = Path(__file__).parent
+collect_ignore_glob = [] if find_spec("trl") else ["test_*.py"]
+
+
+def toy(name):
+    return f"{HERE / 'doors.py'}:{name}"
+
+
+GAME = {
+    "env": toy("Doors"),
+    "method": {
+        "name": "bpe",
+        "belief": None,
+        "progress": None,
+        "prompt": {"steps": False, "history": 1, "commands": "none"},
+    },
+    "policy": {"name": "transformers", "max_tokens": 8, "threads": 1},
+    "roles": {"teacher": {"name": "scripted", "teacher": toy("Guesser")}},
+    "reward": {"success": {"weight": 10}, "efficiency": {}, "format": {"weight": -0.1}},
+    "max_steps": 3,
+    "holdout": 6,
+    "workers": 64,
+    "report": False,
+}
+TINY = {"width": 32, "layers": 2, "heads": 2}
+QUICK_SFT = {"wins_only": False, "optimizer": "muon", "learning_rate": 1e-2, "steps": 60}
+
+
+class Workshop:
+    """The door game with a collection, an untrained model and a fine-tuned one, made once."""
+
+    toy = staticmethod(toy)
+    tiny, quick_sft = TINY, QUICK_SFT
+
+    def __init__(self, folder):
+        stages = {
+            "collect": {"repeats": 4},
+            "init": {"episodes": "collect", **TINY},
+            "sft": {"episodes": "collect", "weights": "init", **QUICK_SFT},
+        }
+        self.run(folder, stages)
+        self.collect, self.init, self.sft = (str(folder / name) for name in stages)
+
+    def run(self, out, stages, *overrides):
+        evoh.run(GAME | {"stages": stages}, *overrides, out=str(out))
+        return evoh.open_run(out)
+
+    def grpo_stages(self, **options):
+        sizes = {"updates": 2, "games": 3, "group": 4, "learning_rate": 3e-3}
+        return {"grpo": {"weights": self.sft, "memory": self.collect, **sizes, **options}}
+
+    def grpo(self, out, *overrides, **options):
+        return self.run(out, self.grpo_stages(**options), *overrides)["grpo"]
+
+    def launch(self, out, stages, *overrides, processes=1, program=("-m", "evoh"), **variables):
+        """Run in new processes, as a user would."""
+        config = out.with_suffix(".yaml")
+        evoh.write_json(config, GAME | {"stages": stages})
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={processes}", f"--master-port={port}"]
+        launcher += ["--master-addr=127.0.0.1"]
+        command = [sys.executable, *(launcher if processes > 1 else ()), *program, "run", config, f"out={out}"]
+        loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+        variables = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": loopback} | variables
+        return subprocess.run([*command, *overrides], env=variables, capture_output=True, text=True, timeout=1500)
+
+
+@pytest.fixture(scope="session")
+def workshop(tmp_path_factory):
+    return Workshop(tmp_path_factory.mktemp("workshop"))
+
+
+@pytest.fixture
+def optimizer_steps():
+    """The weights and gradients at each optimiser step that had any, in the model's order within each group."""
+    from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+    steps = []
+
+    def record(optimizer, args, kwargs):
+        trained = [each for group in optimizer.param_groups for each in group["params"] if each.grad is not None]
+        if trained:
+            steps.append({each: (each.detach().clone(), each.grad.clone()) for each in trained})
+
+    with register_optimizer_step_pre_hook(record):
+        yield steps
+
+
+@pytest.fixture
+def trainers(monkeypatch):
+    """Every trainer that is built."""
+    from evoh_train.training import Resumable
+
+    built, adopt = [], Resumable.adopt
+    monkeypatch.setattr(Resumable, "adopt", lambda self, *args: (built.append(self), adopt(self, *args)))
+    return built
+
+
+@pytest.fixture
+def weights_of():
+    from safetensors.torch import load_file
+
+    return lambda stage: load_file(stage.weights / "model.safetensors")

@@ -1,0 +1,92 @@
+"""Stands where vLLM would, under TRL's own generation code. It has its own model, which only a weight sync changes.
+
+As a program, it runs evoh with the stand-in installed.
+"""
+
+import importlib.util
+from types import SimpleNamespace as Record
+
+import torch
+from transformers import AutoModelForCausalLM
+from trl.generation import vllm_generation
+
+from evoh_train.grpo import stage
+
+BIAS = 0.01
+"""Subtracted from every log-probability, as an engine with other kernels is a little off."""
+
+
+class Engine:
+    def __init__(self, model):
+        self.model, self.syncs, self.calls = AutoModelForCausalLM.from_pretrained(model), 0, []
+
+    def load_weights(self, weights):
+        for name, value in weights:
+            self.model.get_parameter(name).data.copy_(value)
+
+    def reset_prefix_cache(self):
+        self.syncs += 1
+
+    @torch.no_grad()
+    def complete(self, prompts, settings):
+        self.calls.append(settings)
+        assert (settings["n"], settings["top_p"], settings["top_k"], settings["repetition_penalty"]) == (1, 1, 0, 1)
+        for prompt in prompts:
+            ids, logprobs = [], []
+            while len(ids) < settings["max_tokens"] and not set(ids[-1:]) & set(settings["stop_token_ids"]):
+                logits = self.model(torch.tensor([prompt + ids])).logits[0, -1]
+                chances = (logits / settings["temperature"]).softmax(-1)
+                ids.append(torch.multinomial(chances, 1).item())
+                logprobs.append(chances[ids[-1]].log().item() - BIAS)
+            yield ids, logprobs
+
+
+class Colocated(Engine):
+    def __init__(self, model, **options):
+        super().__init__(model)
+        self.options = options
+        self.llm_engine = Record(model_executor=Record(driver_worker=Record(model_runner=Record(model=self))))
+
+    def generate(self, prompts, sampling_params, use_tqdm):
+        prompts, outputs = [prompt["prompt_token_ids"] for prompt in prompts], []
+        for prompt, (ids, values) in zip(prompts, self.complete(prompts, sampling_params), strict=True):
+            logprobs = [{token: Record(logprob=value, rank=1)} for token, value in zip(ids, values, strict=True)]
+            outputs.append(Record(prompt_token_ids=prompt, outputs=[Record(token_ids=ids, logprobs=logprobs)]))
+        return outputs
+
+
+class Client(Engine):
+    def init_communicator(self, device):
+        pass
+
+    def get_server_info(self):
+        return {"model_config": {"logprobs_mode": "processed_logprobs"}}
+
+    def update_named_params(self, metadata, weights):
+        self.load_weights(weights)
+
+    def generate(self, prompts, generation_kwargs, **settings):
+        replies = list(self.complete(prompts, settings | generation_kwargs))
+        logprobs = [[[value] for value in values] for _, values in replies]
+        return {"prompt_ids": prompts, "completion_ids": [ids for ids, _ in replies], "logprobs": logprobs}
+
+
+def patches(served):
+    """`served` is the model that the server was started with."""
+    return [
+        (vllm_generation, "is_vllm_available", lambda min_version=None: True),
+        (vllm_generation, "LLM", Colocated),
+        (vllm_generation, "SamplingParams", dict),
+        (vllm_generation, "VLLMClient", lambda **options: Client(served)),
+        (stage, "find_spec", lambda name: name == "vllm" or importlib.util.find_spec(name)),
+    ]
+
+
+if __name__ == "__main__":
+    import os
+
+    from evoh.cli.main import main
+
+    for patch in patches(os.environ["SERVED"]):
+        setattr(*patch)
+    main()
