@@ -138,7 +138,7 @@ class Pipeline:
                 if not any(path.stat().st_size for path in folder.glob("*.jsonl")):
                     (folder / "stage.json").unlink()
                 raise
-            record.done = True
+            record.done, record.played_bytes = True, _played_bytes(folder)
             write_json(folder / "stage.json", record)
             say(f"{step.name}: done in {time.monotonic() - started:.1f} s")
 
@@ -174,7 +174,12 @@ def write_report(folder: Path) -> Path | None:
 
 def _is_done(folder: Path) -> bool:
     record = StageFolder(folder).record()
-    return bool(record and record.done)
+    return bool(record and record.done and record.played_bytes in (None, _played_bytes(folder)))
+
+
+def _played_bytes(folder: Path) -> int | None:
+    episodes = StageFolder(folder).episodes.path
+    return episodes.stat().st_size if episodes.exists() and (folder / "summary.json").exists() else None
 
 
 @contextlib.contextmanager

@@ -7,4 +7,14 @@ stages:
   # Each game twice, since the teacher's slips and commits differ between plays.
   collect: {repeats: 2}
   sft: {epochs: 2, weight_decay: 0.02}
-  grpo: {updates: 60, games: 16, group: 8}
+  grpo:
+    updates: 60
+    games: 16
+    group: 8
+    # Nearly every win is shorter, and the lost episodes would take most of the time.
+    max_steps: 40
+    validate_every: 20
+    select: best
+    log_groups: 2
+  # It wins nothing, slowly, so it plays only the held-out games.
+  evaluate-untrained: {split: holdout}

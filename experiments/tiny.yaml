@@ -23,7 +23,7 @@ stages:
   collect: {roles: {teacher: {teacher: {name: alfworld, slip_rate: 0.15}}}}
   init: {episodes: collect}
   sft: {weights: init, optimizer: muon, learning_rate: 8e-3, schedule: linear, warmup: 0.03, batch: 32, micro_batch: 32}
-  grpo: {optimizer: muon, learning_rate: 2e-4, schedule: linear, skip_flat_groups: true, micro_batch: 64}
+  grpo: {optimizer: muon, learning_rate: 1e-3, schedule: linear, skip_flat_groups: true, micro_batch: 64}
   evaluate-teacher: {name: evaluate, policy: scripted, memory: collect}
   evaluate-untrained: {weights: init}
   evaluate: {against: evaluate-sft}

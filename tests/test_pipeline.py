@@ -1,5 +1,4 @@
 import asyncio
-import json
 
 import filelock
 import pytest
@@ -77,16 +76,10 @@ def test_a_second_process_on_the_same_stage_is_refused(corridor, tmp_path):
         evoh.evaluate(*corridor)
 
 
-def unfinish(folder):
-    record = json.loads((folder / "stage.json").read_text())
-    (folder / "stage.json").write_text(json.dumps(record | {"done": False}))
-
-
 def test_a_torn_last_line_is_repaired_and_only_its_episode_is_replayed(corridor, tmp_path):
     folder = evoh.evaluate(*corridor).folder
     whole = (folder / "episodes.jsonl").read_bytes()
     (folder / "episodes.jsonl").write_bytes(whole[:-40])
-    unfinish(folder)
     evoh.evaluate(*corridor, f"env.pids={tmp_path / 'resets'}")
     assert (folder / "episodes.jsonl").read_bytes() == whole
     assert len((tmp_path / "resets").read_text().split()) == 1
@@ -105,7 +98,6 @@ def test_other_damage_is_named_and_left_alone(corridor, damage, message):
     path = evoh.evaluate(*corridor).folder / "episodes.jsonl"
     damaged = b"".join(damage(path.read_bytes().splitlines(keepends=True)))
     path.write_bytes(damaged)
-    unfinish(path.parent)
     with pytest.raises(evoh.InputError, match=message):
         evoh.evaluate(*corridor)
     assert path.read_bytes() == damaged

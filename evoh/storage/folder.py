@@ -23,6 +23,8 @@ class StageRecord(Struct, kw_only=True):
     identity: dict[str, Any]
     """The config that its results depend on, without defaults."""
     done: bool = False
+    played_bytes: int | None = None
+    """The size of `episodes.jsonl` when its summary was made. Another size means that the stage needs finishing."""
 
 
 class StageFolder:
