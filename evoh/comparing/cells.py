@@ -80,10 +80,9 @@ def _fill_split(comparison: Comparison, split: str, folder: Path) -> dict[str, s
 def _describe(row: ComparedRow, stage: Path, record: StageRecord) -> None:
     row.method = record.identity.get("method", {}).get("name", "")
     row.model = model_of(record)
-    if "weights" in record.identity.get("inputs", {}):
-        # Weights from outside the run are for the role that the scored stage plays.
-        makers = [maker for _, maker in _sources(stage, record, "weights")] or [record]
-        row.trained = sorted({role_of(maker) for maker in makers})
+    makers = _sources(stage, record, "weights")
+    # A stage that only draws random weights logs no step.
+    row.trained = sorted({role_of(maker) for path, maker in makers if any(m.step for m in StageFolder(path).metrics)})
 
 
 def _read_stage(path: Path) -> _Played | None:

@@ -44,11 +44,11 @@ def notes(table: Comparison) -> list[str]:
             f"with Holm's correction for {len(table.rows) - 1} rows; the intervals have no such correction."
         )
     if any(cell.learned for cell in cells):
-        lines.append("[learns]: its memory changed during the test.")
+        lines.append("[learns] marks a row that goes on learning during the test.")
     if any(cell.memory_reads is not None for cell in cells):
         lines.append("memory: edits written before or during the test (w), and test episodes that read an entry (r).")
     if any(cell.status == "partial" for cell in cells):
-        lines.append("[partial]: only the episodes that finished are counted. An error is never counted as a loss.")
+        lines.append("[partial] counts only the episodes that finished. An error is never counted as a loss.")
     if any(split in row.published for row in table.rows for split in table.splits):
         lines.append("Published figures are other people's, under their own conditions. They were not measured here.")
     for row in table.rows:

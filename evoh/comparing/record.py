@@ -58,7 +58,7 @@ class Cell(Struct, kw_only=True):
     p: float | None = None
     """The p-value of the change in success, corrected for the number of rows."""
     learned: bool = False
-    """Memory changed during the test."""
+    """The method went on learning during the test."""
     memory_writes: int | None = None
     """Edits made in the scored stage and in those that its memory came from. None for a method with no memory."""
     memory_reads: int | None = None
@@ -77,7 +77,7 @@ class ComparedRow(Struct, kw_only=True):
     method: str = ""
     model: str = ""
     trained: list[str] = []
-    """The roles that played with weights from an earlier stage."""
+    """The roles whose weights an earlier stage of the run trained."""
     cells: dict[str, Cell] = {}
     """By split."""
 
