@@ -49,6 +49,7 @@ class Init(evoh.Stage):
         import torch
         import transformers
 
+        from evoh_train.models import save
         from evoh_train.vocabulary import closing_ids, learn_tokenizer
 
         calls: list[evoh.Call] = []
@@ -77,10 +78,7 @@ class Init(evoh.Stage):
             eos_token_id=tokenizer.eos_token_id,
         )
         torch.manual_seed(evoh.derive_seed(job.seed, "init"))
-        model = transformers.AutoModelForCausalLM.from_config(config)
+        model = transformers.AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
         model.generation_config.eos_token_id = [tokenizer.eos_token_id, *closing_ids(tokenizer, calls)]
-        transformers.logging.disable_progress_bar()
-        with evoh.replacing_folder(job.folder.weights) as draft:
-            model.save_pretrained(draft)
-            tokenizer.save_pretrained(draft)
+        save(model, tokenizer, job.folder.weights)
         evoh.say(f"{job.name}: {model.num_parameters():,} parameters, with a vocabulary of {len(tokenizer):,}")

@@ -8,15 +8,15 @@ from typing import Any
 
 import torch
 import transformers
-from transformers.utils import find_adapter_config_file
+from transformers.utils.peft_utils import find_adapter_config_file
 
 import evoh
 from evoh_train.chat import Chat
 
 TRAINER_FILES = ("optimizer*", "scheduler*", "rng_state*", "train*", "pytorch_model_fsdp*", "memory", "progress.json")
 
-transformers.logging.set_verbosity_error()
-transformers.logging.disable_progress_bar()
+transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
 
 
 def choose_dtype(name: str) -> torch.dtype:
@@ -56,14 +56,19 @@ def load_chat(source: str, model: Any, thinking: bool | None) -> Chat:
     return Chat(load_tokenizer(source), thinking, [ends] if isinstance(ends, int) else ends or ())
 
 
+def save(model: Any, tokenizer: Any, folder: Path) -> None:
+    with evoh.replacing_folder(folder) as draft:
+        model.save_pretrained(draft)
+        tokenizer.save_pretrained(draft)
+
+
 def export(source: str, folder: Path) -> None:
     """Write a checkpoint or an adapter as a plain model with its tokenizer, atomically."""
-    with evoh.replacing_folder(folder) as draft:
-        if adapter_base(source):
-            # In bfloat16, most of a small update would be rounded away.
-            load_model(source, torch.float32).save_pretrained(draft)
-            load_tokenizer(source).save_pretrained(draft)
-        else:
+    if adapter_base(source):
+        # In bfloat16, most of a small update would be rounded away.
+        save(load_model(source, torch.float32), load_tokenizer(source), folder)
+    else:
+        with evoh.replacing_folder(folder) as draft:
             shutil.copytree(source, draft, ignore=shutil.ignore_patterns(*TRAINER_FILES), dirs_exist_ok=True)
 
 

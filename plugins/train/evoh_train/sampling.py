@@ -113,7 +113,7 @@ def _buckets(prompts: Sequence[Ids]) -> Iterator[tuple[int, int]]:
 
 def _joined(parts: Sequence[Tensor], width: int) -> Tensor:
     joined = parts[0].new_zeros(sum(map(len, parts)), parts[0].size(1), width, parts[0].size(3))
-    for rows, part in zip(joined.split([len(part) for part in parts]), parts, strict=True):
+    for rows, part in zip(torch.split(joined, [len(part) for part in parts]), parts, strict=True):
         rows[:, :, width - part.size(2) :] = part
     return joined
 

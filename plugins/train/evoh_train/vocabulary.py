@@ -141,4 +141,5 @@ def _build(counts: Counter[str], constant: Sequence[str]) -> Any:
     )
     backend.add_special_tokens([PAD, REPLY, END])
     backend.add_tokens([AddedToken(text, normalized=False) for text in constant])
-    return PreTrainedTokenizerFast(tokenizer_object=backend, pad_token=PAD, eos_token=END, chat_template=CHAT_TEMPLATE)
+    settings = {"pad_token": PAD, "eos_token": END, "chat_template": CHAT_TEMPLATE}
+    return PreTrainedTokenizerFast(tokenizer_object=backend, **settings)  # type: ignore[no-untyped-call]

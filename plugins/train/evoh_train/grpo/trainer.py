@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from datasets import Dataset
+from torch import Tensor
 from trl.trainer.grpo_config import GRPOConfig
 from trl.trainer.grpo_trainer import GRPOTrainer
 
@@ -35,7 +36,7 @@ TRL_METRICS = {
     "sampling/sampling_logp_difference/mean": "logprob_gap",
 }
 
-Inputs = dict[str, torch.Tensor]
+Inputs = dict[str, Tensor]
 
 
 def reinforce(stage: Grpo, job: evoh.Job, policy: Transformers) -> None:
@@ -55,7 +56,10 @@ def reinforce(stage: Grpo, job: evoh.Job, policy: Transformers) -> None:
     setup.ranks.lead(finish)
 
 
-class EpisodeTrainer(Resumable, GRPOTrainer):  # type: ignore[misc]
+class EpisodeTrainer(Resumable, GRPOTrainer):
+    optimizer: Any
+    lr_scheduler: Any
+
     def __init__(self, stage: Grpo, setup: Setup) -> None:
         self._stage, self._ranks = stage, setup.ranks
         policy, prompt_limit = setup.policy, setup.policy.prompt_limit(setup.model)
@@ -87,7 +91,7 @@ class EpisodeTrainer(Resumable, GRPOTrainer):  # type: ignore[misc]
     def get_train_dataloader(self) -> Any:
         return torch.utils.data.DataLoader([{"update": 0}] * self._stage.updates)  # type: ignore[arg-type]
 
-    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> torch.Tensor:
+    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
         """Takes the optimiser's steps itself, as their number varies. The trainer's own then finds no gradient."""
         update = self.state.global_step + 1
         model.eval()
@@ -149,17 +153,18 @@ class EpisodeTrainer(Resumable, GRPOTrainer):  # type: ignore[misc]
                 inputs["old_per_token_logps"] = old
             yield inputs, reply_tokens(shared)
 
-    def _reference_logprobs(self, model: Any, inputs: Inputs) -> torch.Tensor:
+    def _reference_logprobs(self, model: Any, inputs: Inputs) -> Tensor:
         if self.ref_model is not None:
             return self._logprobs(self.ref_model, inputs)
         with self.accelerator.unwrap_model(model).disable_adapter():
             return self._logprobs(model, inputs)
 
     @torch.no_grad()
-    def _logprobs(self, model: Any, inputs: Inputs) -> torch.Tensor:
+    def _logprobs(self, model: Any, inputs: Inputs) -> Tensor:
         ids = torch.cat([inputs["prompt_ids"], inputs["completion_ids"]], dim=1)
         mask = torch.cat([inputs["prompt_mask"], inputs["completion_mask"]], dim=1)
-        return self._get_per_token_logps_and_entropies(model, ids, mask, inputs["completion_ids"].size(1))[0]
+        found: Tensor = self._get_per_token_logps_and_entropies(model, ids, mask, inputs["completion_ids"].size(1))[0]
+        return found
 
     def _sample_on_all_ranks(self, draws: Sequence[Draw]) -> Sequence[evoh.Tokens]:
         started = time.perf_counter()

@@ -51,7 +51,7 @@ def collate(examples: Sequence[Example]) -> dict[str, torch.Tensor]:
     return inputs | {"labels": labels.masked_fill(torch.arange(labels.size(1)) < starts, IGNORED)}
 
 
-class ReplyTrainer(Resumable, SFTTrainer):  # type: ignore[misc]
+class ReplyTrainer(Resumable, SFTTrainer):
     """The dataset is the run's whole order of rows, so a resumed run sees what an unbroken one would."""
 
     def __init__(self, stage: Sft, setup: Setup, examples: Sequence[Example], steps: int, rng: random.Random) -> None:
@@ -76,7 +76,7 @@ class ReplyTrainer(Resumable, SFTTrainer):  # type: ignore[misc]
         self.adopt(setup)
 
     def training_step(self, *args: Any, **kwargs: Any) -> Any:
-        loss = super().training_step(*args, **kwargs)
+        loss = super().training_step(*args, **kwargs)  # type: ignore[no-untyped-call]
         if not loss.isfinite():
             raise self.setup.diverged(self.state.global_step + 1)
         return loss
