@@ -27,7 +27,9 @@ def mini_batches(monkeypatch):
     return updates
 
 
-@pytest.mark.parametrize(("mini_batch", "head"), [(None, "ours"), (10, "ours"), (10, "TRL's")])
+@pytest.mark.parametrize(
+    ("mini_batch", "head"), [(None, "ours"), (10, "ours"), pytest.param(10, "TRL's", marks=pytest.mark.slow)]
+)
 def test_every_step_has_the_gradient_worked_out_by_hand(
     workshop, tmp_path, monkeypatch, optimizer_steps, trainers, mini_batches, mini_batch, head
 ):
@@ -148,7 +150,10 @@ def test_the_best_checkpoint_is_taken_with_its_memory(workshop, tmp_path, monkey
     assert (best.memory / "bank.json").read_text() == (short.memory / "bank.json").read_text()
 
 
-@pytest.mark.parametrize("options", [{"mini_batch": 12}, {"lora": {"rank": 2}, "gradient_checkpointing": True}])
+@pytest.mark.parametrize(
+    "options",
+    [{"mini_batch": 12}, pytest.param({"lora": {"rank": 2}, "gradient_checkpointing": True}, marks=pytest.mark.slow)],
+)
 def test_a_failed_run_resumes_to_the_same_result(workshop, tmp_path, monkeypatch, weights_of, options):
     options = options | {"updates": 4, "save_every": 2, "schedule": "linear", "validate_every": 3}
     trap = {"reward": {"trap": {"name": workshop.toy("trap")}}}

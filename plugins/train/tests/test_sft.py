@@ -36,7 +36,7 @@ def qwen_style(workshop, tmp_path):
     return str(folder)
 
 
-@pytest.mark.parametrize("head", ["ours", "TRL's"])
+@pytest.mark.parametrize("head", ["ours", pytest.param("TRL's", marks=pytest.mark.slow)])
 def test_the_gradient_is_that_of_the_valid_replies_in_wins(
     workshop, qwen_style, tmp_path, optimizer_steps, trainers, monkeypatch, head
 ):
@@ -70,7 +70,7 @@ def test_the_gradient_is_that_of_the_valid_replies_in_wins(
         torch.testing.assert_close(step[trained][1], expected.grad, atol=1e-5, rtol=1e-3)
 
 
-@pytest.mark.parametrize("thinking", ["true", "false"])
+@pytest.mark.parametrize("thinking", ["true", pytest.param("false", marks=pytest.mark.slow)])
 def test_every_stage_builds_the_same_prompt(workshop, qwen_style, tmp_path, monkeypatch, thinking):
     from evoh_train.grpo import trainer as grpo
 
@@ -114,7 +114,13 @@ def test_long_rows_are_left_out_and_reported(workshop, tmp_path, capsys):
         fine_tune(workshop, tmp_path / "b", "policy.max_prompt_tokens=2")
 
 
-@pytest.mark.parametrize("options", [{"optimizer": "muon"}, {"lora": {"rank": 2}, "gradient_checkpointing": True}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"optimizer": "muon"},
+        pytest.param({"lora": {"rank": 2}, "gradient_checkpointing": True}, marks=pytest.mark.slow),
+    ],
+)
 def test_an_interrupted_run_resumes_to_the_same_weights(workshop, tmp_path, monkeypatch, weights_of, options):
     options = options | {"steps": 7, "save_every": 2, "batch": 8, "micro_batch": 4}
     whole = fine_tune(workshop, tmp_path / "whole", **options)
