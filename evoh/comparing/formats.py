@@ -81,8 +81,9 @@ def to_csv(table: Comparison) -> str:
     records = [_record(table, row, split, families) for split in table.splits for row in table.rows]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    for values in [list(records[0]), *(list(record.values()) for record in records)]:
-        writer.writerow(_inert(value) if isinstance(value, str) else value for value in values)
+    writer.writerow(map(_inert, records[0]))
+    for record in records:
+        writer.writerow(_inert(value) if isinstance(value, str) else value for value in record.values())
     return text.getvalue()
 
 

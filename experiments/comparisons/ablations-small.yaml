@@ -28,6 +28,7 @@ rows:
   no-spam: {extends: tiny, reward.spam: null}
   no-format: {extends: tiny, reward.format: null}
 
+  # From random weights a group's rewards tend to be all equal, and GRPO then has no step to take.
   no-sft: {extends: tiny, stages.grpo.weights: init}
   frozen-bank: {extends: tiny, stages.grpo.learn: false}
   always-on: {extends: tiny, method.mode: always_on}
