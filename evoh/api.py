@@ -8,7 +8,9 @@ from typing import Any
 
 from evoh.config.loading import Experiment, load_config
 from evoh.config.plan import plan
+from evoh.display import saying_if_slow
 from evoh.pipeline import Pipeline, RunResult
+from evoh.storage.claims import is_written_config
 
 
 def run(experiment: Experiment, /, *overrides: str | Mapping[str, Any], **settings: Any) -> RunResult:
@@ -26,7 +28,11 @@ def evaluate(*overrides: str | Mapping[str, Any], **settings: Any) -> RunResult:
 
 def prepare(experiment: Experiment | None, *overrides: str | Mapping[str, Any]) -> Pipeline:
     config = load_config(experiment, *overrides)
-    return Pipeline(config, plan(config), Path(experiment).stem if isinstance(experiment, str | Path) else None)
+    path = Path(experiment).expanduser() if isinstance(experiment, str | Path) else None
+    if path and path.name == "config.yaml" and is_written_config(path) and not config.get("out"):
+        config["out"] = str(path.parent)
+    with saying_if_slow("Still checking the config, loading its plugins and listing the games."):
+        return Pipeline(config, plan(config), path.stem if path else None)
 
 
 def finish(pipeline: Pipeline) -> RunResult:

@@ -3,10 +3,12 @@
 import contextlib
 import re
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 
 SECONDS_BETWEEN_LINES = 30.0
+SECONDS_OF_SILENCE = 10.0
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -19,6 +21,18 @@ def printable(text: str) -> str:
 def say(message: str) -> None:
     """Tell the user something that is not a result."""
     print(printable(message), file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def saying_if_slow(message: str) -> Iterator[None]:
+    """Name a phase that is usually over at once, if this time it is not."""
+    timer = threading.Timer(SECONDS_OF_SILENCE, say, [message])
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 @contextlib.contextmanager

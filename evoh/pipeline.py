@@ -4,21 +4,23 @@ import contextlib
 import dataclasses
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evoh.config.inputs import fingerprint
 from evoh.config.plan import Step
 from evoh.config.record import check_unchanged, write_config
 from evoh.display import say
-from evoh.errors import EvohError, InputError
+from evoh.errors import InputError
 from evoh.plugins.blame import explain
 from evoh.plugins.components import specify
 from evoh.plugins.registry import registry, use_plugin
 from evoh.runtime.job import Inputs, Job, launcher_rank
 from evoh.runtime.roles import check_policies
 from evoh.stages.playing import EpisodesFailed
+from evoh.storage import claims
 from evoh.storage.files import write_json
 from evoh.storage.folder import StageFolder, StageRecord
 from evoh.summary import Summary
@@ -56,6 +58,10 @@ class Pipeline:
         return self.folder if self._flat else self.folder / step.name
 
     def job(self, step: Step) -> Job:
+        settings = dataclasses.replace(step.settings, out=self.folder)
+        return Job(step.name, self.folder_of(step), settings, self._inputs(step), step.stage.role)
+
+    def _inputs(self, step: Step) -> Inputs:
         def located(source: Step | Path, output: str) -> Path:
             return source if isinstance(source, Path) else self.folder_of(source) / output
 
@@ -63,13 +69,11 @@ class Pipeline:
             step.stage.role if isinstance(source, Path) else source.stage.role: located(source, "weights")
             for source in step.sources["weights"]
         }
-        inputs = Inputs(
+        return Inputs(
             episodes=tuple(located(source, "episodes.jsonl") for source in step.sources["episodes"]),
             weights=weights,
             memory=next((located(source, "memory") for source in step.sources["memory"]), None),
         )
-        settings = dataclasses.replace(step.settings, out=self.folder)
-        return Job(step.name, self.folder_of(step), settings, inputs, step.stage.role)
 
     def run(self) -> RunResult:
         if launcher_rank():
@@ -96,17 +100,10 @@ class Pipeline:
         return self._result(unfinished, write_report(self.folder) if self.settings.report else None)
 
     def _claim_folder(self) -> None:
-        if self.folder.is_file():
-            raise InputError(f"out={self.folder} is a file. Name a folder.")
-        ours = (self.folder / "config.yaml").exists()
-        if not ours and self.folder.exists() and any(not p.name.startswith(".") for p in self.folder.glob("*.json*")):
-            raise InputError(f"{self.folder} holds files that are not an evoh run. Choose an empty folder for `out`.")
-        started = {path.parent for pattern in ("stage.json", "*/stage.json") for path in self.folder.glob(pattern)}
-        if started and self._flat != (self.folder in started):
-            raise InputError(f"{self.folder} holds another kind of run. Choose another folder for `out`.")
+        claims.check_run_folder(self.folder, (step.name for step in self.steps), self._flat)
         for step in self.steps:
             check_unchanged(self.folder_of(step), step)
-            check_policies(step.settings, () if _is_done(self.folder_of(step)) else step.roles)
+            check_policies(step.settings, () if claims.is_done(self.folder_of(step)) else step.roles)
         write_config(self.folder, self.config, self.steps, self._flat)
 
     def _run_step(self, step: Step) -> None:
@@ -120,25 +117,25 @@ class Pipeline:
                 with contextlib.suppress(FileExistsError):
                     folder.symlink_to(os.path.relpath(target.resolve(), self.folder.resolve()))
         folder.mkdir(exist_ok=True)
-        with _locked(folder, step.name, wait=bool(shared)):
+        with claims.locked(folder, step.name, wait=bool(shared)):
             check_unchanged(folder, step)
-            if _is_done(folder):
+            before, memory = StageFolder(folder).record(), self._inputs(step).memory
+            record = StageRecord(stage=step.spec.name, key=step.key, identity=step.identity)
+            record.memory = fingerprint(memory) if memory and memory.exists() else ""
+            if before and not claims.holds_work(folder):
+                claims.clear(folder)
+            elif before and before.memory and record.memory not in ("", before.memory):
+                raise InputError(f"{memory} has changed since {folder} used it. Delete the latter to run it again.")
+            if claims.is_done(folder):
                 say(f"{step.name}: already done")
                 return
             for leftover in folder.glob(".*.*.draft"):
                 leftover.unlink()
-            record = StageRecord(stage=step.spec.name, key=step.key, identity=step.identity)
             write_json(folder / "stage.json", record)
             say(f"{step.name}: running")
             started = time.monotonic()
-            try:
-                self._execute(step)
-            except InputError:
-                # With nothing to lose, the corrected command must not be refused as a changed config.
-                if not any(path.stat().st_size for path in folder.glob("*.jsonl")):
-                    (folder / "stage.json").unlink()
-                raise
-            record.done, record.played_bytes = True, _played_bytes(folder)
+            self._execute(step)
+            record.done, record.played_bytes = True, claims.played_bytes(folder)
             write_json(folder / "stage.json", record)
             say(f"{step.name}: done in {time.monotonic() - started:.1f} s")
 
@@ -152,9 +149,9 @@ class Pipeline:
             folder = self.folder_of(step)
             while StageFolder(folder).record() is None:
                 time.sleep(SECONDS_BETWEEN_LOOKS)
-            if step.stage.distributed and not _is_done(folder):
+            if step.stage.distributed and not claims.is_done(folder):
                 self._execute(step)
-            while not _is_done(folder):
+            while not claims.is_done(folder):
                 time.sleep(SECONDS_BETWEEN_LOOKS)
         return RunResult(self.folder, {}, {})
 
@@ -170,31 +167,3 @@ def write_report(folder: Path) -> Path | None:
     except Exception as error:
         say(f"warning: no report was written: {explain(error)}")
         return None
-
-
-def _is_done(folder: Path) -> bool:
-    record = StageFolder(folder).record()
-    return bool(record and record.done and record.played_bytes in (None, _played_bytes(folder)))
-
-
-def _played_bytes(folder: Path) -> int | None:
-    episodes = StageFolder(folder).episodes.path
-    return episodes.stat().st_size if episodes.exists() and (folder / "summary.json").exists() else None
-
-
-@contextlib.contextmanager
-def _locked(folder: Path, name: str, wait: bool) -> Iterator[None]:
-    import filelock
-
-    lock = filelock.FileLock(folder / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        if not wait:
-            raise EvohError(f"Another process is running the stage in {folder}. Wait for it, or stop it.") from None
-        say(f"{name}: waiting for another process that runs the same stage")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()

@@ -1,5 +1,6 @@
 """The one record of what happened. SFT rows, rewards, tables, resume and reports are functions of it."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct, field
@@ -9,6 +10,8 @@ FORMAT_VERSION = 1
 Fact = bool | int | float | str
 TurnKind = Literal["environment", "harness", "thought", "invalid"]
 StopReason = Literal["won", "ended", "out_of_steps", "error"]
+
+_VERB_END = re.compile(r"[\s\[:]")
 
 
 class Task(Struct, frozen=True):
@@ -125,7 +128,7 @@ class Turn(Struct, kw_only=True, omit_defaults=True):
     @property
     def verb(self) -> str:
         """The action's first word in lower case, or nothing."""
-        return self.action.split(maxsplit=1)[0].lower() if self.action.strip() else ""
+        return _VERB_END.split(self.action.strip(), maxsplit=1)[0].lower()
 
 
 class Episode(Struct, kw_only=True):
@@ -190,7 +193,8 @@ class Edit(Struct, frozen=True, omit_defaults=True):
     """The notes or task ids behind it."""
     rejected: str = ""
     step: int = 0
-    """The batch or update after which it was made. The kernel fills this in."""
+    """The batch or update after which it was made. The kernel fills this in, and the split."""
+    split: str = ""
     version: int = FORMAT_VERSION
 
 

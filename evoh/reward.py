@@ -66,7 +66,7 @@ class Reward:
     def score(self, rollout: Episode | Sequence[Episode], progress: TrainingProgress) -> Score:
         """Score one episode, or a stream of them. A term that fails stops the run: it never counts as zero."""
         episodes = [rollout] if isinstance(rollout, Episode) else rollout
-        scores = {}
+        scores: dict[str, TermScore] = {}
         for label, (spec, weighting) in self._specs.items():
             culprit = f"The reward term {label!r} of {spec.entry.plugin}"
             try:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from evoh.records import FORMAT_VERSION, Call, Episode, Usage
+from evoh.seeds import digest
 from evoh.stats import success_interval
 
 HIGH_INVALID_SHARE = 0.5
@@ -28,6 +29,8 @@ class Summary(Struct, kw_only=True):
     games: int = 0
     games_hash: str = ""
     """Equal for runs that were given the same games."""
+    instructions_hash: str = ""
+    """Equal for runs whose first episodes were given the same fixed instructions."""
     scored: bool = True
     """False for play that feeds training, such as a collection."""
     learned: bool = False
@@ -67,6 +70,8 @@ def summarize(episodes: Iterable[Episode], other_calls: Iterable[Call] = ()) -> 
     score = 0.0
     for episode in episodes:
         summary.episodes += 1
+        if episode.turns and not summary.instructions_hash:
+            summary.instructions_hash = digest(episode.turns[0].prompt.system)
         summary.won += episode.won
         summary.memory_reads += bool(episode.retrieved)
         summary.stops[episode.stop] = summary.stops.get(episode.stop, 0) + 1

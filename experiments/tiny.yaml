@@ -16,11 +16,10 @@ method:
     early: [go]
     reasoning: false
 policy: {name: transformers, temperature: 0.4, max_tokens: 12}
-roles: {teacher: scripted}
+# With a few slips in the demonstrations, the student has seen what to do after an invalid turn.
+roles: {teacher: {name: scripted, teacher: {name: alfworld, slip_rate: 0.15}}}
 workers: 256
 stages:
-  # With a few slips in the demonstrations, the student has seen what to do after an invalid turn.
-  collect: {roles: {teacher: {teacher: {name: alfworld, slip_rate: 0.15}}}}
   init: {episodes: collect}
   sft: {weights: init, optimizer: muon, learning_rate: 8e-3, schedule: linear, warmup: 0.03, batch: 32, micro_batch: 32}
   grpo: {optimizer: muon, learning_rate: 1e-3, schedule: linear, skip_flat_groups: true, micro_batch: 64}

@@ -37,6 +37,19 @@ def test_a_mistake_is_named_before_anything_is_written(corridor, tmp_path, overr
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("reward.efficency=null", "Did you mean 'efficiency'"),
+        ("stages.gpro=null", "Did you mean 'grpo'"),
+        ("grpo.updates=5", "stages.grpo.KEY"),
+    ],
+)
+def test_a_misspelt_ablation_is_refused(override, message):
+    with pytest.raises(evoh.InputError, match=message):
+        evoh.run("quickstart", override)
+
+
 def test_a_name_and_its_options_may_come_in_any_order(corridor):
     assert evoh.evaluate("env.size=2", *corridor).summary.episodes == 2
 

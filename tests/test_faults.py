@@ -68,6 +68,30 @@ def test_a_retried_episode_gets_the_memory_of_its_batch(corridor, tmp_path):
     assert memory_of_the_faulty_game(evoh.evaluate(*corridor, settings)) == memory_of_the_faulty_game(clean)
 
 
+@pytest.mark.parametrize(("batch", "replies"), [(1, 0), (1, 9), (1, 23), (6, 14)])
+def test_after_an_outage_a_learning_method_ends_as_if_there_had_been_none(corridor, tmp_path, batch, replies):
+    settings = {"env.size": 12, "method": {"online": True, "batch": batch}, "workers": 1}
+    clean = evoh.evaluate(*corridor, settings, out=tmp_path / "clean").folder
+    assert evoh.evaluate(*corridor, settings, {"policy.down_after": replies}).unfinished
+    resumed = evoh.evaluate(*corridor, settings).folder
+    for name in ("episodes.jsonl", "edits.jsonl", "memory/diary.json"):
+        assert (resumed / name).read_bytes() == (clean / name).read_bytes()
+
+
+def test_calls_of_an_interrupted_round_of_learning_count_once(corridor, toy):
+    settings = {"method": {"name": toy("Musing"), "online": True}, "roles.muse": toy("Say")}
+    with pytest.raises(evoh.EpisodeError):
+        evoh.evaluate(*corridor, settings, "roles.muse.down_after=3")
+    assert evoh.evaluate(*corridor, settings).summary.calls["muse"] == 6
+
+
+def test_a_stage_may_be_allowed_to_go_on_past_a_game_that_always_fails(corridor, tmp_path):
+    arguments = [{"stages": {"evaluate": {}}}, *corridor, {"env": {"fault": "raise", "trigger": tmp_path}}]
+    assert "stages.evaluate.max_errors=1" in evoh.run(*arguments).unfinished["evaluate"]
+    result = evoh.run(*arguments, "stages.evaluate.max_errors=1")
+    assert (result.unfinished, result.summary.errors, result.summary.episodes) == ({}, 1, 5)
+
+
 def test_later_stages_wait_for_one_with_errors(corridor):
     stages = {"collect": {"policy": {"longest_prompt": 1}}, "evaluate": {"memory": "collect"}, "alone": "evaluate"}
     result = evoh.run({"stages": stages}, *corridor)

@@ -1,4 +1,5 @@
 import asyncio
+import shutil
 
 import filelock
 import pytest
@@ -107,6 +108,51 @@ def test_an_episode_file_saved_by_an_editor_reads_the_same(corridor, tmp_path):
     path = evoh.evaluate(*corridor).folder / "episodes.jsonl"
     (tmp_path / "saved.jsonl").write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n\r\n").strip())
     assert list(evoh.read_episodes(tmp_path / "saved.jsonl")) == list(evoh.read_episodes(path))
+
+
+@pytest.mark.parametrize("name", ["memory/notes.txt", "config.yaml", "results.json"])
+def test_a_folder_with_other_files_is_not_written_to(corridor, tmp_path, name):
+    (mine := tmp_path / "run" / name).parent.mkdir(parents=True)
+    mine.write_text("mine")
+    with pytest.raises(evoh.InputError, match="could be lost"):
+        evoh.evaluate(*corridor)
+    assert mine.read_text() == "mine"
+
+
+def test_a_stage_with_nothing_to_lose_takes_the_corrected_config(corridor):
+    assert evoh.evaluate(*corridor, "policy.longest_prompt=1").summary.errors == 6
+    assert evoh.evaluate(*corridor).summary.won == 6
+
+
+def test_a_result_is_not_passed_off_as_that_of_an_edited_memory_or_model(corridor, tmp_path):
+    folder = evoh.run(STAGES, *corridor).folder
+    (folder / "collect/memory/diary.json").write_text("[]")
+    with pytest.raises(evoh.InputError, match="has changed since"):
+        evoh.run(STAGES, *corridor)
+    (model := tmp_path / "model").mkdir()
+    (model / "config.json").write_text("1")
+    evoh.evaluate(*corridor, f"policy.model={model}", out=tmp_path / "scored")
+    (model / "config.json").write_text("2")
+    with pytest.raises(evoh.InputError, match="model contents"):
+        evoh.evaluate(*corridor, f"policy.model={model}", out=tmp_path / "scored")
+
+
+@pytest.mark.parametrize(
+    ("later", "message"),
+    [
+        ({"fit": {"episodes": "evaluate"}}, "Only `train`"),
+        ({"collect": {"memory": "evaluate"}}, "hands memory on"),
+        ({"collect": {"holdout": 1}}, "held-out games"),
+    ],
+)
+def test_nothing_learns_from_an_evaluation(corridor, later, message):
+    with pytest.raises(evoh.InputError, match=message):
+        evoh.run({"stages": {"evaluate": {"learn": True}} | later}, *corridor)
+
+
+def test_a_copied_run_resumes_in_its_own_folder(corridor, tmp_path):
+    copy = shutil.copytree(evoh.evaluate(*corridor).folder, tmp_path / "copy")
+    assert evoh.run(copy / "config.yaml").folder == copy
 
 
 def test_it_runs_inside_a_running_event_loop(corridor):

@@ -76,11 +76,16 @@ class Say(evoh.Policy):
 
     replies: tuple[str, ...] = ("<action>forward</action>",)
     longest_prompt: int = 10**6
+    model: str = ""
+    down_after: evoh.Operational[int] = 10**6
     pause: evoh.Operational[float] = 0.0
 
     async def reply(self, request):
         if len(request.prompt.text) > self.longest_prompt:
             raise evoh.PromptTooLong("too long")
+        self.down_after -= 1
+        if self.down_after < 0:
+            raise evoh.EpisodeError("the service is down")
         await asyncio.sleep(random.random() * self.pause)
         step = request.situation.view.step if request.situation else 0
         return evoh.Reply(self.replies[min(step, len(self.replies) - 1)], usage=evoh.Usage(3, output_tokens=2))
@@ -131,6 +136,15 @@ class _Diarist(evoh.Agent):
 
     def prompt(self, view):
         return evoh.Prompt(f"{view.objective}|{','.join(turn.action for turn in view.history)}|{view.observation}")
+
+
+class Musing(Diary):
+    """Asks a model about each batch before it learns."""
+
+    async def learn(self, episodes, lab):
+        for episode in episodes:
+            await lab.models.ask("muse", evoh.Prompt(episode.task_id), str)
+        return await super().learn(episodes, lab)
 
 
 class Clumsy(Diary):

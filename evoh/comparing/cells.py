@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from evoh.comparing.conditions import combined, conditions_of, model_of, role_of, usual
 from evoh.comparing.paired import Outcome, by_game, change_between
-from evoh.comparing.record import Cell, ComparedRow, Comparison, Status
+from evoh.comparing.record import Cell, Checkpoint, ComparedRow, Comparison, Status
 from evoh.records import Usage
 from evoh.runtime.ledger import spent
 from evoh.stats import holm, success_interval
@@ -57,6 +58,9 @@ def _fill_split(comparison: Comparison, split: str, folder: Path) -> dict[str, s
     for row in rows:
         seeds = [_read_stage(folder / run.stages[split]) if split in run.stages else None for run in row.runs]
         played = [each for each in seeds if each]
+        for run, each in zip(row.runs, seeds, strict=True):
+            makers = _sources(each.folder.path, each.record, "weights") if each else ()
+            run.checkpoints = [_checkpoint(StageFolder(path), folder) for path, _ in makers] or run.checkpoints
         outcomes[row.name] = [outcome for each in played for outcome in each.outcomes]
         conditions[row.name] = combined(conditions_of(each.record, each.summary) for each in played)
         row.cells[split] = _cell(row, split, seeds, outcomes[row.name])
@@ -83,6 +87,12 @@ def _describe(row: ComparedRow, stage: Path, record: StageRecord) -> None:
     makers = _sources(stage, record, "weights")
     # A stage that only draws random weights logs no step.
     row.trained = sorted({role_of(maker) for path, maker in makers if any(m.step for m in StageFolder(path).metrics)})
+
+
+def _checkpoint(maker: StageFolder, folder: Path) -> Checkpoint:
+    """The last step, unless the stage logged that it chose another."""
+    steps = [int(metrics.values.get("best_update", metrics.step)) for metrics in maker.metrics]
+    return Checkpoint(os.path.relpath(maker.weights.resolve(), folder.resolve()), steps[-1] if steps else 0)
 
 
 def _read_stage(path: Path) -> _Played | None:

@@ -16,6 +16,12 @@ FILE_NAME = "comparison.json"
 Status = Literal["done", "partial", "failed", "not run"]
 
 
+class Checkpoint(Struct, frozen=True):
+    weights: str
+    step: int
+    """The training step or update that made them."""
+
+
 class RowRun(Struct, kw_only=True):
     """One seed of one row. Paths are relative to the comparison's folder, and need not exist yet."""
 
@@ -23,6 +29,8 @@ class RowRun(Struct, kw_only=True):
     folder: str
     stages: dict[str, str]
     """The folder of the scored stage, by split."""
+    checkpoints: list[Checkpoint] = []
+    """Where the weights that were scored come from."""
     failure: str = ""
 
 

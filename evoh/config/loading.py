@@ -1,5 +1,6 @@
 """Reads an experiment, what it extends and the overrides into one plain mapping."""
 
+import difflib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,19 @@ def load_config(experiment: Experiment | None = None, *overrides: str | Mapping[
     config = load_layers("defaults", Path(), ())
     if experiment is not None:
         config = merge(config, load_layers(experiment, Path(), ()))
-    return interpolate(merge(config, read_overrides(overrides)))
+    changes = read_overrides(overrides)
+    _check_removals(config, changes)
+    return interpolate(merge(config, changes))
+
+
+def _check_removals(config: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
+    """A misspelt `reward.NAME=null` would remove nothing, and the ablation would run with the term."""
+    for section in ("reward", "stages", "roles", "trackers"):
+        present, changed = config.get(section), changes.get(section)
+        if isinstance(present, Mapping) and isinstance(changed, Mapping):
+            for name in (name for name, value in changed.items() if value is None and name not in present):
+                if difflib.get_close_matches(name, present, cutoff=0.7):
+                    raise unknown(f"key under {section}:", name, present)
 
 
 def read_overrides(overrides: Iterable[str | Mapping[str, Any]]) -> dict[str, Any]:
@@ -97,7 +110,7 @@ def _read_yaml(path: Path) -> dict[str, Any]:
         hint = " Indent with spaces, not tabs." if "\t" in text else ""
         reason = " ".join(str(error).split()).replace('in "<unicode string>", ', "at ")
         raise InputError(f"{path} is not valid YAML: {reason}{hint}") from None
-    return _undot(config)
+    return dict(_undot(config))
 
 
 def _check_shape(text: str, where: object) -> None:
@@ -106,7 +119,8 @@ def _check_shape(text: str, where: object) -> None:
 
     depth = 0
     for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
-        if depth == 0 and isinstance(event, yaml.SequenceStartEvent | yaml.ScalarEvent) and getattr(event, "value", 1):
+        lone_value = isinstance(event, yaml.ScalarEvent) and bool(event.value)
+        if depth == 0 and (lone_value or isinstance(event, yaml.SequenceStartEvent)):
             raise InputError(f"{where} must hold `key: value` settings, not a list or a lone value.")
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_CONFIG_DEPTH:
@@ -133,7 +147,7 @@ def _parse_override(override: str) -> dict[str, Any]:
     # YAML would read a path with ": " as a mapping, and one with " #" as ending in a comment.
     if not text.lstrip().startswith(("[", "{", "'", '"')) and (isinstance(value, dict | list) or " #" in text):
         value = text
-    return _undot({key: value})
+    return dict(_undot({key: value}))
 
 
 def _undot(config: Any) -> Any:

@@ -3,17 +3,18 @@
 import contextlib
 import dataclasses
 import difflib
-import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
+from evoh.config.inputs import fingerprint, model_fingerprints, output_in
 from evoh.config.loading import merge
 from evoh.config.settings import EVALUATION_ONLY, Settings, read_settings
 from evoh.contracts.environment import Environment
 from evoh.contracts.stage import Artifact, Stage
+from evoh.display import say
 from evoh.errors import InputError, unknown
 from evoh.plugins.components import Spec, specify
 from evoh.plugins.options import options_of, plain
@@ -53,6 +54,8 @@ def plan(config: Mapping[str, Any]) -> list[Step]:
     if "rows" in shared:
         raise InputError("This is a comparison, since it has `rows`. Use `evoh compare` for it.")
     for key in shared:
+        if key not in known and key in (config.get("stages") or ()):
+            raise InputError(f"{key!r} is a stage. Write its keys as stages.{key}.KEY=VALUE.")
         if key not in known:
             raise unknown("setting", key, [*known, "stages", "extends"])
     entries = config.get("stages") or {"evaluate": {}}
@@ -75,6 +78,8 @@ def _expand(label: str, entry: Any, shared: dict[str, Any], earlier: Mapping[str
     where = f"stages.{label}"
     if not isinstance(entry, Mapping):
         raise InputError(f"{where} must be a mapping, as in {where}.name=evaluate.")
+    if entry.get("holdout", shared.get("holdout", 0)) != shared.get("holdout", 0):
+        raise InputError(f"{where}.holdout would let one stage learn from another's held-out games. Set it at the top.")
     common = [*options_of(Settings), *ARTIFACTS]
     spec = specify("stage", {key: value for key, value in entry.items() if key not in common}, where, label, common)
     stage: Stage = spec.build()
@@ -94,7 +99,9 @@ def _expand(label: str, entry: Any, shared: dict[str, Any], earlier: Mapping[str
         identity |= {"data": data} if "env" in stage.reads else {}
         method = specify("method", settings.method).build()
         roles = tuple(dict.fromkeys(stage.roles(method)))
-        identity["roles"] = {role: policy_spec(settings, role).identity() for role in roles}
+        identity["roles"] = {role: _policy_identity(settings, role) for role in roles}
+        if any(isinstance(source, Path) for source in sources["memory"]) and not method.sizes():
+            say(f"warning: the method of {where} keeps no memory, so `memory` has no effect there.")
         identity["inputs"] = {kind: [_key(each) for each in found] for kind, found in sources.items() if found}
         name = f"{label}-{split}" if isinstance(splits, list) else label
         written = spec.resolved() | own | {"split": settings.split}
@@ -123,6 +130,11 @@ def _check_environment(settings: Settings, evaluates: bool, where: str) -> tuple
     return dataclasses.replace(settings, split=split), info.fingerprint
 
 
+def _policy_identity(settings: Settings, role: str) -> dict[str, Any]:
+    options = policy_spec(settings, role).identity()
+    return options | model_fingerprints({key: value for key, value in options.items() if key != "name"})
+
+
 def _identity(key: str, settings: Settings) -> Any:
     if key == "reward":
         return Reward(settings.reward).identity()
@@ -146,25 +158,17 @@ def _sources(
         raise InputError(f"{where}.memory names {len(names)} memories, and a method has one.")
     for name in names:
         if name not in makers and not Path(name).expanduser().exists():
-            raise unknown(f"source of {kind} for {where}:", name, makers, "It is neither an earlier stage nor a path.")
-    return tuple(earlier[name] if name in makers else _output_in(Path(name).expanduser(), kind) for name in names)
-
-
-def _output_in(path: Path, kind: Artifact) -> Path:
-    """A stage's folder stands for the output in it."""
-    inside = path / ("episodes.jsonl" if kind == "episodes" else kind)
-    return inside if inside.exists() else path
+            raise unknown(
+                f"source of {kind} for {where}:",
+                name,
+                makers,
+                f"No earlier stage of that name hands {kind} on, and it is no path.",
+            )
+    return tuple(earlier[name] if name in makers else output_in(Path(name).expanduser(), kind) for name in names)
 
 
 def _key(source: Step | Path) -> str:
-    if isinstance(source, Step):
-        return source.key
-    hashes = {}
-    for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
-        if path.is_file():
-            with path.open("rb") as file:
-                hashes[str(path.relative_to(source))] = hashlib.file_digest(file, "sha256").hexdigest()
-    return digest(hashes)
+    return source.key if isinstance(source, Step) else fingerprint(source)
 
 
 def _check_roles(steps: list[Step]) -> None:

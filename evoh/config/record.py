@@ -12,6 +12,7 @@ from evoh.plugins.options import plain
 from evoh.plugins.registry import registry
 from evoh.records import FORMAT_VERSION
 from evoh.reward import Reward
+from evoh.storage.claims import holds_work
 from evoh.storage.files import write_text
 from evoh.storage.folder import StageFolder
 
@@ -26,6 +27,7 @@ def resolved_config(config: Mapping[str, Any], steps: Sequence[Step], flat: bool
         "policy": specify("policy", settings.policy).resolved(),
         "roles": {role: specify("policy", each, f"roles.{role}").resolved() for role, each in settings.roles.items()},
         "reward": Reward(settings.reward).resolved(),
+        "out": None,
         "memory": config.get("memory"),
         "split": steps[0].settings.split if flat else None,
     }
@@ -48,7 +50,7 @@ def write_config(folder: Path, config: Mapping[str, Any], steps: Sequence[Step],
 
 def check_unchanged(folder: Path, step: Step) -> None:
     record = StageFolder(folder).record()
-    if record is None or record.key == step.key:
+    if record is None or record.key == step.key or not holds_work(folder):
         return
     before, now = _flatten(record.identity), _flatten(step.identity)
     changes = [

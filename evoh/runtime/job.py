@@ -156,6 +156,8 @@ class Job:
     def start_step(self, step: int) -> None:
         """Say which batch or update the method learns from next. It dates the edits."""
         self._step = step
+        if step and self.leader:
+            self.folder.mark(step)
         self._models = RecordedModels(self._roles, derive_seed(self.seed, "learn"), self._log_call)
 
     def log_episode(self, episode: Episode) -> int:
@@ -169,7 +171,7 @@ class Job:
 
     def log_edits(self, edits: Iterable[Edit]) -> None:
         for edit in edits if self.leader else ():
-            self.folder.edits.append(replace(edit, step=self._step))
+            self.folder.edits.append(replace(edit, step=self._step, split=self.settings.split or ""))
 
     def log_metrics(self, step: int, values: Mapping[str, float]) -> None:
         if self.leader:
@@ -179,10 +181,9 @@ class Job:
             registry().manager.hook.evoh_metrics_logged(folder=self.folder.path, metrics=metrics)
 
     def rewind(self, step: int) -> None:
-        """On resuming from the state after `step`, drop the edits and metrics of later steps."""
+        """On resuming from the state after `step`, drop what was logged in later steps."""
         if self.leader:
-            self.folder.edits.keep(lambda edit: edit.step <= step)
-            self.folder.metrics.keep(lambda metrics: metrics.step <= step)
+            self.folder.rewind(step)
 
     def save_memory(self, folder: Path) -> None:
         """Save the method's memory atomically."""

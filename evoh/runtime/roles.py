@@ -29,7 +29,7 @@ def check_policies(settings: Settings, roles: Iterable[str]) -> None:
     called = set(roles)
     for role in sorted({"actor", *settings.roles, *called}):
         spec = policy_spec(settings, role)
-        if getattr(spec.entry.load(), "remote", False):
+        if role in called or getattr(spec.entry.load(), "remote", False):
             policy: Policy = spec.build()
             if role in called:
                 policy.check()

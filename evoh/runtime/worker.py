@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from evoh.contracts.environment import Environment, Observation
 from evoh.errors import EpisodeError, InputError
@@ -62,7 +63,9 @@ class Player:
             raise InputError(f"The environment {self._spec.name!r} gave a {type(result).__name__}, not an Observation.")
         if not math.isfinite(result.score):
             raise EpisodeError(f"The environment {self._spec.name!r} gave the score {result.score}.")
-        return result
+        # Adapters often hand over NumPy's numbers and booleans.
+        facts = {name: bool(getattr(result, name)) for name in ("won", "ended", "accepted", "had_effect")}
+        return replace(result, score=float(result.score), **facts)
 
     def close(self) -> None:
         # The episodes are on record by now, and an adapter that has failed may well fail again.
@@ -116,13 +119,8 @@ def main() -> None:
                 answer = Answer(player.obey(decoder.decode(line)))
             except (EpisodeError, InputError) as error:
                 answer = Answer(error=str(error), bad_input=isinstance(error, InputError))
-            answers.write(msgspec.json.encode(answer, enc_hook=_plain_number) + b"\n")
+            answers.write(msgspec.json.encode(answer) + b"\n")
             answers.flush()
         player.close()
     sys.stdout.flush()
     _vanish(scratch)
-
-
-def _plain_number(value: Any) -> Any:
-    """Adapters often hand over NumPy's numbers and booleans."""
-    return value.item()

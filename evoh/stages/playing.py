@@ -2,11 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+from msgspec import Meta
 
 from evoh.config.settings import Count
-from evoh.contracts.stage import Stage
+from evoh.contracts.stage import Artifact, Stage
 from evoh.display import say
-from evoh.errors import EvohError
+from evoh.errors import EvohError, InputError
+from evoh.plugins.options import Operational
 from evoh.runtime.job import Job
 from evoh.stages.sweep import Sweep
 from evoh.storage.files import write_json
@@ -28,20 +32,29 @@ class Evaluate(Stage):
     """Whether memory changes between batches. By default, only for a method that learns online by design."""
     batch: Count | None = None
     """Episodes between two rounds of learning. By default, the method's choice."""
+    max_errors: Operational[Annotated[int, Meta(ge=0)]] = 0
+    """Count the stage as done with at most so many episodes in error. They are still reported, and never losses."""
 
-    default_split = None
-    makes = ("episodes", "memory")
+    default_split: ClassVar[str | None] = None
+    # Not its memory, which may have learned from the games that it is scored on.
+    makes: ClassVar[tuple[Artifact, ...]] = ("episodes",)
 
     def workload(self, job: Job) -> tuple[int, int]:
         episodes, batch = len(job.own_tasks()) * job.settings.repeats, self._batch(job)
         return episodes, math.ceil(episodes / batch) if batch else 0
 
     def run(self, job: Job) -> None:
-        summary = Sweep(job, self.role, self._batch(job)).run()
+        summary = Sweep(job, self.role, self._batch(job), self.max_errors).run()
         summary.scored = self.default_split is None
         write_json(job.folder.path / "summary.json", summary)
-        if summary.errors:
-            raise EpisodesFailed(f"{summary.errors} episodes ended in an error (see {job.folder.errors.path}).")
+        if summary.errors > self.max_errors:
+            # A lone evaluation has no later stage to go on to.
+            alone = job.folder.path == job.settings.out
+            setting = f"stages.{job.name.removesuffix(f'-{summary.split}')}.max_errors={summary.errors}"
+            raise EpisodesFailed(
+                f"{summary.errors} episodes ended in an error (see {job.folder.errors.path}). Run again to retry them"
+                + ("." if alone else f", or set {setting} to go on without them.")
+            )
 
     def _batch(self, job: Job) -> int | None:
         learns = job.method.learns_online if self.learn is None else self.learn
@@ -58,6 +71,7 @@ class Collect(Evaluate):
     """Whether memory changes between batches."""
 
     default_split = "train"
+    makes = ("episodes", "memory")
 
     def run(self, job: Job) -> None:
         super().run(job)
@@ -78,6 +92,10 @@ class Fit(Stage):
         job.rewind(0)
         job.start_step(1)
         episodes = [episode for path in job.inputs.episodes for episode in read_episodes(path)]
+        if others := {episode.split for episode in episodes} - {"train", ""}:
+            raise InputError(
+                f"{job.name} was given episodes of the split {min(others)!r}. Only `train` is for learning."
+            )
         job.log_edits(job.run(job.method.fit(job.own_tasks(), episodes, job)))
         job.log_edits(job.run(job.method.settle(job)))
         sizes = job.method.sizes()

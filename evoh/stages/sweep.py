@@ -15,17 +15,20 @@ from evoh.summary import Summary, summarize
 
 Play = tuple[Task, int]
 
+OUTAGE = 3
+"""So many errors in a row look like a service that is down, and not like a few bad games."""
+
 
 class Sweep:
     """With `batch` set, the method learns between batches, and a snapshot of its memory marks each one as learned."""
 
-    def __init__(self, job: Job, role: str, batch: int | None) -> None:
-        self._job, self._role, self._batch = job, role, batch
+    def __init__(self, job: Job, role: str, batch: int | None, max_errors: int) -> None:
+        self._job, self._role, self._batch, self._max_errors = job, role, batch, max_errors
         self._tasks = job.own_tasks()
         self._plays = [(task, repeat) for repeat in range(job.settings.repeats) for task in self._tasks]
         self._snapshots = job.folder.path / "snapshots"
         self._offsets: dict[tuple[str, int], int] = {}
-        self._won = 0
+        self._won = self._unlearned = 0
         self._last_error = ""
         for offset, episode in job.folder.episodes.with_offsets():
             if (episode.task_id, episode.repeat) in self._offsets:
@@ -65,34 +68,46 @@ class Sweep:
     async def _learn_in_batches(self, size: int) -> None:
         job, method = self._job, self._job.method
         batches = [self._plays[start : start + size] for start in range(0, len(self._plays), size)]
-        saved = sorted(int(path.name) for path in self._snapshots.glob("[0-9]*"))
-        learned = saved[-1] if saved else 0
-        # An older snapshot is kept only for a batch with errors, which are retried with the memory they had.
-        for number in saved[:-1]:
-            if number < len(batches):
-                earlier = method.fork()
-                earlier.load(self._snapshots / str(number))
-                await self._play(batches[number], earlier)
-        if saved:
-            method.load(self._snapshots / str(learned))
-        else:
-            job.save_memory(self._snapshots / "0")
-        job.rewind(learned)
-        for number in range(learned, len(batches) + 1):
+        learned = await self._resume(batches)
+        patience, failing = max(OUTAGE, self._max_errors + 1), 0
+        for number, batch in enumerate([*batches, []][learned:], start=learned):
             job.start_step(number + 1)
-            batch = batches[number] if number < len(batches) else []
             await self._play(batch, method)
             episodes = [job.folder.episodes.at(offset) for offset in self._finished(batch)]
-            if not batch:
-                job.log_edits(await method.settle(job))
-            elif episodes:
-                job.log_edits(await method.learn(episodes, job))
+            missing = len(batch) - len(episodes)
+            # In an outage it stops before learning, so that running again gives the result of an unbroken run.
+            if missing and (not episodes or missing >= max(patience, len(episodes))):
+                failing += missing
+                if failing >= patience:
+                    return
+                continue
+            if not batch and failing > self._max_errors:
+                return
+            job.log_edits(await (method.learn(episodes, job) if batch else method.settle(job)))
             job.log_metrics(number + 1, {f"memory/{name}": count for name, count in method.sizes().items()})
             job.save_memory(self._snapshots / str(number + 1))
-            if len(episodes) == len(batch):
+            if not missing + failing:
                 # Renamed first, so that a kill cannot leave half a snapshot under its number.
                 shutil.rmtree(spent := self._snapshots / ".spent", ignore_errors=True)
-                shutil.rmtree((self._snapshots / str(number)).rename(spent))
+                shutil.rmtree((self._snapshots / str(learned)).rename(spent))
+            learned, failing = number + 1, 0
+
+    async def _resume(self, batches: Sequence[Sequence[Play]]) -> int:
+        """Load the latest snapshot, and return how many batches it has learned from."""
+        job, before = self._job, len(self._offsets)
+        saved = sorted(int(path.name) for path in self._snapshots.glob("[0-9]*"))
+        # An older snapshot is kept only for batches with errors, which are retried with the memory that they had.
+        for first, end in itertools.pairwise(saved):
+            earlier = job.method.fork()
+            earlier.load(self._snapshots / str(first))
+            await self._play([play for batch in batches[first:end] for play in batch], earlier)
+        self._unlearned = len(self._offsets) - before
+        if saved:
+            job.method.load(self._snapshots / str(saved[-1]))
+        else:
+            job.save_memory(self._snapshots / "0")
+        job.rewind(max(saved, default=0))
+        return max(saved, default=0)
 
     def _finished(self, plays: Sequence[Play]) -> Iterator[int]:
         return (self._offsets[task.id, repeat] for task, repeat in plays if (task.id, repeat) in self._offsets)
@@ -117,9 +132,11 @@ class Sweep:
         summary.families = {name: summary.families[name] for name in ranked}
         if summary.errors:
             summary.warnings.append(
-                f"{summary.errors} of {len(self._plays)} episodes ended in an error and are not counted as losses. "
+                f"{summary.errors} of {len(self._plays)} episodes ended in an error, or wait on one, and are not losses. "
                 f"The same command retries them. The last one: {self._last_error}"
             )
+        if self._unlearned:
+            summary.warnings.append(f"{self._unlearned} retried episodes came too late to be learned from.")
         if summary.memory and summary.episodes:
             if not summary.memory_writes and (summary.learned or not any(summary.memory.values())):
                 summary.warnings.append("The method's memory was never written.")

@@ -22,9 +22,18 @@ class StageRecord(Struct, kw_only=True):
     key: str
     identity: dict[str, Any]
     """The config that its results depend on, without defaults."""
+    memory: str = ""
+    """A fingerprint of the memory that it started from."""
     done: bool = False
     played_bytes: int | None = None
     """The size of `episodes.jsonl` when its summary was made. Another size means that the stage needs finishing."""
+
+
+class _Mark(Struct):
+    """How long the logs without step numbers were when a step began."""
+
+    step: int
+    sizes: tuple[int, int]
 
 
 class StageFolder:
@@ -40,6 +49,20 @@ class StageFolder:
         self.metrics = Log(path / "metrics.jsonl", Metrics)
         self.memory = path / "memory"
         self.weights = path / "weights"
+        self._marks = Log(path / ".marks.jsonl", _Mark)
+
+    def mark(self, step: int) -> None:
+        self._marks.append(_Mark(step, (self.calls.size(), self.attempts.size())))
+
+    def rewind(self, step: int) -> None:
+        """Drop what learning logged after this step, since it is about to be done again."""
+        self.edits.keep(lambda edit: edit.step <= step)
+        self.metrics.keep(lambda metrics: metrics.step <= step)
+        if undone := next((mark for mark in self._marks if mark.step > step), None):
+            for log, size in zip((self.calls, self.attempts), undone.sizes, strict=True):
+                if log.size() > size:
+                    os.truncate(log.path, size)
+        self._marks.keep(lambda mark: mark.step <= step)
 
     def record(self) -> StageRecord | None:
         path = self.path / "stage.json"

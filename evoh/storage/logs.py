@@ -45,6 +45,9 @@ class Log(Generic[T]):
                     yield offset, record
                 offset += len(line)
 
+    def size(self) -> int:
+        return self.path.stat().st_size if self.path.exists() else 0
+
     def at(self, offset: int) -> T:
         with self.path.open("rb") as file:
             file.seek(offset)
@@ -82,7 +85,7 @@ class Log(Generic[T]):
         return record
 
     def _repair(self) -> None:
-        if self.path.exists() and self.path.stat().st_size:
+        if self.size():
             with self.path.open("r+b") as file:
                 file.seek(-1, os.SEEK_END)
                 if file.read(1) != b"\n":

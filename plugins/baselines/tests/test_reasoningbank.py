@@ -12,7 +12,8 @@ def items(*titles):
 def test_the_bank_starts_empty_and_only_grows(studio):
     studio.answer("reasoningbank/success", items("same"))
     studio.answer("reasoningbank/failure", items("same"))
-    stages = {"first": {"name": "evaluate", "limit": 3}, "later": {"name": "evaluate", "memory": "first", "limit": 2}}
+    first = {"name": "collect", "role": "actor", "limit": 3}
+    stages = {"first": first, "later": {"name": "evaluate", "memory": "first", "limit": 2}}
     run = studio.run(BANK, stages)
     assert [len(episode.retrieved) for episode in run["first"].episodes] == [0, 1, 1]
     before, after = studio.memory(run["first"]), studio.memory(run["later"])

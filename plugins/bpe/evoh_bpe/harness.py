@@ -7,7 +7,7 @@ from evoh import Briefing, Finding, InputError, Observation, Store, StoreReply, 
 
 MAX_ARGUMENT_CHARACTERS = 2_000
 
-_CALL = re.compile(r"(\S+)\s*(.*)", re.DOTALL)
+_CALL = re.compile(r"([^\s\[:]+):?\s*(.*)", re.DOTALL)
 _WRAPPERS = ("[]", "()", '""', "''", "<>")
 
 

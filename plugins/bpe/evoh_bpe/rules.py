@@ -53,7 +53,7 @@ class RuleConsolidator(Consolidator):
         taken: list[str] = []
         for episode, note in [(each, text) for each in evidence for text in each.notes]:
             source = (note, episode.task_id)
-            if any(keywords(finding.thing) <= keywords(note) for finding in episode.findings):
+            if any(keywords(f"{each.thing} {each.place}") <= keywords(note) for each in episode.findings):
                 yield Edit("skip", PRIORS, text="The pick-up has already been counted.", evidence=source)
             elif claim := _claim(note, episode):
                 yield Edit("add", PRIORS, PRIOR_PREFIX + claim.thing, claim.place, evidence=source)

@@ -42,7 +42,11 @@ class Skills:
             raise InputError(f"{path} is not a usable skill bank: in meta: {error}.") from None
         # The listed order is the truth, since people edit it by hand. The counts follow it.
         hits, self.counts.prior_hits = self.counts.prior_hits, {}
-        for thing, places in list(self.bank.priors.items()):
+        priors: dict[str, list[str]] = {}
+        for thing, places in self.bank.priors.items():
+            priors.setdefault(_plain(thing), []).extend(map(_plain, places))
+        self.bank.priors = {}
+        for thing, places in priors.items():
             self._set_places(thing, places, hits.get(thing) or {p: n for n, p in enumerate(reversed(places))})
 
     def saved(self) -> Bank:
@@ -70,11 +74,12 @@ class Skills:
 
     def count_finding(self, finding: Finding, task_id: str) -> Iterator[Edit]:
         """Count a pick-up. It is an edit only if it changes the list of places."""
-        thing, before = finding.thing, self.bank.priors.get(finding.thing)
+        thing, found_at = _plain(finding.thing), _plain(finding.place)
+        before = self.bank.priors.get(thing)
         if before is None:
             yield from self._make_room(PRIORS)
         hits = dict(self.counts.prior_hits.get(thing, {}))
-        hits[finding.place] = hits.get(finding.place, 0) + 1
+        hits[found_at] = hits.get(found_at, 0) + 1
         self._set_places(thing, sorted(hits, key=lambda place: -hits[place]), hits)
         if (places := self.bank.priors[thing]) != before:
             text = ", ".join(places)
@@ -133,8 +138,8 @@ class Skills:
         return replace(edit, category=category)
 
     def _edit_prior(self, edit: Edit) -> list[Edit]:
-        thing = edit.entry.removeprefix(PRIOR_PREFIX).strip()
-        named = [place.strip() for place in edit.text.split(",") if place.strip()]
+        thing = _plain(edit.entry.removeprefix(PRIOR_PREFIX))
+        named = [_plain(place) for place in edit.text.split(",") if place.strip()]
         known, evicted = self.bank.priors.get(thing), []
         if not thing or edit.op == "merge" or (known is None and edit.op != "add"):
             raise Rejected(f"there is no prior for {thing!r} to {edit.op}")
@@ -183,6 +188,11 @@ class Skills:
 
     def _prior_usage(self, thing: str) -> int:
         return self.counts.prior_usage.get(thing, 1)
+
+
+def _plain(name: str) -> str:
+    """People and models write "Mug" for the games' "mug"."""
+    return name.strip().lower()
 
 
 def _usage(lesson: Lesson) -> int:

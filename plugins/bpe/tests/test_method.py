@@ -49,7 +49,7 @@ def play(tmp_path):
     return play
 
 
-CALLS = ["commit [find it]", "Recall egg", "track world", "note a thought", "look"]
+CALLS = ["commit[find it]", "Recall: egg", "track world", "note a thought", "look"]
 
 
 def test_each_call_costs_a_step_and_leaves_the_environment_alone(play):

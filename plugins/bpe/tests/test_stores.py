@@ -169,6 +169,18 @@ def test_background_edits_land_at_the_next_boundary(experience, tmp_path, restar
     assert asyncio.run(two_batches()) == ([[], ["x"], ["y"]], [["a"], ["b"]])
 
 
+def test_priors_written_in_capitals_meet_the_games_words(experience):
+    store = experience({"search_priorities": {"Egg": [" Fridge"]}})
+    learn(store, played(store, ("take egg", Finding("egg", "fridge"))))
+    assert recall(store, "egg").hints == (Finding("egg", "fridge"),)
+
+
+def test_a_lesson_about_the_thing_picked_up_becomes_a_skill(experience):
+    store = experience()
+    learn(store, played(store, ("take egg", Finding("egg", "fridge")), "note heat the egg before placing it"))
+    assert store.sizes()["general_skills"] == 1
+
+
 def test_pick_ups_rank_the_places(experience):
     store = experience()
     learn(store, *(played(store, ("take egg", Finding("egg", place))) for place in ("sink", "fridge", "fridge")))

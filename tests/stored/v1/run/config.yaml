@@ -72,7 +72,7 @@ max_steps: 30
 repair: false
 seed: 0
 against: null
-out: run
+out: null
 shared: null
 workers: 16
 processes: 16
@@ -89,6 +89,7 @@ stages:
     role: teacher
     learn: true
     batch: null
+    max_errors: 0
     limit: 4
     split: train
   evaluate:
@@ -96,6 +97,7 @@ stages:
     role: actor
     learn: null
     batch: null
+    max_errors: 0
     memory: collect
     split: valid_unseen
     limit: 2

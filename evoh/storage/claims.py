@@ -1,0 +1,75 @@
+"""Deciding whether a folder may be written to, and holding it meanwhile."""
+
+import contextlib
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from evoh.display import say
+from evoh.errors import EvohError, InputError
+from evoh.storage.folder import StageFolder
+
+_OUTPUTS = ("config.yaml", "memory", "weights", "snapshots", "checkpoints", "report.html")
+_REDONE_FREELY = ("snapshots", "memory")
+
+
+def check_run_folder(folder: Path, stages: Iterable[str], flat: bool) -> None:
+    """Refuse a folder in which a run would replace someone's own files."""
+    if folder.is_file():
+        raise InputError(f"out={folder} is a file. Name a folder.")
+    started = {path.parent for pattern in ("stage.json", "*/stage.json") for path in folder.glob(pattern)}
+    if started and flat != (folder in started):
+        raise InputError(f"{folder} holds another kind of run. Choose another folder for `out`.")
+    if not started and not is_written_config(folder / "config.yaml"):
+        in_the_way = [*folder.glob("[!.]*.json*"), *(folder / name for name in (*_OUTPUTS, *stages))]
+        if found := next((path for path in in_the_way if path.exists()), None):
+            raise InputError(
+                f"{found} is not part of an evoh run, and could be lost. Choose an empty folder for `out`."
+            )
+
+
+def is_written_config(path: Path) -> bool:
+    return path.is_file() and b"\nprovenance:" in path.read_bytes()
+
+
+def is_done(folder: Path) -> bool:
+    record = StageFolder(folder).record()
+    return bool(record and record.done and record.played_bytes in (None, played_bytes(folder)))
+
+
+def played_bytes(folder: Path) -> int | None:
+    episodes = StageFolder(folder).episodes.path
+    return episodes.stat().st_size if episodes.exists() and (folder / "summary.json").exists() else None
+
+
+def holds_work(folder: Path) -> bool:
+    """Whether a stage has anything to lose: a result, a finished episode, a paid reply or a checkpoint."""
+    logs = (path for pattern in ("episodes.jsonl", "replies*.jsonl") for path in folder.glob(pattern))
+    kept = (path for path in folder.glob("[!.]*") if path.is_dir() and path.name not in _REDONE_FREELY)
+    return is_done(folder) or any(path.stat().st_size for path in logs) or any(any(path.iterdir()) for path in kept)
+
+
+def clear(folder: Path) -> None:
+    """Remove what a stage that held no work left behind."""
+    for name in _REDONE_FREELY:
+        shutil.rmtree(folder / name, ignore_errors=True)
+    for path in (*folder.glob("*.jsonl"), folder / "summary.json"):
+        path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def locked(folder: Path, name: str, wait: bool) -> Iterator[None]:
+    import filelock
+
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        if not wait:
+            raise EvohError(f"Another process is running the stage in {folder}. Wait for it, or stop it.") from None
+        say(f"{name}: waiting for another process that runs the same stage")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
