@@ -51,6 +51,7 @@ def test_the_small_table_trains_remembers_and_says_what_it_is(tmp_path):
             assert bool(cell.memory_writes and cell.memory_reads) == (row.name not in WITHOUT_MEMORY), row.name
         role = "curator" if row.name == "skillos" else "actor"
         assert row.trained == ([role] if row.name in TRAINED else [])
+        assert [checkpoint.step > 0 for checkpoint in row.runs[0].checkpoints] == [True] * len(row.trained)
         stages = stages_of(result, row)
         trained = [stages[name] for name in ("init", "sft", "grpo") if name in stages]
         assert len({(stage.weights / "model.safetensors").read_bytes() for stage in trained}) == len(trained)

@@ -69,3 +69,36 @@ def test_results_and_memory_do_not_depend_on_workers_or_the_hash_seed(evoh_comma
         evoh_command("run", "pipeline.yaml", *small, f"workers={workers}", f"out={workers}", env=environment)
     assert len(results(tmp_path / "1")) == 2 * len(RESULTS)
     assert results(tmp_path / "1") == results(tmp_path / "16")
+
+
+TRAINING = [
+    "env={train_games: 24, valid_games: 12, max_receptacles: 5, max_objects: 4}",
+    "max_steps=12",
+    "report=false",
+    "stages.init={width: 16, layers: 1, heads: 2}",
+    "stages.sft={steps: 120, batch: 8, save_every: 20}",
+    "stages.grpo={updates: 6, games: 2, group: 3, save_every: 2}",
+]
+
+
+@pytest.mark.slow
+def test_random_kills_during_training_end_with_the_same_weights(tmp_path):
+    def contents(folder):
+        patterns = ("*/weights/*.safetensors", "*/episodes.jsonl", "*/edits.jsonl", "*/memory/*")
+        return {path.relative_to(folder): path.read_bytes() for each in patterns for path in folder.glob(each)}
+
+    command = [sys.executable, "-m", "evoh", "run", "quickstart", *TRAINING]
+    clean, folder, rng = tmp_path / "clean", tmp_path / "killed", random.Random(0)
+    subprocess.run([*command, f"out={clean}"], check=True, capture_output=True)
+    signs = ["init/stage.json", "sft/checkpoints/[0-9]*", "grpo/metrics.jsonl", "grpo/checkpoints/[0-9]*"]
+    for sign in [*signs, "evaluate-untrained/stage.json"]:
+        with subprocess.Popen([*command, f"out={folder}"], stderr=subprocess.PIPE) as run:
+            while run.poll() is None and not any(folder.glob(sign)):
+                time.sleep(0.005)
+            time.sleep(rng.random() * 0.1)
+            run.send_signal(rng.choice([signal.SIGKILL, signal.SIGTERM, signal.SIGINT]))
+            errors = run.stderr.read().decode()
+        assert (run.returncode in (-signal.SIGKILL, 130), "Traceback" in errors) == (True, False), errors
+    subprocess.run([*command, f"out={folder}"], check=True, capture_output=True)
+    assert len(list(folder.glob("*/weights/*.safetensors"))) == 3
+    assert contents(folder) == contents(clean)
