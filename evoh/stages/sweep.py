@@ -132,8 +132,8 @@ class Sweep:
         summary.families = {name: summary.families[name] for name in ranked}
         if summary.errors:
             summary.warnings.append(
-                f"{summary.errors} of {len(self._plays)} episodes ended in an error or wait on one. They are not "
-                f"losses, and the same command retries them. The last one: {self._last_error}"
+                f"{summary.errors} of {len(self._plays)} episodes ended in an error or wait on one. They are "
+                f"not counted as losses, and the same command retries them. The last one: {self._last_error}"
             )
         if self._unlearned:
             summary.warnings.append(f"{self._unlearned} retried episodes came too late to be learned from.")

@@ -21,8 +21,9 @@ def check_run_folder(folder: Path, stages: Iterable[str], flat: bool) -> None:
     if started and flat != (folder in started):
         raise InputError(f"{folder} holds another kind of run. Choose another folder for `out`.")
     if not started and not is_written_config(folder / "config.yaml"):
-        in_the_way = [*folder.glob("[!.]*.json*"), *(folder / name for name in (*_OUTPUTS, *stages))]
-        if found := next((path for path in in_the_way if path.exists()), None):
+        places = [folder, *(folder / name for name in stages)]
+        in_the_way = (path for place in places for name in ("[!.]*.json*", *_OUTPUTS) for path in place.glob(name))
+        if found := next(in_the_way, None):
             raise InputError(
                 f"{found} is not part of an evoh run, and could be lost. Choose an empty folder for `out`."
             )

@@ -59,9 +59,8 @@ class StageFolder:
         self.edits.keep(lambda edit: edit.step <= step)
         self.metrics.keep(lambda metrics: metrics.step <= step)
         if undone := next((mark for mark in self._marks if mark.step > step), None):
-            for log, size in zip((self.calls, self.attempts), undone.sizes, strict=True):
-                if log.size() > size:
-                    os.truncate(log.path, size)
+            self.calls.cut_to(undone.sizes[0])
+            self.attempts.cut_to(undone.sizes[1])
         self._marks.keep(lambda mark: mark.step <= step)
 
     def record(self) -> StageRecord | None:

@@ -48,6 +48,10 @@ class Log(Generic[T]):
     def size(self) -> int:
         return self.path.stat().st_size if self.path.exists() else 0
 
+    def cut_to(self, size: int) -> None:
+        if self.size() > size:
+            os.truncate(self.path, size)
+
     def at(self, offset: int) -> T:
         with self.path.open("rb") as file:
             file.seek(offset)
