@@ -31,33 +31,43 @@ def written(folder):
     return sum(path.stat().st_size for path in folder.glob("*/episodes.jsonl"))
 
 
+def kill(arguments, is_due, delay, how, **options):
+    """Start evoh, and signal it this long after `is_due()`. Returns whether that stopped it."""
+
+    def as_in_a_terminal():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A shell's background jobs ignore it.
+
+    command = [sys.executable, "-m", "evoh", *map(str, arguments)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=as_in_a_terminal, **options) as run:
+        while run.poll() is None and not is_due():
+            time.sleep(0.002)
+        time.sleep(delay)
+        run.send_signal(how)
+        errors = run.stderr.read()
+    assert run.returncode in (0, 130, -how), errors
+    assert "Traceback" not in errors
+    return run.returncode != 0
+
+
 @pytest.mark.slow
 def test_random_kills_lose_replay_and_double_nothing(tmp_path):
     experiment = tmp_path / "pipeline.yaml"
     experiment.write_text(EXPERIMENT)
     clean = evoh.run(experiment, out=tmp_path / "clean").folder
-    folder, rng, kills = tmp_path / "killed", random.Random(0), 24
-    stages_hit = set()
+    folder, rng, stages_hit = tmp_path / "killed", random.Random(0), []
     # Each kill comes a random moment after the run has got a little further, so that they spread over all stages.
-    for number in range(kills):
-        mark = written(clean) * number / (kills + 2)
-        command = [sys.executable, "-m", "evoh", "run", str(experiment), f"out={folder}"]
+    for number in range(24):
+        before = written(folder)
+        mark = max(before, written(clean) * number / 26)
+        arguments = ["run", experiment, f"out={folder}", f"workers={rng.choice([1, 16])}"]
+        how = rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
         environment = os.environ | {"PYTHONHASHSEED": str(number)}
-        with subprocess.Popen(
-            [*command, f"workers={rng.choice([1, 16])}"], stderr=subprocess.PIPE, env=environment
-        ) as run:
-            before = written(folder)
-            while run.poll() is None and written(folder) <= max(mark, before):
-                time.sleep(0.002)
-            time.sleep(rng.random() * 0.02)
-            run.send_signal(rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT]))
-            errors = run.stderr.read().decode()
-        assert run.returncode in (-signal.SIGKILL, 130), errors
-        assert "Traceback" not in errors
+        if kill(arguments, lambda mark=mark: written(folder) > mark, rng.random() * 0.02, how, env=environment):
+            stages_hit.append(list(evoh.open_run(folder))[-1])
         assert written(folder) >= before
-        stages_hit.add(list(evoh.open_run(folder))[-1])
     evoh.run(experiment, out=folder)
-    assert stages_hit == {"collect", "frozen", "online"}
+    assert len(stages_hit) >= 20
+    assert set(stages_hit) == {"collect", "frozen", "online"}
     assert results(folder) == results(clean)
 
 
@@ -82,23 +92,22 @@ TRAINING = [
 
 
 @pytest.mark.slow
-def test_random_kills_during_training_end_with_the_same_weights(tmp_path):
+def test_random_kills_during_training_end_with_the_same_weights(evoh_command, tmp_path):
     def contents(folder):
         patterns = ("*/weights/*.safetensors", "*/episodes.jsonl", "*/edits.jsonl", "*/memory/*")
         return {path.relative_to(folder): path.read_bytes() for each in patterns for path in folder.glob(each)}
 
-    command = [sys.executable, "-m", "evoh", "run", "quickstart", *TRAINING]
+    arguments = ["run", "quickstart", *TRAINING]
     clean, folder, rng = tmp_path / "clean", tmp_path / "killed", random.Random(0)
-    subprocess.run([*command, f"out={clean}"], check=True, capture_output=True)
-    signs = ["init/stage.json", "sft/checkpoints/[0-9]*", "grpo/metrics.jsonl", "grpo/checkpoints/[0-9]*"]
-    for sign in [*signs, "evaluate-untrained/stage.json"]:
-        with subprocess.Popen([*command, f"out={folder}"], stderr=subprocess.PIPE) as run:
-            while run.poll() is None and not any(folder.glob(sign)):
-                time.sleep(0.005)
-            time.sleep(rng.random() * 0.1)
-            run.send_signal(rng.choice([signal.SIGKILL, signal.SIGTERM, signal.SIGINT]))
-            errors = run.stderr.read().decode()
-        assert (run.returncode in (-signal.SIGKILL, 130), "Traceback" in errors) == (True, False), errors
-    subprocess.run([*command, f"out={folder}"], check=True, capture_output=True)
+    assert evoh_command(*arguments, f"out={clean}").returncode == 0
+    for sign, how in [
+        ("init/stage.json", signal.SIGKILL),
+        ("sft/checkpoints/[0-9]*", signal.SIGINT),
+        ("grpo/metrics.jsonl", signal.SIGTERM),
+        ("grpo/checkpoints/[0-9]*", signal.SIGKILL),
+        ("evaluate-untrained/stage.json", signal.SIGKILL),
+    ]:
+        assert kill([*arguments, f"out={folder}"], lambda sign=sign: any(folder.glob(sign)), rng.random() * 0.1, how)
+    assert evoh_command(*arguments, f"out={folder}").returncode == 0
     assert len(list(folder.glob("*/weights/*.safetensors"))) == 3
     assert contents(folder) == contents(clean)

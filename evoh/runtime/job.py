@@ -193,10 +193,13 @@ class Job:
     def close(self) -> None:
         release = self._loop.create_task(self._release())
         try:
+            self._loop.run_until_complete(release)
+        except KeyboardInterrupt:
             # The tasks that awaited an interrupted one raise its interrupt again as they unwind.
             while not release.done():
                 with contextlib.suppress(KeyboardInterrupt):
                     self._loop.run_until_complete(release)
+            raise
         finally:
             self._loop.close()
             if environment := vars(self).get("_local_environment"):

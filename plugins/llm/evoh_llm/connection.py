@@ -12,7 +12,7 @@ import msgspec
 
 import evoh
 
-INSTALL = "Add the extra [llm] with: pip install anthropic openai aiohttp"
+INSTALL = 'Add the extra [llm] with: pip install "aiohttp" "anthropic>=2.25,<3" "openai>=3.76,<4"'
 SECONDS_TO_CONNECT = 10.0
 MOST_CHARACTERS_QUOTED = 400
 SHORTEST_SECRET = 8
