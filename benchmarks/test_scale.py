@@ -78,5 +78,5 @@ def test_300_resets_of_the_stock_engine(benchmark, tmp_path):
     )
     print(f"\nPeak MB of memory and of temporary files: {first} in the first third, {last} in the last")
     assert last[0] <= 1.1 * first[0]
-    assert last[1] <= 1.1 * first[1] + 1
+    assert last[1] <= 40  # One copy of the planner library, which a sample may or may not catch.
     assert list(scratch.iterdir()) == []

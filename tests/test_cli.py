@@ -14,6 +14,7 @@ def test_eval_prints_a_table_and_writes_the_run_folder(corridor, evoh_command, t
 
 def test_exit_statuses_come_without_a_traceback(corridor, evoh_command, toy, tmp_path):
     for arguments, status, message in [
+        (["eval", "--max-steps", "3"], 2, "Write max_steps=VALUE"),
         (["evl"], 2, "Did you mean 'eval'"),
         (["run", "recipie"], 2, "Did you mean 'recipe'"),
         (["eval", *corridor, "policy.longest_prompt=1"], 1, "6 episodes ended in an error"),

@@ -7,10 +7,12 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from evoh.config.settings import Settings
 from evoh.display import say
-from evoh.errors import EvohError, unknown
+from evoh.errors import EvohError, InputError, unknown
 from evoh.extras import missing_extra
 from evoh.plugins.blame import explain
+from evoh.plugins.options import options_of
 from evoh.plugins.registry import Registration, kernel_version, registry
 
 ABOUT = "Train and compare long-horizon LLM agents. Settings are KEY=VALUE, as in limit=20 or policy.model=NAME."
@@ -43,6 +45,7 @@ def _dispatch(arguments: list[str]) -> None:
         return
     entries = registry().entries("command")
     _check_name(arguments, entries)
+    _check_flags(arguments)
     asked = next((each for each in entries if arguments[: len(each.name.split())] == each.name.split()), None)
     if asked and asked.target.parses:
         _load(asked.name)(arguments[len(asked.name.split()) :])
@@ -77,6 +80,13 @@ def _check_name(arguments: list[str], entries: list[Registration]) -> None:
     names = {entry.name.split()[0] for entry in entries}
     if arguments and not arguments[0].startswith("-") and arguments[0] not in names:
         raise unknown("command", arguments[0], names)
+
+
+def _check_flags(arguments: list[str]) -> None:
+    if arguments[:1] in (["run"], ["eval"], ["play"]):
+        for argument in (each for each in arguments if each.startswith("--")):
+            if (key := argument[2:].partition("=")[0].replace("-", "_")).partition(".")[0] in options_of(Settings):
+                raise InputError(f"{key} is a setting and not a flag. Write {key}=VALUE.")
 
 
 def _load(name: str) -> Callable[..., Any]:

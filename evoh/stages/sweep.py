@@ -139,7 +139,8 @@ class Sweep:
             summary.warnings.append(f"{self._unlearned} retried episodes came too late to be learned from.")
         if summary.memory and summary.episodes:
             if not summary.memory_writes and (summary.learned or not any(summary.memory.values())):
-                summary.warnings.append("The method's memory was never written.")
+                why = "" if summary.learned else " It started empty and was frozen: memory=PATH gives it one."
+                summary.warnings.append(f"The method's memory was never written.{why}")
             if not summary.memory_reads:
                 summary.warnings.append("The method's memory was never read: no episode was shown an entry.")
         return summary
