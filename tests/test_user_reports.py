@@ -1,6 +1,7 @@
 """Things that make agent benchmarks hard to trust, checked from a user's side."""
 
 import json
+import threading
 from collections import Counter
 
 import pytest
@@ -154,3 +155,40 @@ def test_a_collection_states_what_there_is_to_fine_tune_on(corridor, evoh_comman
     done = evoh_command("run", "demos.yaml", *corridor, "max_steps=2")
     assert "won 4 of 6" in done.stderr
     assert "The wins have 6 turns, 1.5 each" in done.stderr
+
+
+def test_each_edit_names_the_split_that_it_was_learned_from(corridor):
+    stages = {"collect": {"limit": 2}, "evaluate": {"memory": "collect", "learn": True}}
+    run = evoh.open_run(evoh.run({"stages": stages}, *corridor).folder)
+    assert [{edit.split for edit in stage.edits} for stage in run.values()] == [{"train"}, {"valid"}]
+
+
+def test_the_summary_tells_runs_with_other_instructions_apart(tmp_path):
+    def instructions(name, *overrides):
+        result = evoh.evaluate("env.games=generated", *overrides, limit=1, report=False, out=tmp_path / name)
+        return result.summary.instructions_hash
+
+    assert instructions("a") == instructions("b", "seed=1") != instructions("c", "method.belief=null")
+
+
+def test_a_slow_start_says_what_it_is_doing(corridor, monkeypatch):
+    said = threading.Event()
+    messages = []
+
+    class Slow(evoh.Environment):
+        def describe(self):
+            said.wait(30)
+            raise evoh.InputError("enough")
+
+        tasks = reset = step = None
+
+    class Plugin:
+        @evoh.hookimpl
+        def evoh_environments(self):
+            return {"slow": Slow}
+
+    monkeypatch.setattr("evoh.display.SECONDS_OF_SILENCE", 0.01)
+    monkeypatch.setattr("evoh.display.say", lambda message: (messages.append(message), said.set()))
+    with evoh.use_plugin(Plugin()), pytest.raises(evoh.InputError, match="enough"):
+        evoh.evaluate(*corridor, "env=slow")
+    assert "listing the games" in messages[0]
