@@ -57,9 +57,18 @@ class Pipeline:
     def folder_of(self, step: Step) -> Path:
         return self.folder if self._flat else self.folder / step.name
 
-    def job(self, step: Step) -> Job:
-        settings = dataclasses.replace(step.settings, out=self.folder)
-        return Job(step.name, self.folder_of(step), settings, self._inputs(step), step.stage.role)
+    def job(self, step: Step, with_memory: bool = True) -> Job:
+        settings, inputs = dataclasses.replace(step.settings, out=self.folder), self._inputs(step)
+        inputs = inputs if with_memory else dataclasses.replace(inputs, memory=None)
+        return Job(step.name, self.folder_of(step), settings, inputs, step.stage.role)
+
+    def check(self, step: Step) -> None:
+        """Refuse what would fail this stage, so that it shows before hours and dollars go into the earlier ones."""
+        check_policies(step.settings, step.roles)
+        with contextlib.closing(self.job(step, with_memory=False)) as job:
+            for role in job.inputs.weights.keys() & step.roles:
+                job.policy(role)
+            step.stage.check(job)
 
     def _inputs(self, step: Step) -> Inputs:
         def located(source: Step | Path, output: str) -> Path:
@@ -103,7 +112,9 @@ class Pipeline:
         claims.check_run_folder(self.folder, (step.name for step in self.steps), self._flat)
         for step in self.steps:
             check_unchanged(self.folder_of(step), step)
-            check_policies(step.settings, () if claims.is_done(self.folder_of(step)) else step.roles)
+            check_policies(step.settings, ())
+            if not claims.is_done(self.folder_of(step)):
+                self.check(step)
         write_config(self.folder, self.config, self.steps, self._flat)
 
     def _run_step(self, step: Step) -> None:

@@ -160,3 +160,10 @@ def test_it_runs_inside_a_running_event_loop(corridor):
         return evoh.evaluate(*corridor)
 
     assert asyncio.run(notebook_cell()).summary.won == 6
+
+
+def test_what_would_fail_a_later_stage_is_refused_before_the_first_runs(corridor, tmp_path):
+    stages = {"collect": {}, "evaluate": {"weights": str(tmp_path)}}
+    with pytest.raises(evoh.InputError, match="cannot load the weights"):
+        evoh.run({"stages": stages}, *corridor)
+    assert not (tmp_path / "run").exists()

@@ -12,7 +12,6 @@ from evoh.comparing.api import Prepared, carry_out, prepare
 from evoh.display import printable, say
 from evoh.errors import EvohError, InputError
 from evoh.runtime.job import launcher_rank
-from evoh.runtime.roles import check_policies
 from evoh.tables import print_table
 
 _RENDERERS = {
@@ -73,7 +72,7 @@ def _preview(prepared: Prepared) -> None:
                 bounds[row].append(bound(pipeline, step))
             stages.append(step.name if owners[step.key] == row else f"{step.name} (from {owners[step.key]})")
             try:
-                check_policies(step.settings, step.roles)
+                pipeline.check(step)
             except InputError as error:
                 problems[str(error)].append(row)
         plans.setdefault(row, stages)

@@ -119,7 +119,7 @@ def preview(pipeline: Pipeline) -> None:
         print(printable(f"--- First prompt of {name}: the turn ---\n{prompt.text}\n"))
     print("--- Bounds ---")
     print_bounds(bounds)
-    for problem in dict.fromkeys(filter(None, map(_problem, pipeline.steps))):
+    for problem in dict.fromkeys(filter(None, (_problem(pipeline, step) for step in pipeline.steps))):
         print(printable(f"Before a real run: {problem}"))
     print(printable(f"Nothing was run. The run folder would be {pipeline.folder}."))
 
@@ -161,9 +161,9 @@ def _times(calls: int | None, price: float | None) -> float | None:
     return None if calls is None or price is None else calls * price
 
 
-def _problem(step: Step) -> str:
+def _problem(pipeline: Pipeline, step: Step) -> str:
     try:
-        check_policies(step.settings, step.roles)
+        pipeline.check(step)
     except InputError as error:
         return str(error)
     return ""

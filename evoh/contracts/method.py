@@ -100,6 +100,11 @@ class Method(Memory, ABC):
         """Episodes between two calls of `learn`, outside training."""
         return 1
 
+    @property
+    def uses_holdout(self) -> bool:
+        """Whether `after_update` plays the split `holdout`, so that training is refused at once if it is empty."""
+        return False
+
     def most_turns(self, max_steps: int) -> int:
         """An upper bound on the turns of one episode, for dry runs. Free actions raise it."""
         return max_steps

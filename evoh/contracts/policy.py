@@ -59,7 +59,7 @@ class Policy(ABC):
         """Raise `InputError` for what would fail the first call, such as a missing key. Use no network."""
 
     def use_weights(self, folder: Path) -> None:
-        """Play with the weights that an earlier stage trained."""
+        """Play with an earlier stage's weights. Read them on first use, since that stage may not have run yet."""
         raise InputError(f"{type(self).__name__} cannot load the weights in {folder}. Use a policy that runs locally.")
 
     async def close(self) -> None:

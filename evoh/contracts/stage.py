@@ -34,6 +34,9 @@ class Stage(ABC):
         """The roles whose policies it calls."""
         return (self.role, *method.roles)
 
+    def check(self, job: "Job") -> None:
+        """Raise `InputError` for what would fail it. Called before any stage runs, so its inputs may not exist yet."""
+
     def workload(self, job: "Job") -> tuple[int, int]:
         """At most how many episodes it plays, and how often the method learns, for dry runs."""
         return 0, 0

@@ -44,8 +44,10 @@ class Init(evoh.Stage):
     def roles(self, method: evoh.Method) -> tuple[str, ...]:
         return ()
 
-    def run(self, job: evoh.Job) -> None:
+    def check(self, job: evoh.Job) -> None:
         require("The stage 'init'")
+
+    def run(self, job: evoh.Job) -> None:
         import torch
         import transformers
 

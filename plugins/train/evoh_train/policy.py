@@ -48,14 +48,20 @@ class Transformers(evoh.Policy):
     async def close(self) -> None:
         self._server = None
 
-    def prepare(self, role: str) -> str:
-        """Set torch up for this policy, and return where its model is."""
+    def source(self, role: str) -> str:
+        """Where its model is."""
         if not self.model:
             key = "policy" if role == "actor" else f"roles.{role}"
             raise evoh.InputError(
                 f"The role {role!r} has no model. Set {key}.model to a hub name or a folder, "
                 "or give the stage `weights` that were made for this role."
             )
+        path = Path(self.model).expanduser()
+        return str(path.absolute()) if path.exists() else self.model
+
+    def prepare(self, role: str) -> str:
+        """Set torch up for this policy, and return where its model is."""
+        source = self.source(role)
         self.check()
         import torch
 
@@ -65,8 +71,7 @@ class Transformers(evoh.Policy):
             # An earlier stage's trainer is full of reference cycles.
             gc.collect()
             torch.cuda.empty_cache()
-        path = Path(self.model).expanduser()
-        return str(path.absolute()) if path.exists() else self.model
+        return source
 
     def prompt_limit(self, model: Any) -> int:
         context: int = getattr(model.config.get_text_config(), "max_position_embeddings", 2**31)
@@ -90,4 +95,5 @@ def trainable_policy(job: evoh.Job, role: str) -> Transformers:
     if not isinstance(policy, Transformers):
         key = "policy" if role == "actor" else f"roles.{role}"
         raise evoh.InputError(f"The stage {job.name!r} can only train a local model. Set {key}=transformers.")
+    policy.source(role)
     return policy

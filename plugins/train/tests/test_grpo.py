@@ -220,3 +220,19 @@ def test_a_helper_role_trains_on_streams_while_the_actor_stays(workshop, tmp_pat
 def test_bad_input_is_explained(workshop, tmp_path, overrides, message):
     with pytest.raises(evoh.InputError, match=message):
         workshop.grpo(tmp_path, *overrides)
+
+
+@pytest.mark.parametrize(
+    ("stage", "overrides", "message"),
+    [
+        ({"name": "sft", "episodes": "collect"}, ["policy=scripted"], "can only train a local model"),
+        ({"name": "sft", "episodes": "collect"}, [], "has no model"),
+        ({"name": "grpo"}, ["policy.model=any", "reward=null"], "no reward"),
+        ({"name": "grpo", "validate_every": 1}, ["policy.model=any", "holdout=0"], "Set holdout=N"),
+        ({"name": "grpo"}, ["policy.model=any", "holdout=0", "method=skillrl"], "Set holdout=N"),
+    ],
+)
+def test_a_mistake_in_training_shows_before_anything_is_collected(workshop, tmp_path, stage, overrides, message):
+    with pytest.raises(evoh.InputError, match=message):
+        workshop.run(tmp_path / "run", {"collect": {}, "train": stage}, *overrides)
+    assert not (tmp_path / "run").exists()

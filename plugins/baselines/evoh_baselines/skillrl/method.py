@@ -44,6 +44,10 @@ class SkillRL(Method):
     def roles(self) -> tuple[str, ...]:
         return ("extractor",)
 
+    @property
+    def uses_holdout(self) -> bool:
+        return self.evolve_every is not None
+
     def most_attempts(self, episodes: int, batches: int) -> int:
         return self._validations(batches) * self.validation_games
 

@@ -75,7 +75,7 @@ class Grpo(Training):
     def workload(self, job: evoh.Job) -> tuple[int, int]:
         from evoh_train.grpo.rollouts import Curriculum
 
-        self._check(job)
+        self._check_config(job)
         curriculum = Curriculum(job, self.games)
         streams = (stream for update in range(1, self.updates + 1) for stream, _ in curriculum.streams(update))
         lengths = [len(stream) for stream in streams]
@@ -84,12 +84,16 @@ class Grpo(Training):
         lessons = self.group * (sum(lengths) - len(lengths)) or self.learn * self.updates
         return self.group * sum(lengths) + validated, lessons
 
+    def check(self, job: evoh.Job) -> None:
+        self._check_config(job)
+        trainable_policy(job, self.role)
+        if self.vllm and find_spec("vllm") is None:
+            fix = f'Run: pip install "trl[vllm]", or set stages.{job.name}.vllm=null.'
+            raise evoh.InputError(f"The stage {job.name!r} samples on vLLM, which is not installed. {fix}")
+
     def run(self, job: evoh.Job) -> None:
-        self._check(job)
         policy = trainable_policy(job, self.role)
         policy.prepare(self.role)
-        if self.vllm and find_spec("vllm") is None:
-            raise evoh.InputError(f'{job.name}: vLLM is not installed. Run: pip install "trl[vllm]", or set vllm=null.')
         from evoh_train.grpo.trainer import reinforce
 
         reinforce(self, job, policy)
@@ -97,10 +101,10 @@ class Grpo(Training):
     def validates(self, update: int) -> bool:
         return self.validate_every is not None and (update % self.validate_every == 0 or update == self.updates)
 
-    def _check(self, job: evoh.Job) -> None:
+    def _check_config(self, job: evoh.Job) -> None:
         if not job.settings.reward:
             raise evoh.InputError(
                 f"The stage {job.name!r} has no reward to train on. Add a term, as in reward.success.weight=10."
             )
-        if self.validate_every:
+        if self.validate_every or (self.learn and job.method.uses_holdout):
             job.tasks("holdout")

@@ -35,6 +35,9 @@ class Sft(Training):
     def roles(self, method: evoh.Method) -> tuple[str, ...]:
         return (self.role,)
 
+    def check(self, job: evoh.Job) -> None:
+        trainable_policy(job, self.role)
+
     def run(self, job: evoh.Job) -> None:
         policy = trainable_policy(job, self.role)
         calls = list(self.demonstrations(job))
