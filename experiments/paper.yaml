@@ -2,7 +2,7 @@
 # "later" marks a gap in v1 that the authors' released code fills, and "ours" one that neither does.
 #
 #   evoh run paper --dry-run
-#   accelerate launch --config_file plugins/train/launchers/fsdp.yaml -m evoh run paper max_dollars=DOLLARS
+#   accelerate launch --config_file plugins/train/evoh_train/launchers/fsdp.yaml -m evoh run paper max_dollars=DOLLARS
 #
 # It has been checked by dry run only. See docs/training.md.
 extends: recipe

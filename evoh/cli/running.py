@@ -9,6 +9,7 @@ from evoh.comparing.paired import describe_change, paired_change
 from evoh.display import printable
 from evoh.errors import EvohError
 from evoh.pipeline import Pipeline
+from evoh.runtime.job import launcher_rank
 from evoh.tables import print_results
 
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as limit=20.")]
@@ -36,6 +37,8 @@ def _carry_out(pipeline: Pipeline, dry_run: bool) -> None:
         preview(pipeline)
         return
     result = pipeline.run()
+    if launcher_rank():
+        return
     print_results(result.summaries)
     for step in pipeline.steps:
         if step.against and {step.name, step.against.name} <= result.summaries.keys():

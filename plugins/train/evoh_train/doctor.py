@@ -3,6 +3,7 @@
 from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
+from pathlib import Path
 
 import evoh
 from evoh_train.libraries import INSTALL, LIBRARIES, missing
@@ -19,7 +20,7 @@ def check_libraries() -> evoh.Diagnosis:
         import_module("evoh_train.sft.trainer")
     except Exception as error:
         return evoh.Diagnosis(False, f"The trainers cannot be imported with {releases}: {error}", fix)
-    return evoh.Diagnosis(True, releases)
+    return evoh.Diagnosis(True, f"{releases}. Configs for accelerate are in {Path(__file__).with_name('launchers')}.")
 
 
 def check_gpu() -> evoh.Diagnosis:

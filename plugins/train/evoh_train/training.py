@@ -38,6 +38,8 @@ class Setup:
         self.checkpoints = Checkpoints(job.folder.path)
         self.resumed_at = self.ranks.lead(self._rewind)
         self._dtype = choose_dtype(policy.dtype)
+        # A launcher's setting would otherwise change the results without a trace in the config.
+        os.environ.pop("ACCELERATE_MIXED_PRECISION", None)
         source = self.ranks.lead(lambda: self._as_whole_model(source))
         set_seed(evoh.derive_seed(job.seed, "train"))
         # Weights that are trained stay in float32, and only the arithmetic is in bfloat16.

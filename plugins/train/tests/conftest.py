@@ -63,14 +63,19 @@ class Workshop:
     def grpo(self, out, *overrides, **options):
         return self.run(out, self.grpo_stages(**options), *overrides)["grpo"]
 
-    def launch(self, out, stages, *overrides, processes=1, program=("-m", "evoh"), **variables):
-        """Run in new processes, as a user would."""
+    def launch(self, out, stages, *overrides, processes=1, accelerate=None, program=("-m", "evoh"), **variables):
+        """Run in new processes, as a user would. `accelerate` names a shipped config, to use in place of torchrun."""
         config = out.with_suffix(".yaml")
         evoh.write_json(config, GAME | {"stages": stages})
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={processes}", f"--master-port={port}"]
         launcher += ["--master-addr=127.0.0.1"]
+        if accelerate:
+            shipped = HERE.parent / "evoh_train" / "launchers" / f"{accelerate}.yaml"
+            launcher = ["-m", "accelerate.commands.launch", f"--config_file={shipped}"]
+            # The policy's dtype must win over this precision.
+            launcher += [f"--num_processes={processes}", f"--main_process_port={port}", "--mixed_precision=bf16"]
         command = [sys.executable, *(launcher if processes > 1 else ()), *program, "run", config, f"out={out}"]
         loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
         variables = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": loopback} | variables

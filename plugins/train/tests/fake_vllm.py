@@ -31,12 +31,14 @@ class Engine:
     def complete(self, prompts, settings):
         self.calls.append(settings)
         assert (settings["n"], settings["top_p"], settings["top_k"], settings["repetition_penalty"]) == (1, 1, 0, 1)
+        # So that a server's replies depend on neither the number of ranks nor a restart.
+        generator = torch.Generator().manual_seed(hash(tuple(map(tuple, prompts))))
         for prompt in prompts:
             ids, logprobs = [], []
             while len(ids) < settings["max_tokens"] and not set(ids[-1:]) & set(settings["stop_token_ids"]):
                 logits = self.model(torch.tensor([prompt + ids])).logits[0, -1]
                 chances = (logits / settings["temperature"]).softmax(-1)
-                ids.append(torch.multinomial(chances, 1).item())
+                ids.append(torch.multinomial(chances, 1, generator=generator).item())
                 logprobs.append(chances[ids[-1]].log().item() - BIAS)
             yield ids, logprobs
 

@@ -1,0 +1,66 @@
+"""`accelerate launch` with the shipped configs, on two CPU processes that take the paths of GPUs."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+import evoh
+
+pytestmark = pytest.mark.slow
+
+PROGRAM = [Path(__file__).with_name("as_on_gpus.py")]
+
+
+def paper_like(workshop, mode):
+    """LoRA for SFT, then GRPO on all weights, in mini-batches and on vLLM."""
+    both = {"gradient_checkpointing": True, "micro_batch": 2, "save_every": 2}
+    sft = {"episodes": workshop.collect, "weights": workshop.sft, "lora": {"rank": 4, "alpha": 8}, **both}
+    grpo = workshop.grpo_stages(updates=3, mini_batch=15, learning_rate=3e-4, vllm={"mode": mode}, **both)["grpo"]
+    return {
+        "sft": sft | {"steps": 3, "batch": 8, "learning_rate": 1e-3},
+        "grpo": grpo | {"weights": "sft", "validate_every": 3, "validate_games": 1},
+        "evaluate": {"weights": "grpo", "memory": "grpo", "limit": 4},
+    }
+
+
+def launched(workshop, out, stages, *overrides, **options):
+    return workshop.launch(out, stages, *overrides, program=PROGRAM, SERVED=f"{workshop.init}/weights", **options)
+
+
+def test_fsdp_killed_and_resumed_gives_the_weights_and_bank_of_one_process(workshop, tmp_path, weights_of):
+    stages, trap = paper_like(workshop, "server"), f"reward.trap.name={workshop.toy('trap')}"
+    fsdp = {"processes": 2, "accelerate": "fsdp"}
+    assert launched(workshop, tmp_path / "two", stages, trap, TRAP="3 kill", **fsdp).returncode != 0
+    assert (tmp_path / "two/grpo/checkpoints/2/pytorch_model_fsdp.bin").exists()
+    for name, options in (("one", {}), ("two", fsdp)):
+        done = launched(workshop, tmp_path / name, stages, trap, **options)
+        assert done.returncode == 0, done.stderr
+        assert done.stdout.count("Run folder") == 1
+    assert "resuming after step 2" in done.stderr
+    one, two = (evoh.open_run(tmp_path / name) for name in ("one", "two"))
+    for name in ("sft", "grpo"):
+        alone, sharded = weights_of(one[name]), weights_of(two[name])
+        torch.testing.assert_close(alone, {key: sharded[key] for key in alone}, atol=2e-5, rtol=0)
+        # TRL's accuracy and entropy in SFT are means over micro-batches, which differ in size.
+        uneven = ("accuracy", "entropy") if name == "sft" else ()
+        for mine, theirs in zip(one[name].metrics, two[name].metrics, strict=True):
+            expected = {key: value for key, value in mine.values.items() if not key.startswith(("seconds/", *uneven))}
+            assert {key: theirs.values[key] for key in expected} == pytest.approx(expected, abs=1e-4, rel=1e-3)
+    assert list(one["grpo"].episodes) == list(two["grpo"].episodes)
+    assert (one["grpo"].memory / "bank.json").read_text() == (two["grpo"].memory / "bank.json").read_text()
+
+
+@pytest.mark.parametrize("config", ["fsdp", "ddp"])
+def test_bfloat16_keeps_float32_weights_and_stays_near_the_sampler(workshop, tmp_path, weights_of, config):
+    stages = paper_like(workshop, "colocate")
+    done = launched(workshop, tmp_path / "run", stages, "policy.dtype=bfloat16", processes=2, accelerate=config)
+    assert done.returncode == 0, done.stderr
+    run = evoh.open_run(tmp_path / "run")
+    assert len(list(run["grpo"].path.glob("checkpoints/3/rng_state*"))) == 2, "the world size"
+    taught, reinforced = weights_of(run["sft"]), weights_of(run["grpo"])
+    assert {each.dtype for each in reinforced.values()} == {torch.float32}
+    assert all(not torch.equal(taught[name], reinforced[name]) for name in taught)
+    # The stand-in is off by 0.01 and works in float32, so the rest is bfloat16's rounding.
+    assert all(0.01001 < line.values["logprob_gap"] < 0.05 for line in run["grpo"].metrics if line.step)
+    assert (run["evaluate"].summary().episodes, run["evaluate"].summary().errors) == (4, 0)
