@@ -148,7 +148,7 @@ class Episode(Struct, kw_only=True):
     stop: StopReason = "out_of_steps"
     error: str = ""
     update: int | None = None
-    """The training update that played it, if one did."""
+    """The training update that played it, if one did, counted from 1 as metrics, edits and checkpoints are."""
     rewards: dict[str, float] = {}
     """Each term's contribution to the reward, where it was trained on."""
     retrieved: list[str] = []

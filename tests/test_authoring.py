@@ -64,7 +64,7 @@ def test_a_reward_term_goes_from_scaffold_to_metrics(user):
     episodes = lines(user.work / "runs/my-term/grpo/episodes.jsonl")
     metrics = [each["values"] for each in lines(user.work / "runs/my-term/grpo/metrics.jsonl")]
     logged = [values["reward/my-term/contribution"] for values in metrics if "reward/my-term/raw" in values]
-    shares = {0: [], 1: []}
+    shares = {1: [], 2: []}
     for episode in episodes:
         trips = [t["action"] for t in episode["turns"] if t["kind"] == "environment" and t["action"][:5] == "go to"]
         shares[episode["update"]].append(len(set(trips)) / max(1, len(trips)))

@@ -22,13 +22,13 @@ def broken(episode):
 """
 # (update, task, turns, won). Under success alone, the first group is ordered and the next two are tied.
 PLAYS = [
-    (0, "a", 1, True),
-    (0, "a", 3, False),
-    (0, "b", 2, False),
-    (0, "b", 4, False),
-    (1, "a", 5, True),
-    (1, "a", 5, True),
-    (1, "alone", 1, False),
+    (1, "a", 1, True),
+    (1, "a", 3, False),
+    (1, "b", 2, False),
+    (1, "b", 4, False),
+    (2, "a", 5, True),
+    (2, "a", 5, True),
+    (2, "alone", 1, False),
 ]
 LENGTH = "reward.length.name=terms.py:length"
 

@@ -10,7 +10,7 @@ from evoh.records import Call, Episode, Turn
 
 
 class TrainingProgress(Struct, frozen=True):
-    """Update `update` of `updates`, counted from 0."""
+    """`update` of the run's `updates` have been made, so it is 0 while the first batch is scored."""
 
     update: int = 0
     updates: int = 1

@@ -40,11 +40,11 @@ def _rescore_stage(name: str, folder: StageFolder, changes: dict[str, Any]) -> S
         raise InputError(f"{name} has no reward terms. Add one with reward.TERM.weight=1; see `evoh plugins reward`.")
     # Built only if an episode has no reward on record, so that a term since uninstalled can be left out.
     original = functools.cache(lambda: _reward(own))
-    updates = updates or 1 + max(episode.update or 0 for episode in folder.episodes)
+    updates = updates or max(episode.update or 1 for episode in folder.episodes)
     untouched = own.keys() - (changes.get("reward") or {}).keys()
     scored, drifted = [], set()
     for episode in folder.episodes:
-        progress = TrainingProgress() if episode.update is None else TrainingProgress(episode.update, updates)
+        progress = TrainingProgress(episode.update - 1, updates) if episode.update else TrainingProgress()
         score = reward.score(episode, progress)
         before = math.fsum(episode.rewards.values()) if episode.rewards else original().score(episode, progress).total
         scored.append(Scored((episode.update, episode.task_id), episode.won, before, score))

@@ -97,7 +97,7 @@ def test_what_an_update_logs(workshop, tmp_path, capsys):
     assert (start.step, first.step, last.step) == (0, 1, 2)
     assert ["holdout/turns" in line.values for line in trained.metrics] == [True, False, True]
     assert values(trained, "reward/efficiency/weight") == [1, 0.5]
-    episodes = [episode for episode in trained.episodes if episode.update == 1]
+    episodes = [episode for episode in trained.episodes if episode.update == 2]
     turns = [turn for episode in episodes for turn in episode.turns]
     expected = {
         "success": sum(episode.won for episode in episodes) / 24,
@@ -112,7 +112,7 @@ def test_what_an_update_logs(workshop, tmp_path, capsys):
     assert sum(value for name, value in last.values.items() if name.startswith("edits/")) == sum(
         edit.step == 2 for edit in trained.edits
     )
-    assert not {episode.task_id for episode in episodes} & {e.task_id for e in trained.episodes if e.update == 0}
+    assert not {episode.task_id for episode in episodes} & {e.task_id for e in trained.episodes if e.update == 1}
 
 
 def test_memory_evolves_unless_frozen(workshop, tmp_path):

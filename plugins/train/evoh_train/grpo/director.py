@@ -49,7 +49,7 @@ class Director(evoh.Policy):
             self.progress = evoh.read_json(checkpoint / "progress.json", Progress)
             job.method.load(checkpoint / "memory")
         for log in (job.folder.episodes, job.folder.errors):
-            log.keep(lambda episode: (episode.update or 0) < self.progress.update)
+            log.keep(lambda episode: (episode.update or 1) <= self.progress.update)
 
     def play(self, update: int) -> Sequence[TrainingRow]:
         job = self._job
@@ -102,7 +102,7 @@ class Director(evoh.Policy):
         played = job.run(evoh.gather(job.play(task) for task in job.tasks("holdout", self._stage.validate_games)))
         for episode in played:
             if episode.stop == "error":
-                job.log_episode(replace(episode, update=max(update - 1, 0)))
+                job.log_episode(replace(episode, update=max(update, 1)))
         finished = [episode for episode in played if episode.stop != "error"]
         metrics = {"holdout/errors": float(len(played) - len(finished))}
         if finished:

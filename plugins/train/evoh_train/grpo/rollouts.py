@@ -61,7 +61,7 @@ def play_batch(stage: Grpo, job: evoh.Job, curriculum: Curriculum, update: int) 
         group = []
         for episodes in played[number * stage.group : (number + 1) * stage.group]:
             for episode in episodes:
-                episode.update = progress.update
+                episode.update = update
             if episodes[-1].stop == "error":
                 job.log_episode(episodes[-1])
                 continue
