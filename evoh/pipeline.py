@@ -11,7 +11,7 @@ from typing import Any
 
 from evoh.config.inputs import fingerprint
 from evoh.config.plan import Step
-from evoh.config.record import check_unchanged, write_config
+from evoh.config.record import check_unchanged, warn_of_changed_code, write_config
 from evoh.display import say
 from evoh.errors import InputError
 from evoh.plugins.blame import explain
@@ -131,12 +131,15 @@ class Pipeline:
         with claims.locked(folder, step.name, wait=bool(shared)):
             check_unchanged(folder, step)
             before, memory = StageFolder(folder).record(), self._inputs(step).memory
-            record = StageRecord(stage=step.spec.name, key=step.key, identity=step.identity)
+            record = StageRecord(stage=step.spec.name, key=step.key, identity=step.identity, code=step.code())
             record.memory = fingerprint(memory) if memory and memory.exists() else ""
             if before and not claims.holds_work(folder):
                 claims.clear(folder)
             elif before and before.memory and record.memory not in ("", before.memory):
                 raise InputError(f"{memory} has changed since {folder} used it. Delete the latter to run it again.")
+            elif before and before.code:
+                warn_of_changed_code(folder, before.code, record.code)
+                record.code = before.code
             if claims.is_done(folder):
                 say(f"{step.name}: already done")
                 return

@@ -78,6 +78,10 @@ class Reward:
             scores[label] = TermScore(float(raw), weighting.at(progress))
         return Score(scores)
 
+    @property
+    def specs(self) -> list[Spec]:
+        return [spec for spec, _ in self._specs.values()]
+
     def resolved(self) -> dict[str, Any]:
         return {label: spec.resolved() | plain(weighting) for label, (spec, weighting) in self._specs.items()}
 

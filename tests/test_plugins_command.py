@@ -11,6 +11,8 @@ HOOK = "import evoh\n@evoh.hookimpl\ndef evoh_rewards():\n    return {}\n"
 PLUGINS = {
     "good": HOOK.format('{"bonus": bonus, "twin": bonus, "lazy": "absent_module:term", "bomb": lambda episode: 1 / 0}')
     + 'def bonus(episode, size: float = 0.5):\n    """A [bold]flat[/bold] bonus."""\n    return size\n',
+    "edited": HOOK.format('{"edited": Edited}').replace("rewards", "policies")
+    + "class Edited(evoh.Policy):\n    async def reply(self, request):\n        return evoh.Reply('left')\n",
     "rival": HOOK.format('{"twin": len}'),
     "crashes": "raise SystemExit('no licence')",
     "misspelt": HOOK.format("{}").replace("evoh_rewards", "evoh_reward"),
@@ -19,17 +21,21 @@ HEAVY = {"torch", "transformers", "trl", "openai", "anthropic", "textworld", "nu
 
 
 @pytest.fixture(scope="module")
-def evoh(tmp_path_factory):
+def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
     for name, source in PLUGINS.items():
         (folder / f"{name}_plugin.py").write_text(source)
         (metadata := folder / f"{name}_dist-1.2.dist-info").mkdir()
         (metadata / "METADATA").write_text(f"Name: {name}-dist\nVersion: 1.2\n")
         (metadata / "entry_points.txt").write_text(f"[evoh]\n{name} = {name}_plugin\n")
+    return folder
 
+
+@pytest.fixture(scope="module")
+def evoh(site):
     def call(*arguments):
-        command, environment = [sys.executable, "-m", "evoh", *arguments], os.environ | {"PYTHONPATH": str(folder)}
-        done = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True)
+        command, environment = [sys.executable, "-m", "evoh", *arguments], os.environ | {"PYTHONPATH": str(site)}
+        done = subprocess.run(command, env=environment, cwd=site, capture_output=True, text=True)
         assert "Traceback" not in done.stderr
         return done
 
@@ -83,3 +89,15 @@ def test_starting_imports_nothing_heavy(argument):
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
     assert "pluggy" in imported
     assert not imported & HEAVY
+
+
+def test_work_done_with_a_plugins_older_code_is_kept_and_warned_of(evoh, toy, tmp_path, site):
+    arguments = "eval", f"env={toy('Corridor')}", "method=react", "policy=edited", f"out={tmp_path}", "report=false"
+    assert ["has changed" in evoh(*arguments).stderr for _ in range(2)] == [False, False]
+    source = site / "edited_plugin.py"
+    source.write_text(source.read_text().replace("'left'", "'forward'"))
+    again = evoh(*arguments)
+    assert again.returncode == 0
+    assert "already done" in again.stderr
+    assert "plugin 'edited' has changed" in again.stderr
+    assert f"delete {tmp_path}" in again.stderr

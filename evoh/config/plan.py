@@ -18,12 +18,14 @@ from evoh.display import say
 from evoh.errors import InputError, unknown
 from evoh.plugins.components import Spec, specify
 from evoh.plugins.options import options_of, plain
+from evoh.plugins.sources import source_digests
 from evoh.reward import Reward
 from evoh.runtime.roles import policy_spec
 from evoh.runtime.tasks import TRAIN, Catalogue
 from evoh.seeds import digest
 
 ARTIFACTS: tuple[Artifact, ...] = get_args(Artifact)
+_COMPONENTS = {"env": "environment", "method": "method"}
 _SAFE_NAME = re.compile(r"\w[\w.+-]{0,99}")
 
 
@@ -45,6 +47,14 @@ class Step:
     @property
     def key(self) -> str:
         return digest(self.identity)
+
+    def code(self) -> dict[str, str]:
+        """A fingerprint of each installed plugin that it runs."""
+        settings, reads = self.settings, self.stage.reads
+        specs = [self.spec, *(policy_spec(settings, role) for role in self.roles)]
+        specs += [specify(kind, getattr(settings, key), key) for key, kind in _COMPONENTS.items() if key in reads]
+        specs += Reward(settings.reward).specs if "reward" in reads else []
+        return source_digests(plugin for spec in specs for plugin in spec.plugins())
 
 
 def plan(config: Mapping[str, Any]) -> list[Step]:
@@ -138,7 +148,7 @@ def _policy_identity(settings: Settings, role: str) -> dict[str, Any]:
 def _identity(key: str, settings: Settings) -> Any:
     if key == "reward":
         return Reward(settings.reward).identity()
-    if kind := {"env": "environment", "method": "method"}.get(key):
+    if kind := _COMPONENTS.get(key):
         return specify(kind, getattr(settings, key), key).identity()
     return plain(getattr(settings, key))
 

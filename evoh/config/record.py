@@ -6,6 +6,7 @@ from typing import Any
 
 from evoh.config.plan import Step
 from evoh.config.settings import read_settings
+from evoh.display import say
 from evoh.errors import InputError
 from evoh.plugins.components import specify
 from evoh.plugins.options import plain
@@ -60,6 +61,14 @@ def check_unchanged(folder: Path, step: Step) -> None:
     ]
     fix = "Choose another folder with out=DIR, or delete this one."
     raise InputError("\n".join([f"{folder} was started with a config that gives other results:", *changes, fix]))
+
+
+def warn_of_changed_code(folder: Path, before: Mapping[str, str], now: Mapping[str, str]) -> None:
+    if changed := [repr(name) for name in before if before[name] != now.get(name, before[name])]:
+        say(
+            f"warning: the code of the plugin {', '.join(changed)} has changed since {folder.name} started. Its work "
+            f"so far is kept. To redo it, delete {folder.resolve()} and the stages that use it."
+        )
 
 
 def _flatten(value: Any, path: str = "") -> dict[str, Any]:

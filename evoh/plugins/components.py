@@ -15,7 +15,7 @@ from evoh.contracts.store import Consolidator, Store
 from evoh.contracts.teacher import Teacher
 from evoh.errors import EvohError, InputError, unknown
 from evoh.plugins.options import DefaultComponent, Option, check_keys, convert, member_classes, options_of, plain
-from evoh.plugins.registry import Registration, registry
+from evoh.plugins.registry import Plugin, Registration, registry
 from evoh.records import Episode
 from evoh.seeds import digest
 
@@ -62,6 +62,10 @@ class Spec:
             contract = CONTRACTS[kind].__name__
             raise InputError(f"The {kind} {self.name!r} of {self.entry.plugin} is not an evoh.{contract}.")
         return built
+
+    def plugins(self) -> set[Plugin]:
+        """Its own, and those of the components in its options."""
+        return {self.entry.plugin}.union(*(each.plugins() for each in self.values.values() if isinstance(each, Spec)))
 
     def resolved(self) -> dict[str, Any]:
         """The name and every option, defaults included."""

@@ -24,6 +24,8 @@ class StageRecord(Struct, kw_only=True):
     """The config that its results depend on, without defaults."""
     memory: str = ""
     """A fingerprint of the memory that it started from."""
+    code: dict[str, str] = {}
+    """A fingerprint of each installed plugin's source when the stage started, by plugin."""
     done: bool = False
     played_bytes: int | None = None
     """The size of `episodes.jsonl` when its summary was made. Another size means that the stage needs finishing."""
