@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import resource
@@ -134,3 +135,32 @@ def test_the_order_of_replies_changes_nothing(corridor, tmp_path):
     runs = [evoh.evaluate(*corridor, settings, workers=n, out=tmp_path / str(n)).folder for n in (1, 16)]
     for name in ("episodes.jsonl", "edits.jsonl", "memory/diary.json"):
         assert (runs[0] / name).read_bytes() == (runs[1] / name).read_bytes()
+
+
+@pytest.mark.parametrize(("where", "reached"), [("callback", ["start", "end"]), ("coroutine", ["start"])])
+def test_an_interrupt_stops_an_episode_at_once_but_never_tears_the_event_loops_own_work(corridor, where, reached):
+    marks = []
+
+    def interrupted():
+        marks.append("start")
+        signal.raise_signal(signal.SIGINT)
+        marks.append("end")
+
+    class Interrupted(evoh.Policy):
+        async def reply(self, request):
+            asyncio.get_running_loop().call_soon(interrupted) if where == "callback" else interrupted()
+            await asyncio.Event().wait()
+
+    class Plugin:
+        @evoh.hookimpl
+        def evoh_policies(self):
+            return {"interrupted": Interrupted}
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with evoh.use_plugin(Plugin()), pytest.raises(KeyboardInterrupt):
+            evoh.evaluate(*corridor, policy="interrupted", workers=1)
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert marks == reached

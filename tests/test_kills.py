@@ -71,6 +71,22 @@ def test_random_kills_lose_replay_and_double_nothing(tmp_path):
     assert results(folder) == results(clean)
 
 
+@pytest.mark.slow
+def test_a_killed_fit_ends_with_the_same_memory_and_logs_no_attempt_twice(tmp_path):
+    helpers = "roles={reflector: stand-in, extractor: stand-in}"
+    settings = ["env.games=generated", "policy=scripted", helpers, "method.retriever=bm25", "max_steps=9"]
+    settings += ["stages.fit.limit=300", "stages.evaluate=null", "report=false"]
+    clean, folder = evoh.run("expel", *settings, out=tmp_path / "clean").folder / "fit", tmp_path / "killed" / "fit"
+    arguments, attempts = ["run", "expel", *settings, f"out={folder.parent}"], evoh.StageFolder(folder).attempts
+    for share, how in ((0.3, signal.SIGTERM), (0.6, signal.SIGKILL)):
+        mark = share * (clean / "attempts.jsonl").stat().st_size
+        assert kill(arguments, lambda mark=mark: attempts.size() > mark, 0, how)
+    evoh.run("expel", *settings, out=folder.parent)
+    for path in (*clean.glob("[!.]*.jsonl"), *clean.glob("memory/*")):
+        lines = [sorted(each.read_bytes().splitlines()) for each in (path, folder / path.relative_to(clean))]
+        assert lines[0] == lines[1] != [], path.name
+
+
 def test_results_and_memory_do_not_depend_on_workers_or_the_hash_seed(evoh_command, tmp_path):
     (tmp_path / "pipeline.yaml").write_text(EXPERIMENT)
     small = ["stages.collect.limit=48", "stages.frozen=null", "stages.online.repeats=1", "limit=24"]

@@ -21,6 +21,7 @@ from evoh.plugins.registry import registry
 from evoh.records import Call, Edit, Episode, Metrics, Task, Turn
 from evoh.reward import Reward
 from evoh.runtime.environments import EnvironmentPool
+from evoh.runtime.interrupts import safe_interrupts
 from evoh.runtime.ledger import Paid
 from evoh.runtime.loop import play_episode
 from evoh.runtime.roles import RecordedModels, Roles
@@ -30,6 +31,8 @@ from evoh.storage.files import replacing_folder
 from evoh.storage.folder import StageFolder
 
 T = TypeVar("T")
+
+SECONDS_TO_UNWIND = 10
 
 
 def launcher_rank() -> int:
@@ -111,7 +114,8 @@ class Job:
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Run a coroutine on the stage's one event loop. Background tasks carry on in the next call."""
-        return self._loop.run_until_complete(work)
+        with safe_interrupts(self._loop):
+            return self._loop.run_until_complete(work)
 
     async def play(
         self,
@@ -209,7 +213,8 @@ class Job:
         unfinished = asyncio.all_tasks() - {asyncio.current_task()}
         for task in unfinished:
             task.cancel()
-        await asyncio.gather(*unfinished, return_exceptions=True)
+        # A second interrupt can strand a task, and a plugin's can refuse to end.
+        await asyncio.wait([asyncio.gather(*unfinished, return_exceptions=True)], timeout=SECONDS_TO_UNWIND)
         if pool := vars(self).get("_pool"):
             await pool.close()
         await self._roles.close()
