@@ -6,9 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from evoh.config.loading import Experiment, load_config
+from evoh.config.idle import idle_settings
+from evoh.config.loading import Experiment, load_config, read_overrides
 from evoh.config.plan import plan
-from evoh.display import saying_if_slow
+from evoh.display import say, saying_if_slow
+from evoh.paths import typed_path
 from evoh.pipeline import Pipeline, RunResult
 from evoh.storage.claims import is_written_config
 
@@ -28,11 +30,14 @@ def evaluate(*overrides: str | Mapping[str, Any], **settings: Any) -> RunResult:
 
 def prepare(experiment: Experiment | None, *overrides: str | Mapping[str, Any]) -> Pipeline:
     config = load_config(experiment, *overrides)
-    path = Path(experiment).expanduser() if isinstance(experiment, str | Path) else None
+    path = typed_path(experiment) if isinstance(experiment, str | Path) else None
     if path and path.name == "config.yaml" and is_written_config(path) and not config.get("out"):
         config["out"] = str(path.parent)
     with saying_if_slow("Still checking the config, loading its plugins and listing the games."):
-        return Pipeline(config, plan(config), path.stem if path else None)
+        steps = plan(config)
+    for warning in idle_settings(steps, read_overrides(overrides)):
+        say(f"warning: {warning}")
+    return Pipeline(config, steps, path.stem if path else None)
 
 
 def finish(pipeline: Pipeline) -> RunResult:

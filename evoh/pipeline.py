@@ -52,7 +52,7 @@ class Pipeline:
         self.config, self.steps = config, steps
         self.settings = steps[0].settings
         self.folder = self.settings.out or Path("runs", default_name or f"eval-{steps[-1].key[:8]}")
-        self._flat = not config.get("stages") and len(steps) == 1
+        self._flat = [step.name for step in steps] == list(config.get("stages") or ["evaluate"]) == ["evaluate"]
 
     def folder_of(self, step: Step) -> Path:
         return self.folder if self._flat else self.folder / step.name
@@ -64,10 +64,16 @@ class Pipeline:
 
     def check(self, step: Step) -> None:
         """Refuse what would fail this stage, so that it shows before hours and dollars go into the earlier ones."""
-        check_policies(step.settings, step.roles)
-        with contextlib.closing(self.job(step, with_memory=False)) as job:
-            for role in job.inputs.weights.keys() & step.roles:
-                job.policy(role)
+        check_policies(step.settings)
+        brought = any(isinstance(source, Path) for source in step.sources["memory"])
+        with contextlib.closing(self.job(step, with_memory=brought)) as job:
+            for role in step.roles:
+                try:
+                    job.policy(role).check()
+                except InputError as error:
+                    raise InputError(f"The {role} cannot start. {error}") from None
+            if brought:
+                job.method.sizes()  # Loads it.
             step.stage.check(job)
 
     def _inputs(self, step: Step) -> Inputs:
@@ -112,7 +118,7 @@ class Pipeline:
         claims.check_run_folder(self.folder, (step.name for step in self.steps), self._flat)
         for step in self.steps:
             check_unchanged(self.folder_of(step), step)
-            check_policies(step.settings, ())
+            check_policies(step.settings)
             if not claims.is_done(self.folder_of(step)):
                 self.check(step)
         write_config(self.folder, self.config, self.steps, self._flat)

@@ -31,6 +31,9 @@ def read_reply(reply: Reply) -> Decision:
     if closing := _THINK_CLOSE.search(text):
         # The first action: a chat model may go on to invent the next observation and act on that.
         thought, action = text[: closing.start()], _ACTION.search(text, closing.end())
+    elif reply.reasoning.strip():
+        # The service has taken the thinking out, so this is what followed it.
+        thought, action = "", _ACTION.search(text)
     else:
         action = next(reversed(list(_ACTION.finditer(text))), None)
         still_reasoning = bool(_THINK_OPEN.search(text)) or reply.finish == "length"

@@ -286,6 +286,14 @@ def test_errors_are_not_losses_and_the_row_is_marked_partial(cli):
     assert "flaky [partial]" in out
 
 
+def test_errors_that_a_row_allows_are_still_shown():
+    faults["flaky"] = (18, evoh.EpisodeError("timed out"))
+    result = compare(design({"flaky": {"policy.model": "flaky", "stages.evaluate.max_errors": 2}}))
+    assert (result.unfinished, cells(result)["flaky"].status, cells(result)["flaky"].errors) == ({}, "partial", 2)
+    with pytest.raises(evoh.InputError, match="Did you mean out/rows/flaky/seed-0"):
+        evoh.open_run("out")
+
+
 def test_picked_rows_and_seeds_fill_one_folder():
     config = design({"weak": {}, "strong": {"policy.skill": 18}, "later": {"policy.skill": 11}}, seeds=[0, 1])
     first = cells(compare(config, only_rows=["strong"], only_seeds=[1]))
@@ -348,6 +356,14 @@ def test_finished_runs_can_be_the_seeds_of_a_row_beside_one_that_is_run():
     result = compare(design({"new": {}, "old": {"runs": ["old3", "old4"]}}))
     assert [run.seed for run in result.table.rows[1].runs] == [3, 4]
     assert (cells(result)["old"].episodes, cells(result)["old"].change.success.mean) == (40, 0.4)
+
+
+def test_runs_of_one_row_must_share_their_method_and_show_each_model():
+    for name, change in (("a", "seed=0"), ("b", "policy.model=quiz-2"), ("c", "method.checks=1")):
+        evoh.evaluate(QUIZ, change, split="easy", out=name, report=False)
+    assert compare(design({"pooled": {"runs": ["a", "b"]}})).table.rows[0].model == "quiz-1 or quiz-2"
+    with pytest.raises(evoh.InputError, match="their methods differ"):
+        compare(design({"pooled": {"runs": ["a", "c"]}}))
 
 
 def test_the_evaluations_within_one_run_are_compared():

@@ -17,6 +17,10 @@ def written(result):
         ("split=vald", "Did you mean 'valid'"),
         ("split=holdout", "holdout=N"),
         ("task=valid/9", "Unknown task"),
+        ({"task": "train/1", "split": "valid"}, "is in 'train'"),
+        ("extends=quickstart", "belongs in a file"),
+        ("memory=~nobody-at-all/bank.json", "nobody-at-all"),
+        ({"method.online": True, "repeats": 2}, "games that it has learned from"),
         ("limit=0", "limit cannot be 0"),
         ("limit=many", "limit cannot be 'many'"),
         ("env.size=1.5", "env.size cannot be 1.5"),
@@ -42,12 +46,38 @@ def test_a_mistake_is_named_before_anything_is_written(corridor, tmp_path, overr
     [
         ("reward.efficency=null", "Did you mean 'efficiency'"),
         ("stages.gpro=null", "Did you mean 'grpo'"),
+        ("stages.grpo.reward.efficency=null", "Did you mean 'efficiency'"),
         ("grpo.updates=5", "stages.grpo.KEY"),
     ],
 )
 def test_a_misspelt_ablation_is_refused(override, message):
     with pytest.raises(evoh.InputError, match=message):
         evoh.run("quickstart", override)
+
+
+def test_a_misspelt_ablation_in_a_file_or_a_row_is_refused():
+    ablation = {"extends": "quickstart", "reward": {"efficency": None}}
+    with pytest.raises(evoh.InputError, match="Did you mean 'efficiency'"):
+        evoh.run(ablation)
+    with pytest.raises(evoh.InputError, match="Did you mean 'efficiency'"):
+        evoh.compare({"splits": ["valid_seen"], "rows": {"mine": ablation}})
+
+
+def test_a_role_that_names_no_policy_changes_the_options_of_the_actors(corridor):
+    result = evoh.evaluate(*corridor, "policy.longest_prompt=99", "roles.judge.model=other")
+    assert written(result)["roles"]["judge"] == written(result)["policy"] | {"model": "other"}
+
+
+@pytest.mark.parametrize(
+    ("override", "warned"), [("roles.judge=scripted", True), ("limit=3", True), ("limit=2", False), ("seed=3", False)]
+)
+def test_an_override_that_can_have_no_effect_is_warned_of(corridor, capsys, override, warned):
+    evoh.run({"stages": {"evaluate": {"limit": 2}}}, *corridor, override)
+    assert ("has no effect" in capsys.readouterr().err) == warned
+
+
+def test_a_tilde_that_names_no_user_is_plain_text(corridor):
+    assert evoh.evaluate(*corridor, "policy.model=~vendor/latest").summary.won == 6
 
 
 def test_a_name_and_its_options_may_come_in_any_order(corridor):

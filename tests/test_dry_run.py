@@ -59,7 +59,7 @@ def test_dollars_follow_each_roles_prices(experiment):
 def test_no_prices_is_unknown_and_not_zero(experiment, capsys):
     assert total(list(bounds(experiment, "policy.prices=null").values())).dollars is None
     preview(prepare(experiment, "policy.prices=null", "max_dollars=5"))
-    assert "Before a real run: max_dollars cannot be kept" in capsys.readouterr().out
+    assert "cannot start. max_dollars cannot be kept" in capsys.readouterr().out
 
 
 def test_a_sum_with_an_unknown_part_is_unknown():

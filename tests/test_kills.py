@@ -18,7 +18,7 @@ report: false
 stages:
   collect: {limit: 400}
   frozen: {name: evaluate, memory: collect, repeats: 3}
-  online: {name: evaluate, memory: collect, learn: true, repeats: 3}
+  online: {name: evaluate, memory: collect, learn: true, env: {valid_games: 360}}
 """
 RESULTS = ("episodes.jsonl", "edits.jsonl", "metrics.jsonl", "memory/bank.json", "memory/pending.json")
 
@@ -89,7 +89,7 @@ def test_a_killed_fit_ends_with_the_same_memory_and_logs_no_attempt_twice(tmp_pa
 
 def test_results_and_memory_do_not_depend_on_workers_or_the_hash_seed(evoh_command, tmp_path):
     (tmp_path / "pipeline.yaml").write_text(EXPERIMENT)
-    small = ["stages.collect.limit=48", "stages.frozen=null", "stages.online.repeats=1", "limit=24"]
+    small = ["stages.collect.limit=48", "stages.frozen=null", "limit=24"]
     for workers in (1, 16):
         environment = os.environ | {"PYTHONHASHSEED": str(workers)}
         evoh_command("run", "pipeline.yaml", *small, f"workers={workers}", f"out={workers}", env=environment)

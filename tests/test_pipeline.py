@@ -167,3 +167,26 @@ def test_what_would_fail_a_later_stage_is_refused_before_the_first_runs(corridor
     with pytest.raises(evoh.InputError, match="cannot load the weights"):
         evoh.run({"stages": stages}, *corridor)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_damaged_memory_for_a_later_stage_is_refused_before_the_first_runs(corridor, tmp_path):
+    (bank := tmp_path / "bank.json").write_text("{")
+    with pytest.raises(evoh.InputError, match=r"bank\.json"):
+        evoh.run({"stages": {"collect": {}, "evaluate": {"method": "bpe", "memory": str(bank)}}}, *corridor)
+    assert not (tmp_path / "run").exists()
+
+
+def test_memory_that_learned_in_a_test_is_marked_there_and_never_trained_on(corridor, tmp_path):
+    tested = evoh.evaluate(*corridor, "method.online=true").folder
+    summary = evoh.evaluate(*corridor, memory=str(tested), out=tmp_path / "again").summary
+    assert summary.learned
+    assert "has learned from the split 'valid'" in summary.warnings[-1]
+    with pytest.raises(evoh.InputError, match="Only `train`"):
+        evoh.run({"stages": {"collect": {"memory": str(tested)}}}, *corridor, out=tmp_path / "trained")
+
+
+def test_a_lone_evaluation_takes_options_of_its_stage_in_the_same_folder(corridor):
+    assert evoh.evaluate(*corridor, "workers=1", "policy.down_after=11").unfinished
+    result = evoh.evaluate(*corridor, "policy.down_after=0", "stages.evaluate.max_errors=1")
+    assert (result.unfinished, result.summary.errors) == ({}, 1)
+    assert evoh.run(result.folder / "config.yaml").summary == result.summary

@@ -38,6 +38,12 @@ def test_reasoning_returned_apart_is_the_thought():
     assert read_reply(Reply("<action>go</action>", reasoning="why")) == Decision("why", "go")
 
 
+def test_the_first_action_counts_whether_or_not_the_service_takes_the_reasoning_out():
+    answer = "<action>look</action>You see a mug.<action>take mug</action>"
+    assert read_reply(Reply(answer, reasoning="why")) == Decision("why", "look")
+    assert read_reply(Reply(f"<think>why</think>{answer}")) == Decision("why", "look")
+
+
 def test_an_enormous_action_is_unreadable():
     assert read_reply(Reply(f"<action>{'x' * 10_001}</action>")).action == ""
 

@@ -116,6 +116,10 @@ def test_a_term_that_no_longer_gives_what_was_trained_on_is_pointed_out(rescore,
     assert "success now scores otherwise than in training" in rescore("run")
 
 
+def test_a_misspelt_removal_is_refused(rescore):
+    assert "Did you mean 'success'" in rescore("run", LENGTH, "reward.sucess=null", status=2)
+
+
 def test_a_term_since_uninstalled_can_be_left_out(rescore, run):
     record = json.loads((run / "grpo/stage.json").read_text())
     record["identity"]["reward"]["gone"] = {"name": "gone"}

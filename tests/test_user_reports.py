@@ -19,9 +19,10 @@ def played(folder):
 @pytest.mark.parametrize(("workers", "batch"), [(1, 1), (3, 4), (128, 140)])
 def test_each_game_is_played_once_a_repeat_whatever_the_workers_and_the_batch(corridor, workers, batch):
     settings = {"env.size": 7, "method.online": True, "method.batch": batch}
-    episodes = played(evoh.evaluate(*corridor, settings, workers=workers, repeats=2).folder)
+    folder = evoh.run({"stages": {"collect": {"repeats": 2}}}, *corridor, settings, workers=workers).folder
+    episodes = played(folder / "collect")
     assert Counter((each.task_id, each.repeat) for each in episodes) == {
-        (f"valid/{number}", repeat): 1 for number in range(7) for repeat in range(2)
+        (f"train/{number}", repeat): 1 for number in range(7) for repeat in range(2)
     }
     assert len({each.seed for each in episodes}) == 14
 

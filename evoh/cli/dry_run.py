@@ -108,7 +108,7 @@ def preview(pipeline: Pipeline) -> None:
     import yaml
 
     for step in pipeline.steps:
-        check_policies(step.settings, ())
+        check_policies(step.settings)
     bounds = {step.name: bound(pipeline, step) for step in pipeline.steps}
     flat = pipeline.folder_of(pipeline.steps[0]) == pipeline.folder
     config = plain(resolved_config(pipeline.config, pipeline.steps, flat))

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from evoh.display import printable
+from evoh.paths import typed_path
 from evoh.scaffold import write_package
 
 
@@ -18,7 +19,7 @@ def new(
 ) -> None:
     """Write an installable plugin package with a test, as in: evoh new reward my-term"""
     kind = "environment" if kind == "env" else kind
-    folder = (folder or Path(name)).expanduser()
+    folder = typed_path(folder or name)
     usage = write_package(kind, name, folder)
     # Without the "./", pip would take the folder's name for that of a package on an index.
     path = shlex.quote(str(folder) if folder.is_absolute() else f".{os.sep}{folder}")

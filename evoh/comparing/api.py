@@ -17,6 +17,7 @@ from evoh.config.loading import Experiment
 from evoh.config.record import check_unchanged
 from evoh.display import say
 from evoh.errors import EvohError, InputError, unknown
+from evoh.paths import typed_path
 from evoh.pipeline import Pipeline, write_report
 from evoh.plugins.blame import explain
 from evoh.plugins.registry import registry
@@ -76,7 +77,7 @@ def prepare(
     elif rows or seeds:
         raise InputError("Rows and seeds are picked from a comparison's file or name. Folders are only read.")
     else:
-        prepared = _prepare_folders([Path(str(each)).expanduser() for each in sources], overrides)
+        prepared = _prepare_folders([typed_path(str(each)) for each in sources], overrides)
     names = [row.name for row in prepared.table.rows]
     if prepared.table.reference not in names:
         raise unknown("reference row", prepared.table.reference, names, "Set reference=ROW.")
@@ -171,7 +172,7 @@ def _is_folder(source: Experiment) -> bool:
     """A shipped name wins over a folder that happens to share it."""
     if isinstance(source, Mapping) or str(source) in (entry.name for entry in registry().entries("experiment")):
         return False
-    return Path(source).expanduser().is_dir()
+    return typed_path(source).is_dir()
 
 
 def _check_folder(folder: Path) -> None:

@@ -66,6 +66,7 @@ def _fill_split(comparison: Comparison, split: str, folder: Path) -> dict[str, s
         row.cells[split] = _cell(row, split, seeds, outcomes[row.name])
         if played:
             _describe(row, played[0].folder.path, played[0].record)
+            row.model = " or ".join(dict.fromkeys(model_of(each.record) for each in played))
 
     common = usual(conditions.values())
     for row in rows:
@@ -83,7 +84,6 @@ def _fill_split(comparison: Comparison, split: str, folder: Path) -> dict[str, s
 
 def _describe(row: ComparedRow, stage: Path, record: StageRecord) -> None:
     row.method = record.identity.get("method", {}).get("name", "")
-    row.model = model_of(record)
     makers = _sources(stage, record, "weights")
     # A stage that only draws random weights logs no step.
     row.trained = sorted({role_of(maker) for path, maker in makers if any(m.step for m in StageFolder(path).metrics)})
@@ -107,7 +107,7 @@ def _read_stage(path: Path) -> _Played | None:
         if summary is None:
             usage = sum((call.reply.usage for call in episode.all_calls()), usage)
     if summary:
-        return _Played(folder, record, summary, outcomes, 0, sum(summary.usage.values(), Usage()))
+        return _Played(folder, record, summary, outcomes, summary.errors, sum(summary.usage.values(), Usage()))
     failed = {(episode.task_id, episode.repeat) for episode in folder.errors} - finished
     usage = sum((call.reply.usage for call in folder.calls), usage)
     return _Played(folder, record, folder.summary(), outcomes, len(failed), usage)
@@ -149,7 +149,7 @@ def _cell(row: ComparedRow, split: str, seeds: Sequence[_Played | None], outcome
 def _status(row: ComparedRow, split: str, seeds: Sequence[_Played | None], outcomes: Sequence[Outcome]) -> Status:
     expected = [each for run, each in zip(row.runs, seeds, strict=True) if split in run.stages]
     if outcomes:
-        return "done" if all(each and each.record.done for each in expected) else "partial"
+        return "done" if all(each and each.record.done and not each.errors for each in expected) else "partial"
     errors = any(each.errors for each in expected if each)
     return "failed" if errors or any(run.failure for run in row.runs) else "not run"
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from evoh.config.loading import Experiment, load_config, load_layers, locate, merge, read_overrides
+from evoh.config.loading import Experiment, load_config, load_layers, locate, merge, overlay, read_overrides
 from evoh.config.plan import Step, plan
 from evoh.errors import InputError, unknown
 from evoh.pipeline import Pipeline
@@ -119,9 +119,9 @@ class Design:
     def _config(self, row: str, seed: int) -> dict[str, Any]:
         config, score = self._experiments[row], self.rows[row].score
         own = {key: value for key, value in self.options.rows[row].items() if key not in options_of(RowDesign)}
-        config = merge(config, _within_stages(self.options.settings, _stage_labels(config) + _stage_labels(own)))
-        config = merge(config, own)
-        config = merge(config, _within_stages(self._overrides, _stage_labels(config)))
+        config = overlay(config, _within_stages(self.options.settings, _stage_labels(config) + _stage_labels(own)))
+        config = overlay(config, own)
+        config = overlay(config, _within_stages(self._overrides, _stage_labels(config)))
         if score not in (labels := _stage_labels(config)):
             raise unknown("stage to score:", score, labels, f"Set rows.{row}.score to one of the row's evaluations.")
         placing: dict[str, Any] = {

@@ -27,12 +27,20 @@ def rows_of_folders(folders: Sequence[Path], out: Path) -> list[ComparedRow]:
 def runs_of_folders(folders: Sequence[Path], score: str, out: Path) -> list[RowRun]:
     """One run for each folder, as the seeds of one row."""
     _refuse_repeats(folders)
-    runs = []
+    runs, methods = [], []
     for folder in folders:
         evaluations = _evaluations(folder)
         if score not in evaluations and _LONE not in evaluations:
             raise unknown(f"stage to score in {folder}:", score, evaluations)
-        runs.append(_run(folder, evaluations.get(score) or evaluations[_LONE], out))
+        stages = evaluations.get(score) or evaluations[_LONE]
+        record = next(iter(stages.values())).record()
+        methods.append(record and record.identity.get("method"))
+        if methods[-1] != methods[0]:
+            raise InputError(
+                f"{folders[0]} and {folder} cannot be seeds of one row, since their methods differ: "
+                f"{methods[0]} and {methods[-1]}. Give each a row."
+            )
+        runs.append(_run(folder, stages, out))
     return runs
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from evoh.errors import InputError
+from evoh.paths import typed_path
 from evoh.records import FORMAT_VERSION
 from evoh.stats import Difference
 from evoh.storage.files import read_json
@@ -107,7 +108,7 @@ class Comparison(Struct, kw_only=True):
 
 def read_comparison(folder: str | Path) -> Comparison:
     """Read the `comparison.json` in this folder."""
-    path = Path(folder).expanduser() / FILE_NAME
+    path = typed_path(folder) / FILE_NAME
     if not path.is_file():
         raise InputError(f"{folder} is not a comparison's folder: it has no {FILE_NAME}.")
     return read_json(path, Comparison)

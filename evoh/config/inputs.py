@@ -7,7 +7,10 @@ from typing import Any
 
 from evoh.contracts.stage import Artifact
 from evoh.errors import InputError
+from evoh.paths import typed_path
+from evoh.runtime.tasks import TRAIN
 from evoh.seeds import digest
+from evoh.storage.folder import StageFolder
 
 WHOLE_UP_TO_BYTES = 64_000_000
 SAMPLES, SAMPLE_BYTES = 4096, 4096
@@ -23,6 +26,13 @@ def output_in(path: Path, kind: Artifact) -> Path:
     return path
 
 
+def learned_in_test(memory: Path) -> str | None:
+    """The evaluation split that this memory learned from, as far as the stage around it tells."""
+    folder = next((each for each in memory.absolute().parents[:2] if (each / "stage.json").exists()), None)
+    summary = StageFolder(folder).summary() if folder else None
+    return summary.split if summary and summary.learned and summary.split != TRAIN else None
+
+
 def fingerprint(source: Path) -> str:
     """Of a file or a folder. A very large file, such as a model's weights, is sampled evenly."""
     files = sorted(path for path in source.rglob("*") if path.is_file()) if source.is_dir() else [source]
@@ -31,7 +41,7 @@ def fingerprint(source: Path) -> str:
 
 def model_fingerprints(options: Mapping[str, Any]) -> dict[str, str]:
     """A policy's option that names a model's folder stands for what is in it, which retraining changes."""
-    paths = {key: Path(value).expanduser() for key, value in options.items() if isinstance(value, str) and value}
+    paths = {key: typed_path(value) for key, value in options.items() if isinstance(value, str) and value}
     return {
         f"{key} contents": fingerprint(path)
         for key, path in paths.items()

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from evoh.errors import InputError, unknown
+from evoh.paths import typed_path
 from evoh.plugins.options import plain
 from evoh.plugins.registry import registry
 from evoh.records import FORMAT_VERSION
@@ -22,19 +23,18 @@ def load_config(experiment: Experiment | None = None, *overrides: str | Mapping[
     config = load_layers("defaults", Path(), ())
     if experiment is not None:
         config = merge(config, load_layers(experiment, Path(), ()))
-    changes = read_overrides(overrides)
-    _check_removals(config, changes)
-    return interpolate(merge(config, changes))
+    return interpolate(overlay(config, read_overrides(overrides)))
 
 
-def _check_removals(config: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
-    """A misspelt `reward.NAME=null` would remove nothing, and the ablation would run with the term."""
+def overlay(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge changes into a whole config. A misspelt `reward.NAME=null` is refused, since it would remove nothing."""
     for section in ("reward", "stages", "roles", "trackers"):
         present, changed = config.get(section), changes.get(section)
         if isinstance(present, Mapping) and isinstance(changed, Mapping):
             for name in (name for name, value in changed.items() if value is None and name not in present):
                 if difflib.get_close_matches(name, present, cutoff=0.7):
                     raise unknown(f"key under {section}:", name, present)
+    return dict(merge(config, changes))
 
 
 def read_overrides(overrides: Iterable[str | Mapping[str, Any]]) -> dict[str, Any]:
@@ -80,11 +80,11 @@ def load_layers(source: Experiment, beside: Path, chain: tuple[Path, ...]) -> di
     base: dict[str, Any] = {}
     for parent in parents if isinstance(parents, list) else [parents]:
         base = merge(base, load_layers(str(parent), beside, chain))
-    return dict(merge(base, config))
+    return overlay(base, config)
 
 
 def locate(source: str | Path, beside: Path, chain: tuple[Path, ...]) -> Path:
-    path = beside / Path(source).expanduser()
+    path = beside / typed_path(source)
     if not path.is_file():
         if path.suffix.lower() in (".yaml", ".yml") or len(Path(source).parts) > 1:
             raise InputError(f"There is no experiment file at {path}.")

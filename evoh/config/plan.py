@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
-from evoh.config.inputs import fingerprint, model_fingerprints, output_in
-from evoh.config.loading import merge
+from evoh.config.inputs import fingerprint, learned_in_test, model_fingerprints, output_in
+from evoh.config.loading import overlay
 from evoh.config.settings import EVALUATION_ONLY, Settings, read_settings
 from evoh.contracts.environment import Environment
 from evoh.contracts.stage import Artifact, Stage
 from evoh.display import say
 from evoh.errors import InputError, unknown
+from evoh.paths import typed_path
 from evoh.plugins.components import Spec, specify
 from evoh.plugins.options import options_of, plain
 from evoh.plugins.sources import source_digests
@@ -66,6 +67,8 @@ def plan(config: Mapping[str, Any]) -> list[Step]:
     for key in shared:
         if key not in known and key in (config.get("stages") or ()):
             raise InputError(f"{key!r} is a stage. Write its keys as stages.{key}.KEY=VALUE.")
+        if key == "extends":
+            raise InputError(f"`extends` belongs in a file. To change an experiment: evoh run {shared[key]} KEY=VALUE")
         if key not in known:
             raise unknown("setting", key, [*known, "stages", "extends"])
     entries = config.get("stages") or {"evaluate": {}}
@@ -99,7 +102,7 @@ def _expand(label: str, entry: Any, shared: dict[str, Any], earlier: Mapping[str
     own = {key: value for key, value in entry.items() if key in common}
     named = {"memory": memory if "memory" in stage.takes else None} | {key: own[key] for key in ARTIFACTS if key in own}
     sources = {kind: _sources(kind, named.get(kind), stage, where, earlier) for kind in ARTIFACTS}
-    merged = merge(inherited, {key: value for key, value in own.items() if key not in ARTIFACTS})
+    merged = overlay(inherited, {key: value for key, value in own.items() if key not in ARTIFACTS})
     splits = merged.get("split") or stage.default_split
     for split in splits if isinstance(splits, list) else [splits]:
         settings = read_settings(merged | {"split": split})
@@ -132,9 +135,11 @@ def _check_environment(settings: Settings, evaluates: bool, where: str) -> tuple
     environment: Environment = specify("environment", settings.env, "env").build()
     with contextlib.closing(environment):
         info, catalogue = environment.describe(), Catalogue(environment, settings.holdout)
-        split = settings.split or next((name for name in info.splits if name != TRAIN), TRAIN)
-        split = catalogue.find(settings.task).split if settings.task else split
+        implied = catalogue.find(settings.task).split if settings.task else None
+        split = settings.split or implied or next((name for name in info.splits if name != TRAIN), TRAIN)
         catalogue.check(split)
+    if implied not in (None, split):
+        raise InputError(f"{where} plays the split {split!r}, and the task {settings.task!r} is in {implied!r}.")
     if not evaluates and split != TRAIN:
         raise InputError(f"{where} would learn from the split {split!r}. Only `train` is for learning.")
     return dataclasses.replace(settings, split=split), info.fingerprint
@@ -167,14 +172,17 @@ def _sources(
     if kind == "memory" and len(names) > 1:
         raise InputError(f"{where}.memory names {len(names)} memories, and a method has one.")
     for name in names:
-        if name not in makers and not Path(name).expanduser().exists():
+        if name not in makers and not typed_path(name).exists():
             raise unknown(
                 f"source of {kind} for {where}:",
                 name,
                 makers,
                 f"No earlier stage of that name hands {kind} on, and it is no path.",
             )
-    return tuple(earlier[name] if name in makers else output_in(Path(name).expanduser(), kind) for name in names)
+        learns = kind == "memory" and stage.default_split is not None and name not in makers
+        if learns and (tested := learned_in_test(output_in(typed_path(name), kind))):
+            raise InputError(f"{where} would build on a memory of the split {tested!r}. Only `train` is for learning.")
+    return tuple(earlier[name] if name in makers else output_in(typed_path(name), kind) for name in names)
 
 
 def _key(source: Step | Path) -> str:

@@ -13,6 +13,7 @@ from evoh.plugins.options import plain
 from evoh.plugins.registry import registry
 from evoh.records import FORMAT_VERSION
 from evoh.reward import Reward
+from evoh.runtime.roles import policy_spec
 from evoh.storage.claims import holds_work
 from evoh.storage.files import write_text
 from evoh.storage.folder import StageFolder
@@ -26,13 +27,13 @@ def resolved_config(config: Mapping[str, Any], steps: Sequence[Step], flat: bool
         "env": specify("environment", settings.env, "env").resolved(),
         "method": specify("method", settings.method).resolved(),
         "policy": specify("policy", settings.policy).resolved(),
-        "roles": {role: specify("policy", each, f"roles.{role}").resolved() for role, each in settings.roles.items()},
+        "roles": {role: policy_spec(settings, role).resolved() for role in settings.roles},
         "reward": Reward(settings.reward).resolved(),
         "out": None,
         "memory": config.get("memory"),
         "split": steps[0].settings.split if flat else None,
     }
-    if not flat:
+    if not flat or config.get("stages"):
         resolved["stages"] = {step.name: step.config for step in steps}
     resolved["provenance"] = {
         "plugins": {plugin.name: plugin.version for plugin in registry().plugins if not plugin.error},

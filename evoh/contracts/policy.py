@@ -40,6 +40,14 @@ class Request(Struct, frozen=True):
     situation: Situation | None = None
     """Set on the turns of an episode."""
 
+    def end_of(self, text: str) -> int | None:
+        """Where a stop string ends this reply. One in the thinking, or in the space before the answer, does not."""
+        _, closed, answer = text.partition("</think>")
+        if not closed:
+            answer = "" if text.lstrip().startswith("<think>") else text
+        start = len(text) - len(answer.lstrip())
+        return min((found for each in self.stop if each and (found := text.find(each, start)) >= 0), default=None)
+
 
 class Policy(ABC):
     """Serves the calls of all live episodes, in whatever way suits it. Construct cheaply; connect on first use."""
@@ -78,8 +86,9 @@ class Models(Protocol):
         purpose: str = "",
         temperature: float | None = None,
         max_tokens: int | None = None,
+        accept_cut_off: bool = False,
     ) -> T | None:
-        """Return the parsed reply, or None, counted as malformed, if `parse` raises `ValueError` or it is a refusal.
+        """Return the parsed reply, or None if it is malformed: refused, cut off, or `parse` raises `ValueError`.
 
         `temperature` and `max_tokens` are what the method prefers. Settings under `roles.ROLE` win over them.
         """

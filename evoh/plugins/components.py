@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from evoh.contracts.environment import Environment
@@ -14,6 +13,7 @@ from evoh.contracts.stage import Stage
 from evoh.contracts.store import Consolidator, Store
 from evoh.contracts.teacher import Teacher
 from evoh.errors import EvohError, InputError, unknown
+from evoh.paths import typed_path
 from evoh.plugins.options import DefaultComponent, Option, check_keys, convert, member_classes, options_of, plain
 from evoh.plugins.registry import Plugin, Registration, registry
 from evoh.records import Episode
@@ -77,7 +77,7 @@ class Spec:
         """What can change results. Defaults are left out, so that a new option does not disown old runs."""
         found: dict[str, Any] = {"name": self.name}
         if ".py:" in self.name:
-            found["source"] = digest(Path(self.name.rpartition(":")[0]).expanduser().read_bytes())
+            found["source"] = digest(typed_path(self.name.rpartition(":")[0]).read_bytes())
         options = component_options(self.entry)
         for key, value in self.values.items():
             default = options[key].default

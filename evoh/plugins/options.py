@@ -11,6 +11,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from evoh.errors import InputError, unknown
+from evoh.paths import typed_path
 
 T = TypeVar("T")
 
@@ -121,5 +122,5 @@ def _is_scalar(value: Any) -> bool:
 
 def _decode(kind: type, value: Any) -> Any:
     if kind is Path and isinstance(value, str):
-        return Path(value).expanduser()
+        return typed_path(value)
     raise TypeError(f"Expected {kind.__name__}")

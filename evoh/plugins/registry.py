@@ -16,6 +16,7 @@ import pluggy
 
 from evoh.errors import InputError, unknown
 from evoh.extras import missing_extra
+from evoh.paths import typed_path
 from evoh.plugins.hookspecs import Hooks
 from evoh.seeds import digest
 
@@ -166,7 +167,7 @@ def kernel_version() -> str:
 def import_target(target: str) -> Any:
     """Import "module:attribute" or "file.py:attribute"."""
     where, _, attribute = target.rpartition(":")
-    module = _import_file(Path(where).expanduser()) if where.endswith(".py") else importlib.import_module(where)
+    module = _import_file(typed_path(where)) if where.endswith(".py") else importlib.import_module(where)
     return functools.reduce(getattr, attribute.split("."), module)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from evoh.config.loading import interpolate, load_config, merge, read_overrides
+from evoh.config.loading import interpolate, load_config, merge, overlay, read_overrides
 from evoh.config.settings import read_settings
 from evoh.contracts.reward import TrainingProgress
 from evoh.errors import InputError
@@ -34,7 +34,7 @@ def _rescore_stage(name: str, folder: StageFolder, changes: dict[str, Any]) -> S
     if next(iter(folder.episodes), None) is None:
         return None
     own, updates = _configured(folder)
-    changed = interpolate(merge({"reward": own}, changes))
+    changed = interpolate(overlay({"reward": own}, changes))
     reward = _reward(changed["reward"])
     if not reward.resolved():
         raise InputError(f"{name} has no reward terms. Add one with reward.TERM.weight=1; see `evoh plugins reward`.")

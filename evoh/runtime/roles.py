@@ -3,10 +3,11 @@
 import functools
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
+from evoh.config.loading import merge
 from evoh.config.settings import Settings
 from evoh.contracts.policy import Policy, Request, Situation
 from evoh.errors import InputError
@@ -19,21 +20,20 @@ T = TypeVar("T")
 
 
 def policy_spec(settings: Settings, role: str) -> Spec:
+    """A role that names no policy of its own changes the options of the actor's."""
     if role in settings.roles:
-        return specify("policy", settings.roles[role], f"roles.{role}")
+        own = settings.roles[role]
+        unnamed = isinstance(own, Mapping) and "name" not in own
+        return specify("policy", merge(settings.policy, own) if unnamed else own, f"roles.{role}")
     return specify("policy", settings.policy)
 
 
-def check_policies(settings: Settings, roles: Iterable[str]) -> None:
-    """Refuse, before anything is written or paid, bad options of any service and what would fail these roles' calls."""
-    called = set(roles)
-    for role in sorted({"actor", *settings.roles, *called}):
+def check_policies(settings: Settings) -> None:
+    """Refuse bad options of any role's policy. Only services are built, since this machine may not run the rest."""
+    for role in sorted({"actor", *settings.roles}):
         spec = policy_spec(settings, role)
-        if role in called or getattr(spec.entry.load(), "remote", False):
-            policy: Policy = spec.build()
-            if role in called:
-                policy.check()
-                _check_prices(settings, role, policy)
+        if getattr(spec.entry.load(), "remote", False):
+            spec.build()
 
 
 def _check_prices(settings: Settings, role: str, policy: Policy) -> None:
@@ -128,6 +128,7 @@ class RecordedModels:
         purpose: str = "",
         temperature: float | None = None,
         max_tokens: int | None = None,
+        accept_cut_off: bool = False,
     ) -> T | None:
         # Seeded by content and not by order, since calls may be made side by side.
         content = derive_seed(self._seed, role, prompt.system, prompt.text)
@@ -141,7 +142,7 @@ class RecordedModels:
             max_tokens=None if self._roles.sets(role, "max_tokens") else max_tokens,
         )
         reply = await self._roles.call(request)
-        parsed, malformed = None, reply.finish == "refusal"
+        parsed, malformed = None, reply.finish == "refusal" or (reply.finish == "length" and not accept_cut_off)
         if not malformed:
             try:
                 parsed = parse(reply.text)

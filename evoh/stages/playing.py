@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
+from evoh.config.inputs import learned_in_test
 from evoh.config.settings import Count
 from evoh.contracts.stage import Artifact, Stage
 from evoh.display import say
@@ -39,6 +40,13 @@ class Evaluate(Stage):
     # Not its memory, which may have learned from the games that it is scored on.
     makes: ClassVar[tuple[Artifact, ...]] = ("episodes",)
 
+    def check(self, job: Job) -> None:
+        if self.default_split is None and job.settings.repeats > 1 and self._batch(job):
+            raise InputError(
+                f"The method learns during {job.name!r}, so with repeats={job.settings.repeats} it would be scored on "
+                f"games that it has learned from. Run several seeds instead, or set stages.{_label(job)}.learn=false."
+            )
+
     def workload(self, job: Job) -> tuple[int, int]:
         episodes, batch = len(job.own_tasks()) * job.settings.repeats, self._batch(job)
         return episodes, math.ceil(episodes / batch) if batch else 0
@@ -46,14 +54,14 @@ class Evaluate(Stage):
     def run(self, job: Job) -> None:
         summary = Sweep(job, self.role, self._batch(job), self.max_errors).run()
         summary.scored = self.default_split is None
+        if tested := job.inputs.memory and learned_in_test(job.inputs.memory):
+            summary.learned = True
+            summary.warnings.append(f"Its memory, {job.inputs.memory}, has learned from the split {tested!r}.")
         write_json(job.folder.path / "summary.json", summary)
         if summary.errors > self.max_errors:
-            # A lone evaluation has no later stage to go on to.
-            alone = job.folder.path == job.settings.out
-            setting = f"stages.{job.name.removesuffix(f'-{summary.split}')}.max_errors={summary.errors}"
             raise EpisodesFailed(
-                f"{summary.errors} episodes ended in an error (see {job.folder.errors.path}). Run again to retry them"
-                + ("." if alone else f", or set {setting} to go on without them.")
+                f"{summary.errors} episodes ended in an error (see {job.folder.errors.path}). Run again to retry "
+                f"them, or set stages.{_label(job)}.max_errors={summary.errors} to go on without them."
             )
 
     def _batch(self, job: Job) -> int | None:
@@ -103,3 +111,8 @@ class Fit(Stage):
         job.save_memory(job.folder.memory)
         if sizes and not any(sizes.values()):
             say(f"{job.name}: warning: the method's memory was never written.")
+
+
+def _label(job: Job) -> str:
+    """The stage's key in the config, which a list of splits does not add to."""
+    return job.name.removesuffix(f"-{job.settings.split}")

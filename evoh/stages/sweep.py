@@ -131,9 +131,10 @@ class Sweep:
         ranked = sorted(summary.families, key=lambda name: (order.index(name) if name in order else len(order), name))
         summary.families = {name: summary.families[name] for name in ranked}
         if summary.errors:
+            fate = "the same command retries them" if summary.errors > self._max_errors else "max_errors allows them"
             summary.warnings.append(
                 f"{summary.errors} of {len(self._plays)} episodes ended in an error or wait on one. They are "
-                f"not counted as losses, and the same command retries them. The last one: {self._last_error}"
+                f"not counted as losses, and {fate}. The last one: {self._last_error}"
             )
         if self._unlearned:
             summary.warnings.append(f"{self._unlearned} retried episodes came too late to be learned from.")

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from evoh.errors import InputError
+from evoh.paths import typed_path
 from evoh.records import FORMAT_VERSION, Call, Edit, Episode, Metrics
 from evoh.storage.files import read_json
 from evoh.storage.logs import Log
@@ -78,11 +79,12 @@ def open_run(folder: str | Path) -> dict[str, StageFolder]:
     """The stages that a run has started, by name and in order. An evaluation is one stage, named after its folder."""
     import yaml
 
-    folder = Path(folder).expanduser()
+    folder = typed_path(folder)
     if (folder / "stage.json").exists():
         return {Path(os.path.normpath(folder.absolute())).name: StageFolder(folder)}
     if not (folder / "config.yaml").exists():
-        inside = sorted(str(path.parent) for path in folder.glob("*/config.yaml"))[:5]
+        configs = (*folder.glob("*/config.yaml"), *folder.glob("rows/*/*/config.yaml"))
+        inside = sorted(str(path.parent) for path in configs)[:5]
         hint = f" Did you mean {', '.join(inside)}?" if inside else ""
         raise InputError(f"{folder} is not a run folder: it has no config.yaml.{hint}")
     try:

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from evoh.errors import InputError
+from evoh.paths import typed_path
 from evoh.records import FORMAT_VERSION, Episode
 from evoh.storage.files import check_version, replacing_file
 
@@ -115,7 +116,7 @@ def _is_torn(line: bytes) -> bool:
 
 def read_episodes(path: str | Path) -> Iterator[Episode]:
     """Stream the episodes of a stage's folder or of a `.jsonl` file."""
-    path = Path(path).expanduser()
+    path = typed_path(path)
     path = path / "episodes.jsonl" if path.is_dir() else path
     if not path.is_file():
         raise InputError(f"There are no episodes at {path}. Name an evaluation's folder, or one stage of a run.")

@@ -8,6 +8,7 @@ from typing import Any
 from evoh.contracts.method import Agent, Method
 from evoh.contracts.store import Store, Verb
 from evoh.contracts.teacher import TurnView
+from evoh.paths import typed_path
 from evoh.plugins.components import Spec
 from evoh.records import Edit, Episode, Reply, StoreReply
 from evoh.replies import Decision
@@ -92,7 +93,7 @@ def _check_memory(checker: Checker, trial: "_Trial") -> Report:
 class _Trial:
     def __init__(self, build: Callable[[], Method], games: Bench, memory: str | Path | None) -> None:
         self._build, self._games = build, games
-        self._memory = Path(memory).expanduser() if memory else None
+        self._memory = typed_path(memory) if memory else None
         self._method = self._fresh()
         self._has_learned = bool(memory)
 

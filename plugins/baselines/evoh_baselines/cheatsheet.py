@@ -28,6 +28,7 @@ REWRITE = Helper(
     "You keep a cheatsheet of strategies for an agent. Assess for yourself how well it did on this task, and work what "
     "can be learned into the cheatsheet." + _FORMAT,
     max_tokens=4096,
+    accept_cut_off=True,
 )
 SYNTHESISE = Helper(
     "curator",
@@ -35,6 +36,7 @@ SYNTHESISE = Helper(
     "You keep a cheatsheet of strategies for an agent, which is about to start this task. Assess its attempts at "
     "similar tasks, which may have failed, and work what will help into the cheatsheet." + _FORMAT,
     max_tokens=4096,
+    accept_cut_off=True,
 )
 
 

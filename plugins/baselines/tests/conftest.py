@@ -61,6 +61,8 @@ class Studio:
                 if request.purpose not in studio.replies:
                     return await evoh.create("policy", "stand-in").reply(request)
                 reply = studio.replies[request.purpose](request)
+                if isinstance(reply, evoh.Reply):
+                    return reply
                 return evoh.Reply(reply if isinstance(reply, str) else json.dumps(reply))
 
         self.fake = Fake

@@ -1,3 +1,5 @@
+import evoh
+
 RETRIEVAL = {"name": "dynamic-cheatsheet", "variant": "retrieval", "retriever": "bm25"}
 
 
@@ -9,7 +11,7 @@ def test_each_task_sees_exactly_the_last_tagged_text(studio):
     replies = [
         "Here: <cheatsheet>One.</cheatsheet> Bye.",
         "No tags.",
-        "<cheatsheet>Two, cut o",
+        evoh.Reply("<cheatsheet>Two, cut o", finish="length"),
         "<cheatsheet></cheatsheet>",
     ]
     studio.answer("cheatsheet/rewrite", *replies)

@@ -1,5 +1,7 @@
 import pytest
 
+import evoh
+
 MEMP = {"name": "memp", "retriever": "bm25"}
 
 
@@ -45,7 +47,7 @@ def test_a_malformed_revision_leaves_the_procedure(studio):
 
 
 def test_updates_come_after_ten_games_and_skip_known_tasks(studio):
-    run = studio.run(MEMP, limit=4, repeats=3)
+    run = studio.run(MEMP, {"collect": {"role": "actor", "limit": 4, "repeats": 3}})["collect"]
     assert [bool(episode.retrieved) for episode in run.episodes] == [False] * 10 + [True] * 2
     assert len(studio.prompts("memp/build")) == len(scripts(studio, run)) == 4
 
@@ -65,3 +67,9 @@ def test_with_embeddings_a_distant_task_retrieves_nothing(studio):
     memory = studio.memory_file("memp", {"procedures": [near | {"id": "far", "query": "heat an egg"}, near]})
     method = {"name": "memp", "retriever": "sentence-transformers/all-MiniLM-L6-v2"}
     assert [episode.retrieved for episode in studio.run(method, memory=memory, task="test/0").episodes] == [["near"]]
+
+
+def test_a_script_that_was_cut_off_is_counted_and_not_stored(studio):
+    studio.answer("memp/build", evoh.Reply("First the agent goes to the", finish="length"))
+    run = studio.run(MEMP, limit=2)
+    assert (scripts(studio, run), run.summary().malformed) == ([], {"extractor": 2})

@@ -130,7 +130,8 @@ class ServicePolicy(evoh.Policy):
             self._warn(f"a reply to the {request.role} was cut off. If many are malformed, raise max_tokens.")
         if reply.finish == "refusal":
             self._warn(f"the {request.role} got a refusal. It counts as a malformed reply.")
-        return replace(reply, text=_cut(reply.text, request.stop), usage=self._billed(request, reply))
+        # Not every service is sent the stop strings, or obeys them.
+        return replace(reply, text=reply.text[: request.end_of(reply.text)], usage=self._billed(request, reply))
 
     async def close(self) -> None:
         if connection := self._connection:
@@ -179,9 +180,3 @@ class ServicePolicy(evoh.Policy):
         if message not in self._warned:
             self._warned.add(message)
             evoh.say(f"warning: {self.model}: {message}")
-
-
-def _cut(text: str, stop: tuple[str, ...]) -> str:
-    """End at the first stop string after any thinking, since not every service is sent them or obeys them."""
-    start = max(text.find("</think>"), 0)
-    return text[: min((found for each in stop if each and (found := text.find(each, start)) >= 0), default=len(text))]

@@ -92,6 +92,12 @@ def test_a_model_that_may_think_gets_no_preferences_and_is_still_stopped(fake_se
     assert reply.text == "<think>a\nb</think>yes "
 
 
+@pytest.mark.parametrize("start", ["<think>\na\n</think>\n\n", "\n\n"])
+def test_blank_lines_after_the_thinking_do_not_end_a_one_line_reply(fake_service, ask, start):
+    fake_service.answer = lambda seen: f"{start}look\nYou see a mug."
+    assert ask(fake_service.policy(thinking=True), PICKY).text == f"{start}look"
+
+
 def test_the_hosted_api_takes_no_preferences():
     assert not evoh.create("policy", "openai", model="gpt-5").takes_preferences()
 

@@ -41,6 +41,11 @@ class Chat:
         kept = [each for each in ids if each not in self.end_ids or each not in self._special]
         return str(self.tokenizer.backend_tokenizer.decode(kept, skip_special_tokens=False))
 
+    def stop_in(self, text: str, stop: tuple[str, ...]) -> int | None:
+        """Where a stop string ends this reply, given that the template may have opened its thinking."""
+        still_thinking = self._opening.endswith(THINK) and END_THINK not in text
+        return None if still_thinking or not stop else evoh.Request(evoh.Prompt(""), stop=stop).end_of(text)
+
     def _prompt_ids(self, prompt: evoh.Prompt) -> tuple[int, ...]:
         return self._encode(self._render(prompt), add_special_tokens=not self.tokenizer.chat_template)
 

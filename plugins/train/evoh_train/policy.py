@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -34,34 +35,31 @@ class Transformers(evoh.Policy):
 
     def __post_init__(self) -> None:
         self._server: Server | None = None
+        self._has_weights = False
 
     def check(self) -> None:
         require("The policy 'transformers'")
+        if not self.model:
+            raise evoh.InputError(
+                "Its policy has no model. Set `model` to a hub name or a folder, "
+                "or give the stage `weights` that were made for this role."
+            )
+        is_path = self.model.startswith((".", "/", "~")) or self.model.count("/") > 1
+        if is_path and not (self._has_weights or self._folder.exists()):
+            raise evoh.InputError(f"Cannot load the model {self.model!r}: there is no such folder.")
 
     def use_weights(self, folder: Path) -> None:
-        self.model, self._server = str(folder), None
+        self.model, self._server, self._has_weights = str(folder), None, True
 
     async def reply(self, request: evoh.Request) -> evoh.Reply:
-        self._server = self._server or self._load(request.role)
+        self._server = self._server or self._load()
         return await self._server.reply(request)
 
     async def close(self) -> None:
         self._server = None
 
-    def source(self, role: str) -> str:
-        """Where its model is."""
-        if not self.model:
-            key = "policy" if role == "actor" else f"roles.{role}"
-            raise evoh.InputError(
-                f"The role {role!r} has no model. Set {key}.model to a hub name or a folder, "
-                "or give the stage `weights` that were made for this role."
-            )
-        path = Path(self.model).expanduser()
-        return str(path.absolute()) if path.exists() else self.model
-
-    def prepare(self, role: str) -> str:
+    def prepare(self) -> str:
         """Set torch up for this policy, and return where its model is."""
-        source = self.source(role)
         self.check()
         import torch
 
@@ -71,14 +69,18 @@ class Transformers(evoh.Policy):
             # An earlier stage's trainer is full of reference cycles.
             gc.collect()
             torch.cuda.empty_cache()
-        return source
+        return str(self._folder.absolute()) if self._folder.exists() else str(self.model)
+
+    @property
+    def _folder(self) -> Path:
+        return Path(os.path.expanduser(self.model or ""))  # noqa: PTH111
 
     def prompt_limit(self, model: Any) -> int:
         context: int = getattr(model.config.get_text_config(), "max_position_embeddings", 2**31)
         return self.max_prompt_tokens or max(context - self.max_tokens, context // 2)
 
-    def _load(self, role: str) -> Server:
-        source = self.prepare(role)
+    def _load(self) -> Server:
+        source = self.prepare()
         import torch
 
         from evoh_train.models import choose_dtype, load_chat, load_model
@@ -95,5 +97,4 @@ def trainable_policy(job: evoh.Job, role: str) -> Transformers:
     if not isinstance(policy, Transformers):
         key = "policy" if role == "actor" else f"roles.{role}"
         raise evoh.InputError(f"The stage {job.name!r} can only train a local model. Set {key}=transformers.")
-    policy.source(role)
     return policy

@@ -135,4 +135,5 @@ def _is_finished(chat: Chat, draw: Draw, reply: list[int]) -> bool:
     if reply[-1] in chat.end_ids or len(reply) >= draw.max_tokens:
         return True
     # A token holds at least a byte, and one more token is read for decoders that look behind.
-    return any(stop in chat.text(reply[-len(stop.encode()) - 2 :]) for stop in draw.stop)
+    written = any(stop in chat.text(reply[-len(stop.encode()) - 2 :]) for stop in draw.stop)
+    return written and chat.stop_in(chat.text(reply), draw.stop) is not None

@@ -66,11 +66,11 @@ class Server(evoh.Policy):
 
     def _read(self, tokens: evoh.Tokens, request: evoh.Request) -> evoh.Reply:
         text, reasoning = self.chat.text(tokens.reply_ids), ""
-        stops = [text.index(stop) for stop in request.stop if stop in text]
-        text = text[: min(stops, default=None)]
+        end = self.chat.stop_in(text, request.stop)
+        text = text[:end]
         # A helper's parser expects the answer alone, as a service would return it.
         if request.situation is None and END_THINK in text:
             reasoning, text = (part.strip() for part in text.replace(THINK, "", 1).split(END_THINK, 1))
-        finished = stops or not self.chat.end_ids.isdisjoint(tokens.reply_ids[-1:])
+        finished = end is not None or not self.chat.end_ids.isdisjoint(tokens.reply_ids[-1:])
         usage = evoh.Usage(input_tokens=len(tokens.prompt_ids), output_tokens=len(tokens.reply_ids))
         return evoh.Reply(text, reasoning, "stop" if finished else "length", usage, tokens)

@@ -28,7 +28,7 @@ class Setup:
 
     def __init__(self, stage: Training, job: evoh.Job, policy: Transformers) -> None:
         self.stage, self.job, self.policy = stage, job, policy
-        source = policy.prepare(stage.role)
+        source = policy.prepare()
         self._on_cpu = not torch.cuda.is_available()
         if self._on_cpu and int(os.environ.get("WORLD_SIZE", "1")) > 1:
             os.environ["ACCELERATE_USE_CPU"] = "true"

@@ -79,7 +79,7 @@ def test_stop_strings_and_length(workshop):
 
 def test_results_do_not_depend_on_workers(workshop, tmp_path):
     stages = {"evaluate": {"weights": workshop.sft, "limit": 8, "policy": {"temperature": 1.0}}}
-    one, many = (workshop.run(tmp_path / str(n), stages, f"workers={n}")["evaluate"] for n in (1, 8))
+    one, many = (workshop.run(tmp_path / str(n), stages, f"workers={n}")[str(n)] for n in (1, 8))
     assert list(one.episodes) == list(many.episodes)
     assert len({turn.action for episode in one.episodes for turn in episode.turns}) > 2
 
@@ -107,7 +107,7 @@ def test_live_episodes_share_a_batch_and_its_failure(untrained):
 
 def test_a_long_prompt_sheds_history_and_keeps_the_task(workshop, tmp_path):
     stages = {"evaluate": {"weights": workshop.init, "limit": 2}}
-    played = workshop.run(tmp_path, stages, "policy.max_prompt_tokens=30", "method.prompt.history=9")["evaluate"]
+    played = workshop.run(tmp_path, stages, "policy.max_prompt_tokens=30", "method.prompt.history=9")[tmp_path.name]
     turns = [(episode.objective, turn) for episode in played.episodes for turn in episode.turns]
     assert played.summary().shed_prompts == sum(turn.shed > 0 for _, turn in turns) > 0
     assert all(objective in turn.prompt.text and turn.reply.usage.input_tokens <= 30 for objective, turn in turns)
@@ -129,7 +129,7 @@ def test_an_adapter_plays_and_trains_on(workshop, untrained, tmp_path):
 
 def test_bad_input_is_explained(tmp_path, monkeypatch):
     request = evoh.Request(PROMPTS[0], role="judge")
-    with pytest.raises(evoh.InputError, match=r"Set roles\.judge\.model"):
+    with pytest.raises(evoh.InputError, match="has no model"):
         ask([request])
     with pytest.raises(evoh.InputError, match=f"Cannot load the model '{tmp_path}'"):
         ask([request], model=str(tmp_path))
@@ -151,3 +151,21 @@ def test_components_import_without_torch():
     modules = "evoh_train.policy, evoh_train.init, evoh_train.sft.stage, evoh_train.grpo.rollouts, evoh_train.doctor"
     script = f"import sys, {modules}; sys.exit(bool({{'torch', 'transformers'}} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize(("model", "message"), [("null", "has no model"), ("./no/such", "no such folder")])
+def test_a_missing_model_shows_before_anything_is_collected(workshop, tmp_path, model, message):
+    stages = {"collect": {}, "evaluate": {}}
+    with pytest.raises(evoh.InputError, match=f"The actor cannot start.*{message}"):
+        workshop.run(tmp_path / "run", stages, f"policy.model={model}")
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("opening", "written"), [("", "<think>\na\n</think>"), ("<think>", "a\nb</think>")])
+def test_sampling_goes_on_past_a_stop_string_in_the_thinking(untrained, opening, written):
+    tokenizer = AutoTokenizer.from_pretrained(untrained)
+    tokenizer.chat_template = "{{ messages[0].content }}" + opening
+    chat, draw = Chat(tokenizer), Draw((), 0, 1.0, 1000, ("\n",))
+    ids = tokenizer.encode(f"{written}\n\nlook\nmore", add_special_tokens=False)
+    end = next(n for n in range(1, len(ids)) if sampling._is_finished(chat, draw, ids[:n]))
+    assert chat.text(ids[:end]) == f"{written}\n\nlook\n"

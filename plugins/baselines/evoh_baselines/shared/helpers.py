@@ -27,6 +27,7 @@ class Helper:
     instructions: str
     temperature: float = 0.0
     max_tokens: int = 2048
+    accept_cut_off: bool = False
 
     async def ask(self, models: Models, parse: Callable[[str], T], /, **sections: str) -> T | None:
         """Return the parsed reply, or None if it was malformed."""
@@ -39,6 +40,7 @@ class Helper:
                     purpose=self.purpose,
                     temperature=self.temperature,
                     max_tokens=self.max_tokens,
+                    accept_cut_off=self.accept_cut_off,
                 )
             except PromptTooLong:
                 shorter = {name: _halved(text) for name, text in sections.items()}

@@ -93,7 +93,7 @@ class Grpo(Training):
 
     def run(self, job: evoh.Job) -> None:
         policy = trainable_policy(job, self.role)
-        policy.prepare(self.role)
+        policy.prepare()
         from evoh_train.grpo.trainer import reinforce
 
         reinforce(self, job, policy)

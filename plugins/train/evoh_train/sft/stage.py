@@ -41,7 +41,7 @@ class Sft(Training):
     def run(self, job: evoh.Job) -> None:
         policy = trainable_policy(job, self.role)
         calls = list(self.demonstrations(job))
-        policy.prepare(self.role)
+        policy.prepare()
         from evoh_train.sft.trainer import fine_tune
 
         fine_tune(self, job, policy, calls)
