@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evoh.config.inputs import fingerprint
+from evoh.config.inputs import fingerprint, tests_learned_from
 from evoh.config.plan import Step
 from evoh.config.record import check_unchanged, warn_of_changed_code, write_config
 from evoh.display import say
 from evoh.errors import InputError
 from evoh.plugins.blame import explain
 from evoh.plugins.components import specify
+from evoh.plugins.local import pinned
 from evoh.plugins.registry import registry, use_plugin
 from evoh.runtime.job import Inputs, Job, launcher_rank
 from evoh.runtime.roles import check_policies
@@ -91,8 +92,10 @@ class Pipeline:
         )
 
     def run(self) -> RunResult:
-        if launcher_rank():
-            return self._follow()
+        with pinned(self.steps[-1].files):
+            return self._follow() if launcher_rank() else self._lead()
+
+    def _lead(self) -> RunResult:
         trackers = [
             specify("tracker", {} if entry is True else entry, f"trackers.{name}", name).build()
             for name, entry in self.settings.trackers.items()
@@ -139,6 +142,7 @@ class Pipeline:
             before, memory = StageFolder(folder).record(), self._inputs(step).memory
             record = StageRecord(stage=step.spec.name, key=step.key, identity=step.identity, code=step.code())
             record.memory = fingerprint(memory) if memory and memory.exists() else ""
+            record.memory_tested_on = tests_learned_from(memory) if memory else []
             if before and not claims.holds_work(folder):
                 claims.clear(folder)
             elif before and before.memory and record.memory not in ("", before.memory):

@@ -34,7 +34,9 @@ class Summary(Struct, kw_only=True):
     scored: bool = True
     """False for play that feeds training, such as a collection."""
     learned: bool = False
-    """Memory changed while these episodes were played, or came from an evaluation in which it did."""
+    """Memory changed while these episodes were played."""
+    memory_tested_on: list[str] = []
+    """The evaluation splits that its memory had learned from before."""
     success: float | None = None
     interval: tuple[float, float] | None = None
     turns: float | None = None

@@ -423,7 +423,7 @@ TICKS = itertools.count()
     [
         (having(evoh.Method), "builds", "method is missing"),
         (with_agent(prompt=lambda self, view: evoh.Prompt(", ".join(view.admissible))), "plays with no list", "None"),
-        (with_agent(prompt=lambda self, view: "text"), "plays", "another type"),
+        (with_agent(prompt=lambda self, view: evoh.Prompt(7)), "plays", "another type"),
         (with_agent(prompt=lambda self, view: evoh.Prompt(str(next(TICKS)))), "building a prompt", "own history"),
         (with_agent(write=lambda self, decision: f"Action: {decision.action}"), "reads", "different formats"),
         (with_agent(read=lambda self, reply: evoh.Decision("", reply.text.split("<action>")[1][:-9])), "reads", "any"),

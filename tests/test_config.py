@@ -21,6 +21,8 @@ def written(result):
         ("extends=quickstart", "belongs in a file"),
         ("memory=~nobody-at-all/bank.json", "nobody-at-all"),
         ({"method.online": True, "repeats": 2}, "games that it has learned from"),
+        ("roles.judge.model=dearer", "needs its own policy"),
+        ({"task": "train/1", "holdout": 6, "split": "train"}, "is in 'holdout'"),
         ("limit=0", "limit cannot be 0"),
         ("limit=many", "limit cannot be 'many'"),
         ("env.size=1.5", "env.size cannot be 1.5"),
@@ -63,9 +65,12 @@ def test_a_misspelt_ablation_in_a_file_or_a_row_is_refused():
         evoh.compare({"splits": ["valid_seen"], "rows": {"mine": ablation}})
 
 
-def test_a_role_that_names_no_policy_changes_the_options_of_the_actors(corridor):
-    result = evoh.evaluate(*corridor, "policy.longest_prompt=99", "roles.judge.model=other")
-    assert written(result)["roles"]["judge"] == written(result)["policy"] | {"model": "other"}
+def test_a_role_that_names_no_policy_changes_the_options_of_the_actors(corridor, toy):
+    musing = [f"method={toy('Musing')}", "method.online=true", "roles.muse.replies=[hm]"]
+    result = evoh.run({"stages": {"evaluate": {"policy.longest_prompt": 99}}}, *corridor, *musing)
+    assert result.summary.won == 6
+    assert {call.reply.text for call in evoh.StageFolder(result.folder).calls} == {"hm"}
+    assert evoh.run(result.folder / "config.yaml").summary == result.summary
 
 
 @pytest.mark.parametrize(

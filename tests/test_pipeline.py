@@ -178,9 +178,13 @@ def test_a_damaged_memory_for_a_later_stage_is_refused_before_the_first_runs(cor
 
 def test_memory_that_learned_in_a_test_is_marked_there_and_never_trained_on(corridor, tmp_path):
     tested = evoh.evaluate(*corridor, "method.online=true").folder
-    summary = evoh.evaluate(*corridor, memory=str(tested), out=tmp_path / "again").summary
-    assert summary.learned
-    assert "has learned from the split 'valid'" in summary.warnings[-1]
+    handed_on = evoh.evaluate(*corridor, memory=str(tested), split="train", out=tmp_path / "between").folder
+    stopped = evoh.evaluate(*corridor, "method.online=true", "policy.down_after=7", out=tmp_path / "stopped").folder
+    (stopped / "summary.json").unlink()
+    for number, memory in enumerate((tested, handed_on, max(stopped.glob("snapshots/[0-9]")))):
+        summary = evoh.evaluate(*corridor, memory=str(memory), out=tmp_path / str(number)).summary
+        assert (summary.learned, summary.memory_tested_on) == (False, ["valid"])
+        assert "has learned from valid" in summary.warnings[-1]
     with pytest.raises(evoh.InputError, match="Only `train`"):
         evoh.run({"stages": {"collect": {"memory": str(tested)}}}, *corridor, out=tmp_path / "trained")
 

@@ -27,11 +27,15 @@ class _InputEnded(Exception):
 
 
 class _Person(Policy):
-    def __init__(self, chatty: bool) -> None:
-        self._chatty = chatty
+    def __init__(self, chatty: bool, helper: Policy) -> None:
+        self._chatty, self._helper = chatty, helper
+
+    async def close(self) -> None:
+        await self._helper.close()
 
     async def reply(self, request: Request) -> Reply:
-        assert request.situation
+        if request.situation is None:
+            return await self._helper.reply(request)
         view = request.situation.view
         if self._chatty and not view.history:
             say(f"Harness actions: {', '.join(view.verbs) or 'none'}. Type ? for the admissible commands.")
@@ -65,7 +69,7 @@ def play(
             print(printable(text + objective), end="\n\n", flush=True)
 
     with contextlib.closing(pipeline.job(pipeline.steps[0])) as job, contextlib.suppress(_InputEnded):
-        job.use_policy("actor", _Person(chatty=not as_json))
+        job.use_policy("actor", _Person(chatty=not as_json, helper=job.policy("actor")))
         task = job.own_tasks()[0]
         if not as_json:
             say(f"Task {task.id}")

@@ -120,7 +120,7 @@ def _cell(row: ComparedRow, split: str, seeds: Sequence[_Played | None], outcome
         status=_status(row, split, seeds, outcomes),
         errors=sum(each.errors for each in played),
         by_seed=[_success(each.outcomes) if each and each.outcomes else None for each in seeds],
-        learned=any(summary.learned for summary in summaries),
+        learned=any(summary.learned or summary.memory_tested_on for summary in summaries),
         warnings=list(dict.fromkeys(warning for summary in summaries for warning in summary.warnings)),
     )
     if not outcomes:

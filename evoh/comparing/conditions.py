@@ -22,6 +22,7 @@ def conditions_of(record: StageRecord, summary: Summary | None) -> dict[str, str
     found |= {key: record.identity.get(key, default) for key, default in _PLAY.items()}
     environment = record.identity.get("env", {})
     found |= {"env": environment.get("name"), "data": str(record.identity.get("data", ""))[:8]}
+    found |= {"env.source": environment["source"][:8]} if "source" in environment else {}
     found |= {f"env.{key}": value for key, value in _options("environment", environment).items()}
     found |= {f"policy.{key}": value for key, value in _options("policy", _policy(record)).items() if key != "model"}
     return {key: _text(value) for key, value in found.items()}

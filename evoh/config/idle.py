@@ -20,5 +20,5 @@ def idle_settings(steps: Sequence[Step], changes: Mapping[str, Any]) -> Iterator
     for key in (*EVALUATION_ONLY, "max_steps", "seed"):
         wanted = changes.get(key)
         values = wanted if isinstance(wanted, list) else [wanted]
-        if wanted is not None and not any(getattr(step.settings, key) in values for step in steps):
+        if wanted is not None and not any(str(getattr(step.settings, key)) in map(str, values) for step in steps):
             yield f"{key}={wanted} has no effect, since no stage takes it from the top. Write stages.STAGE.{key}."

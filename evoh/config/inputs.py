@@ -26,11 +26,16 @@ def output_in(path: Path, kind: Artifact) -> Path:
     return path
 
 
-def learned_in_test(memory: Path) -> str | None:
-    """The evaluation split that this memory learned from, as far as the stage around it tells."""
-    folder = next((each for each in memory.absolute().parents[:2] if (each / "stage.json").exists()), None)
-    summary = StageFolder(folder).summary() if folder else None
-    return summary.split if summary and summary.learned and summary.split != TRAIN else None
+def tests_learned_from(memory: Path) -> list[str]:
+    """The evaluation splits that this memory has learned from, as far as the stage around it tells."""
+    folders = (StageFolder(each) for each in memory.absolute().parents[:3])
+    folder, record = next(((each, found) for each in folders if (found := each.record())), (None, None))
+    if folder is None or record is None:
+        return []
+    summary = folder.summary()
+    learned = summary.learned if summary else (folder.path / "snapshots").exists()
+    own = [record.identity.get("split", TRAIN)] if learned else []
+    return sorted({*record.memory_tested_on, *own} - {TRAIN})
 
 
 def fingerprint(source: Path) -> str:

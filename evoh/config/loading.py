@@ -79,7 +79,7 @@ def load_layers(source: Experiment, beside: Path, chain: tuple[Path, ...]) -> di
     parents = config.pop("extends", None) or []
     base: dict[str, Any] = {}
     for parent in parents if isinstance(parents, list) else [parents]:
-        base = merge(base, load_layers(str(parent), beside, chain))
+        base = overlay(base, load_layers(str(parent), beside, chain))
     return overlay(base, config)
 
 

@@ -9,15 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
-from evoh.config.inputs import fingerprint, learned_in_test, model_fingerprints, output_in
+from evoh.config.inputs import fingerprint, model_fingerprints, output_in, tests_learned_from
 from evoh.config.loading import overlay
 from evoh.config.settings import EVALUATION_ONLY, Settings, read_settings
-from evoh.contracts.environment import Environment
+from evoh.contracts.environment import Environment, EnvironmentInfo
 from evoh.contracts.stage import Artifact, Stage
 from evoh.display import say
 from evoh.errors import InputError, unknown
 from evoh.paths import typed_path
 from evoh.plugins.components import Spec, specify
+from evoh.plugins.local import LocalFile, is_local, pinned, pinned_files, source_digest
 from evoh.plugins.options import options_of, plain
 from evoh.plugins.sources import source_digests
 from evoh.reward import Reward
@@ -43,6 +44,8 @@ class Step:
     """Its entry in the run's `config.yaml`."""
     identity: dict[str, Any]
     roles: tuple[str, ...]
+    files: Mapping[str, LocalFile]
+    """The local files of it and of the stages before it, as they were when it was keyed."""
     against: "Step | None" = None
 
     @property
@@ -58,6 +61,7 @@ class Step:
         return source_digests(plugin for spec in specs for plugin in spec.plugins())
 
 
+@pinned({})
 def plan(config: Mapping[str, Any]) -> list[Step]:
     """Check every stage before any runs. A config with no stages is one evaluation."""
     shared = {key: value for key, value in config.items() if key != "stages"}
@@ -107,9 +111,11 @@ def _expand(label: str, entry: Any, shared: dict[str, Any], earlier: Mapping[str
     for split in splits if isinstance(splits, list) else [splits]:
         settings = read_settings(merged | {"split": split})
         if "env" in stage.reads:
-            settings, data = _check_environment(settings, evaluates, where)
+            settings, info = _check_environment(settings, evaluates, where)
         identity = {"stage": spec.identity()} | {key: _identity(key, settings) for key in stage.reads}
-        identity |= {"data": data} if "env" in stage.reads else {}
+        if "env" in stage.reads:
+            named_files = {name: source_digest(name) for name in (info.teacher, info.belief) if name and is_local(name)}
+            identity |= {"data": info.fingerprint, "named by env": named_files}
         method = specify("method", settings.method).build()
         roles = tuple(dict.fromkeys(stage.roles(method)))
         identity["roles"] = {role: _policy_identity(settings, role) for role in roles}
@@ -119,7 +125,18 @@ def _expand(label: str, entry: Any, shared: dict[str, Any], earlier: Mapping[str
         name = f"{label}-{split}" if isinstance(splits, list) else label
         written = spec.resolved() | own | {"split": settings.split}
         identity = {key: value for key, value in identity.items() if value}
-        yield Step(name, spec, stage, settings, sources, written, identity, roles, _reference(settings, earlier))
+        yield Step(
+            name,
+            spec,
+            stage,
+            settings,
+            sources,
+            written,
+            identity,
+            roles,
+            pinned_files(),
+            _reference(settings, earlier),
+        )
 
 
 def _reference(settings: Settings, earlier: Mapping[str, Step]) -> Step | None:
@@ -131,7 +148,7 @@ def _reference(settings: Settings, earlier: Mapping[str, Step]) -> Step | None:
     raise unknown("earlier evaluation for `against`:", settings.against, scored, "Set against=null to go without.")
 
 
-def _check_environment(settings: Settings, evaluates: bool, where: str) -> tuple[Settings, str]:
+def _check_environment(settings: Settings, evaluates: bool, where: str) -> tuple[Settings, EnvironmentInfo]:
     environment: Environment = specify("environment", settings.env, "env").build()
     with contextlib.closing(environment):
         info, catalogue = environment.describe(), Catalogue(environment, settings.holdout)
@@ -139,10 +156,10 @@ def _check_environment(settings: Settings, evaluates: bool, where: str) -> tuple
         split = settings.split or implied or next((name for name in info.splits if name != TRAIN), TRAIN)
         catalogue.check(split)
     if implied not in (None, split):
-        raise InputError(f"{where} plays the split {split!r}, and the task {settings.task!r} is in {implied!r}.")
+        raise InputError(f"{where} plays {split!r}, and {settings.task!r} is in {implied!r}. Set split={implied}.")
     if not evaluates and split != TRAIN:
         raise InputError(f"{where} would learn from the split {split!r}. Only `train` is for learning.")
-    return dataclasses.replace(settings, split=split), info.fingerprint
+    return dataclasses.replace(settings, split=split), info
 
 
 def _policy_identity(settings: Settings, role: str) -> dict[str, Any]:
@@ -180,8 +197,8 @@ def _sources(
                 f"No earlier stage of that name hands {kind} on, and it is no path.",
             )
         learns = kind == "memory" and stage.default_split is not None and name not in makers
-        if learns and (tested := learned_in_test(output_in(typed_path(name), kind))):
-            raise InputError(f"{where} would build on a memory of the split {tested!r}. Only `train` is for learning.")
+        if learns and (tested := tests_learned_from(output_in(typed_path(name), kind))):
+            raise InputError(f"{where} would build on a memory of {tested[0]!r}. Only `train` is for learning.")
     return tuple(earlier[name] if name in makers else output_in(typed_path(name), kind) for name in names)
 
 

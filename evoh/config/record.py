@@ -13,7 +13,8 @@ from evoh.plugins.options import plain
 from evoh.plugins.registry import registry
 from evoh.records import FORMAT_VERSION
 from evoh.reward import Reward
-from evoh.runtime.roles import policy_spec
+from evoh.runtime.roles import follows_actor, policy_spec
+from evoh.seeds import digest
 from evoh.storage.claims import holds_work
 from evoh.storage.files import write_text
 from evoh.storage.folder import StageFolder
@@ -27,7 +28,10 @@ def resolved_config(config: Mapping[str, Any], steps: Sequence[Step], flat: bool
         "env": specify("environment", settings.env, "env").resolved(),
         "method": specify("method", settings.method).resolved(),
         "policy": specify("policy", settings.policy).resolved(),
-        "roles": {role: policy_spec(settings, role).resolved() for role in settings.roles},
+        "roles": {
+            role: each if follows_actor(settings, role) else policy_spec(settings, role).resolved()
+            for role, each in settings.roles.items()
+        },
         "reward": Reward(settings.reward).resolved(),
         "out": None,
         "memory": config.get("memory"),
@@ -38,6 +42,7 @@ def resolved_config(config: Mapping[str, Any], steps: Sequence[Step], flat: bool
     resolved["provenance"] = {
         "plugins": {plugin.name: plugin.version for plugin in registry().plugins if not plugin.error},
         "data": next((step.identity["data"] for step in steps if "data" in step.identity), None),
+        "files": {name: digest(file.source) for name, file in steps[-1].files.items()},
     }
     return dict(resolved)
 

@@ -1,5 +1,6 @@
 """Builds a component from its config: a name, or a mapping of `name` and options."""
 
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -13,11 +14,10 @@ from evoh.contracts.stage import Stage
 from evoh.contracts.store import Consolidator, Store
 from evoh.contracts.teacher import Teacher
 from evoh.errors import EvohError, InputError, unknown
-from evoh.paths import typed_path
+from evoh.plugins.local import is_local, source_digest
 from evoh.plugins.options import DefaultComponent, Option, check_keys, convert, member_classes, options_of, plain
 from evoh.plugins.registry import Plugin, Registration, registry
 from evoh.records import Episode
-from evoh.seeds import digest
 
 CONTRACTS: dict[str, type] = {
     "environment": Environment,
@@ -52,6 +52,9 @@ class Spec:
             return _FunctionTerm(factory, values)
         if missing := sorted(getattr(factory, "__abstractmethods__", ())):
             raise InputError(f"The {kind} {self.name!r} of {self.entry.plugin} does not define {', '.join(missing)}.")
+        if plain_functions := _not_async(factory, CONTRACTS[kind]):
+            names = ", ".join(plain_functions)
+            raise InputError(f"The {kind} {self.name!r} of {self.entry.plugin} must define {names} with `async def`.")
         try:
             built = factory(**values)
         except EvohError:
@@ -76,8 +79,8 @@ class Spec:
     def identity(self) -> dict[str, Any]:
         """What can change results. Defaults are left out, so that a new option does not disown old runs."""
         found: dict[str, Any] = {"name": self.name}
-        if ".py:" in self.name:
-            found["source"] = digest(typed_path(self.name.rpartition(":")[0]).read_bytes())
+        if is_local(self.name):
+            found["source"] = source_digest(self.name)
         options = component_options(self.entry)
         for key, value in self.values.items():
             default = options[key].default
@@ -128,6 +131,21 @@ def component_options(entry: Registration) -> dict[str, Option]:
     if _is_reward_function(entry.kind, factory):
         return {name: option for name, option in list(options.items())[1:] if name != "progress"}
     return options
+
+
+def _not_async(factory: Any, contract: type) -> list[str]:
+    members = {name: getattr(factory, name, None) for name in _coroutines(contract)}
+    functions = {name: each for name, each in members.items() if inspect.isfunction(each)}
+    return [
+        name
+        for name, each in functions.items()
+        if not any(map(inspect.iscoroutinefunction, (each, inspect.unwrap(each))))
+    ]
+
+
+@functools.cache
+def _coroutines(contract: type) -> list[str]:
+    return [name for name, _ in inspect.getmembers(contract, inspect.iscoroutinefunction)]
 
 
 def _changed(value: Any, default: Any) -> Any:

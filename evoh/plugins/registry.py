@@ -4,21 +4,17 @@ import contextlib
 import functools
 import importlib
 import importlib.metadata
-import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import pluggy
 
 from evoh.errors import InputError, unknown
 from evoh.extras import missing_extra
-from evoh.paths import typed_path
 from evoh.plugins.hookspecs import Hooks
-from evoh.seeds import digest
+from evoh.plugins.local import import_file, is_local
 
 COMPONENT_HOOKS = {
     "environment": "evoh_environments",
@@ -132,7 +128,7 @@ class Registry:
 
     def find(self, kind: str, name: str) -> Registration:
         """Look a name up. "file.py:attribute" names a function or class in a local file."""
-        if ".py:" in name:
+        if is_local(name):
             return Registration(kind, name, name, Plugin(name.rpartition(":")[0], "", "a local file"))
         found = [entry for entry in self._entries[kind] if entry.name == name]
         if len(found) > 1:
@@ -167,24 +163,8 @@ def kernel_version() -> str:
 def import_target(target: str) -> Any:
     """Import "module:attribute" or "file.py:attribute"."""
     where, _, attribute = target.rpartition(":")
-    module = _import_file(typed_path(where)) if where.endswith(".py") else importlib.import_module(where)
+    module = import_file(where) if where.endswith(".py") else importlib.import_module(where)
     return functools.reduce(getattr, attribute.split("."), module)
-
-
-def _import_file(path: Path) -> ModuleType:
-    source = path.read_bytes()
-    name = f"evoh_local_{digest([str(path.resolve()), source])}"
-    if name not in sys.modules:
-        module = ModuleType(name)
-        module.__file__ = str(path.resolve())
-        sys.modules[name] = module  # Dataclasses look their module up while it loads.
-        try:
-            # From the source, since cached bytecode misses an edit made within the same second.
-            exec(compile(source, module.__file__, "exec"), vars(module))
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
 
 
 def _origin(point: importlib.metadata.EntryPoint) -> tuple[str, str]:

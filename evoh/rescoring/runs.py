@@ -10,6 +10,7 @@ from evoh.config.loading import interpolate, load_config, merge, overlay, read_o
 from evoh.config.settings import read_settings
 from evoh.contracts.reward import TrainingProgress
 from evoh.errors import InputError
+from evoh.plugins.local import is_local
 from evoh.rescoring.effects import Scored, StageEffect, measure
 from evoh.reward import Reward
 from evoh.storage.folder import StageFolder, open_run
@@ -85,4 +86,4 @@ def _reward(config: Any) -> Reward:
 
 def _as_config(identity: Mapping[str, Any]) -> dict[str, Any]:
     """A local file's identity also holds a hash of its source."""
-    return {key: value for key, value in identity.items() if key != "source" or ".py:" not in identity["name"]}
+    return {key: value for key, value in identity.items() if key != "source" or not is_local(identity["name"])}

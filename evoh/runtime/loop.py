@@ -11,7 +11,7 @@ from evoh.contracts.method import Agent, Method
 from evoh.contracts.policy import Situation
 from evoh.contracts.store import Briefing
 from evoh.contracts.teacher import TurnView
-from evoh.errors import EpisodeError, PromptTooLong
+from evoh.errors import EpisodeError, InputError, PromptTooLong
 from evoh.records import Episode, Prompt, Reply, Task, Turn
 from evoh.runtime.environments import LiveEnvironment
 from evoh.runtime.roles import RecordedModels, Roles
@@ -154,6 +154,8 @@ async def _ask(game: _Game, models: RecordedModels, info: EnvironmentInfo) -> tu
     refused: tuple[Prompt, PromptTooLong] | None = None
     while True:
         prompt = agent.prompt(view)
+        if not isinstance(prompt, Prompt):
+            raise InputError(f"{type(agent).__name__}.prompt gave a {type(prompt).__name__}, not an evoh.Prompt.")
         if refused is None or prompt != refused[0]:
             situation = Situation(info, view, game.observation.oracle, agent.write)
             try:

@@ -19,13 +19,21 @@ from evoh.seeds import derive_seed, digest
 T = TypeVar("T")
 
 
+def follows_actor(settings: Settings, role: str) -> bool:
+    """A role's entry that names no policy changes options of the actor's, and keeps its model, weights and prices."""
+    own = settings.roles.get(role)
+    return isinstance(own, Mapping) and "name" not in own
+
+
 def policy_spec(settings: Settings, role: str) -> Spec:
-    """A role that names no policy of its own changes the options of the actor's."""
-    if role in settings.roles:
-        own = settings.roles[role]
-        unnamed = isinstance(own, Mapping) and "name" not in own
-        return specify("policy", merge(settings.policy, own) if unnamed else own, f"roles.{role}")
-    return specify("policy", settings.policy)
+    if role not in settings.roles:
+        return specify("policy", settings.policy)
+    own, where = settings.roles[role], f"roles.{role}"
+    if follows_actor(settings, role):
+        if "model" in own:
+            raise InputError(f"{where} has a model of its own, so it needs its own policy too, as in {where}=NAME.")
+        own = merge(settings.policy, own)
+    return specify("policy", own, where)
 
 
 def check_policies(settings: Settings) -> None:
@@ -62,7 +70,8 @@ class Roles:
         if role not in self._policies:
             spec = policy_spec(self._settings, role)
             policy: Policy = spec.build()
-            if weights := self._weights.get(role):
+            inherited = self._weights.get("actor") if follows_actor(self._settings, role) else None
+            if weights := self._weights.get(role, inherited):
                 policy.use_weights(weights)
             _check_prices(self._settings, role, policy)
             self._policies[role] = policy

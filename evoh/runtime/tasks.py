@@ -43,15 +43,22 @@ class Catalogue:
         splits = sorted(self._splits, key=lambda split: not task_id.startswith(split))
         for split in splits:
             if found := [task for task in self._all(split) if task.id == task_id.rstrip("/")]:
-                return found[0]
+                held = split == TRAIN and HOLDOUT not in self._splits and found[0] in self._all(TRAIN)[: self._holdout]
+                return Task(found[0].id, HOLDOUT, found[0].family) if held else found[0]
         ids = [task.id for task in self._all(splits[0])]
         raise unknown("task", task_id, ids, f"Ids look like {ids[0]!r}." if ids else "")
 
     def _all(self, split: str) -> list[Task]:
         if split not in self._listed:
-            tasks = self._environment.tasks(split)
+            tasks = [_checked(task) for task in self._environment.tasks(split)]
             if repeated := [name for name, count in Counter(task.id for task in tasks).items() if count > 1]:
                 raise InputError(f"The environment lists the task {repeated[0]!r} twice in the split {split!r}.")
             # By hash, since the first ids in plain order tend to be of one family.
             self._listed[split] = sorted(tasks, key=lambda task: (derive_seed(task.id), task.id))
         return self._listed[split]
+
+
+def _checked(task: Task) -> Task:
+    if not isinstance(task, Task) or not all(isinstance(each, str) for each in (task.id, task.split, task.family)):
+        raise InputError(f"The environment lists {task!r:.80}. A task is an evoh.Task, and its fields are strings.")
+    return Task(str(task.id), str(task.split), str(task.family))

@@ -8,17 +8,18 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
 from evoh.contracts.environment import Environment, Observation
 from evoh.errors import EpisodeError, InputError
 from evoh.plugins.blame import explain
 from evoh.plugins.components import Spec, specify
 from evoh.plugins.hookspecs import Components, hookimpl
+from evoh.plugins.local import LocalFile, is_local, pinned
 from evoh.plugins.registry import Plugin, registry
 from evoh.records import Task
 
@@ -36,6 +37,7 @@ class Setup(Struct):
 
     target: str
     config: dict[str, Any]
+    files: dict[str, LocalFile]
 
 
 class Answer(Struct, omit_defaults=True):
@@ -59,13 +61,40 @@ class Player:
             raise
         except (Exception, SystemExit) as error:
             raise EpisodeError(f"The environment {self._spec.name!r} failed: {explain(error)}") from error
+        return self._checked(result)
+
+    def _checked(self, result: Any) -> Observation:
+        """With plain types, since adapters often hand over NumPy's strings, numbers and booleans."""
+        who = f"The environment {self._spec.name!r}"
         if not isinstance(result, Observation):
-            raise InputError(f"The environment {self._spec.name!r} gave a {type(result).__name__}, not an Observation.")
+            raise InputError(f"{who} gave a {type(result).__name__}, not an Observation.")
+
+        def text(value: Any, field: str) -> str:
+            if not isinstance(value, str):
+                raise InputError(f"{who} gave {value!r:.40} in an Observation's `{field}`, which takes strings.")
+            return str(value)
+
+        def texts(values: Any, field: str) -> tuple[str, ...]:
+            if isinstance(values, str) or not isinstance(values, Iterable):
+                raise InputError(f"{who} gave {values!r:.40} as an Observation's `{field}`, which takes a tuple.")
+            given = tuple(values)
+            return given if set(map(type, given)) <= {str} else tuple(text(each, field) for each in given)
+
+        if not hasattr(result.score, "__float__"):
+            raise InputError(f"{who} gave {result.score!r:.40} as an Observation's `score`, which takes a number.")
         if not math.isfinite(result.score):
-            raise EpisodeError(f"The environment {self._spec.name!r} gave the score {result.score}.")
-        # Adapters often hand over NumPy's numbers and booleans.
-        facts = {name: bool(getattr(result, name)) for name in ("won", "ended", "accepted", "had_effect")}
-        return replace(result, score=float(result.score), **facts)
+            raise EpisodeError(f"{who} gave the score {result.score}.")
+        return Observation(
+            text=text(result.text, "text"),
+            objective=text(result.objective, "objective"),
+            admissible=None if result.admissible is None else texts(result.admissible, "admissible"),
+            score=float(result.score),
+            won=bool(result.won),
+            ended=bool(result.ended),
+            accepted=bool(result.accepted),
+            had_effect=bool(result.had_effect),
+            oracle=texts(result.oracle, "oracle"),
+        )
 
     def close(self) -> None:
         # The episodes are on record by now, and an adapter that has failed may well fail again.
@@ -99,7 +128,7 @@ def _vanish(scratch: str) -> None:
 
 def _player_for(setup: Setup) -> Player:
     name = setup.config["name"]
-    if ".py:" not in name and all(entry.name != name for entry in registry().entries("environment")):
+    if not is_local(name) and all(entry.name != name for entry in registry().entries("environment")):
         registry().add(_Offer(name, setup.target), Plugin(name, setup.target.partition(":")[0], "not installed"))
     return Player(specify("environment", setup.config, "env"))
 
@@ -111,8 +140,10 @@ def main() -> None:
     orders, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    with contextlib.suppress(BrokenPipeError, msgspec.DecodeError):
-        player = _player_for(msgspec.json.decode(orders.readline(), type=Setup))
+    with contextlib.suppress(BrokenPipeError, msgspec.DecodeError), contextlib.ExitStack() as stack:
+        setup = msgspec.json.decode(orders.readline(), type=Setup)
+        stack.enter_context(pinned(setup.files))
+        player = _player_for(setup)
         decoder: msgspec.json.Decoder[Order] = msgspec.json.Decoder(Order)
         for line in orders:
             try:

@@ -16,6 +16,7 @@ import msgspec
 from evoh.contracts.environment import Observation
 from evoh.errors import EpisodeError, InputError
 from evoh.plugins.components import Spec
+from evoh.plugins.local import pinned_files
 from evoh.runtime.worker import Answer, Order, Reset, Setup
 
 MAX_OBSERVATION_BYTES = 16_000_000
@@ -36,7 +37,7 @@ class WorkerProcess:
 
     def __init__(self, spec: Spec, target: str, timeout: float) -> None:
         self._name, self._timeout = spec.name, timeout
-        self._setup = Setup(target, spec.resolved())
+        self._setup = Setup(target, spec.resolved(), pinned_files())
         self._process: asyncio.subprocess.Process | None = None
         self._scratch = ""
         self._busy = False

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
-from evoh.config.inputs import learned_in_test
+from evoh.config.inputs import tests_learned_from
 from evoh.config.settings import Count
 from evoh.contracts.stage import Artifact, Stage
 from evoh.display import say
@@ -54,9 +54,9 @@ class Evaluate(Stage):
     def run(self, job: Job) -> None:
         summary = Sweep(job, self.role, self._batch(job), self.max_errors).run()
         summary.scored = self.default_split is None
-        if tested := job.inputs.memory and learned_in_test(job.inputs.memory):
-            summary.learned = True
-            summary.warnings.append(f"Its memory, {job.inputs.memory}, has learned from the split {tested!r}.")
+        if job.inputs.memory and (tested := tests_learned_from(job.inputs.memory)):
+            summary.memory_tested_on = tested
+            summary.warnings.append(f"Its memory, {job.inputs.memory}, has learned from {' and '.join(tested)}.")
         write_json(job.folder.path / "summary.json", summary)
         if summary.errors > self.max_errors:
             raise EpisodesFailed(

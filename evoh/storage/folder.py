@@ -25,6 +25,8 @@ class StageRecord(Struct, kw_only=True):
     """The config that its results depend on, without defaults."""
     memory: str = ""
     """A fingerprint of the memory that it started from."""
+    memory_tested_on: list[str] = []
+    """The evaluation splits that this memory had learned from by then."""
     code: dict[str, str] = {}
     """A fingerprint of each installed plugin's source when the stage started, by plugin."""
     done: bool = False

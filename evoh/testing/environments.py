@@ -9,6 +9,7 @@ from evoh.config.settings import Settings
 from evoh.contracts.environment import Environment, EnvironmentInfo, Observation
 from evoh.errors import InputError
 from evoh.plugins.components import Spec
+from evoh.plugins.local import is_local
 from evoh.plugins.registry import registry
 from evoh.records import Task
 from evoh.seeds import derive_seed
@@ -113,7 +114,7 @@ class _Trial:
 
     def guides_win(self) -> Problems:
         for kind, name in (("store", self.info.belief), ("teacher", self.info.teacher)):
-            if name and name not in [entry.name for entry in registry().entries(kind)]:
+            if name and not is_local(name) and name not in [entry.name for entry in registry().entries(kind)]:
                 yield f"No {kind} is named {name!r}.", f"`describe` names a {kind} that no installed plugin registers."
                 return
         for task, commands in walks.teacher_commands(self.spec, self.sample) if self.info.teacher else ():
@@ -140,8 +141,9 @@ class _Trial:
                 yield f"{walk.at(index)}, a listed command was refused: {shown(walk.seen[index].text)}", cause
 
     def refuses(self, repeatable: bool) -> Problems:
-        plain = max(self.walks, key=lambda walk: len(walk.seen))
-        for text in NONSENSE:
+        # Each text before another walk, since the commands of any one may happen to undo a change.
+        longest_first = sorted(self.walks, key=lambda walk: -len(walk.seen))
+        for text, plain in zip(NONSENSE, itertools.cycle(longest_first)):
             with instance(self.spec) as send:
                 noisy = walks.scripted_walk(send, plain.task, "nonsense", [text, *plain.actions[:5]])
             if len(noisy.seen) < 2:

@@ -83,7 +83,7 @@ def walk(send: Send, task: Task, player: str, choose: Choose, steps: int) -> Wal
 
 
 def random_walk(send: Send, task: Task) -> Walk:
-    rng = random.Random(task.id)
+    rng = random.Random(derive_seed("random walk", task.id))  # Not a seed that the adapter may use too.
 
     def choose(seen: Observation) -> str | None:
         return rng.choice(list(seen.admissible)) if seen.admissible else None

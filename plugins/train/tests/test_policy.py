@@ -169,3 +169,15 @@ def test_sampling_goes_on_past_a_stop_string_in_the_thinking(untrained, opening,
     ids = tokenizer.encode(f"{written}\n\nlook\nmore", add_special_tokens=False)
     end = next(n for n in range(1, len(ids)) if sampling._is_finished(chat, draw, ids[:n]))
     assert chat.text(ids[:end]) == f"{written}\n\nlook\n"
+
+
+def test_a_role_that_changes_an_option_keeps_the_actors_weights(workshop, tmp_path):
+    stages = {
+        "sft": {"episodes": workshop.collect, "weights": workshop.sft, "steps": 1},
+        "actor": {"name": "evaluate", "weights": "sft"},
+        "deputy": {"name": "evaluate", "weights": "sft", "role": "deputy"},
+    }
+    run = workshop.run(tmp_path, stages, f"policy.model={workshop.init}/weights", "roles.deputy.batch_size=3")
+    actor, deputy = ([turn.reply for each in run[name].episodes for turn in each.turns] for name in ("actor", "deputy"))
+    assert actor == deputy
+    assert run["deputy"].summary().won > 0
