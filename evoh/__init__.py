@@ -33,7 +33,8 @@ from evoh.records import (
 )
 from evoh.replies import Decision, read_reply, write_reply
 from evoh.reward import Reward, Score
-from evoh.runtime.job import Job, gather
+from evoh.runtime.gathering import gather
+from evoh.runtime.job import Job
 from evoh.seeds import derive_seed
 from evoh.storage.files import read_json, read_text, replacing_folder, write_json, write_text
 from evoh.storage.folder import StageFolder, open_run

@@ -12,7 +12,7 @@ from typing import Any, get_args
 from evoh.config.inputs import fingerprint, model_fingerprints, output_in, tests_learned_from
 from evoh.config.loading import overlay
 from evoh.config.settings import EVALUATION_ONLY, Settings, read_settings
-from evoh.contracts.environment import Environment, EnvironmentInfo
+from evoh.contracts.environment import Environment
 from evoh.contracts.stage import Artifact, Stage
 from evoh.display import say
 from evoh.errors import InputError, unknown
@@ -110,12 +110,8 @@ def _expand(label: str, entry: Any, shared: dict[str, Any], earlier: Mapping[str
     splits = merged.get("split") or stage.default_split
     for split in splits if isinstance(splits, list) else [splits]:
         settings = read_settings(merged | {"split": split})
-        if "env" in stage.reads:
-            settings, info = _check_environment(settings, evaluates, where)
-        identity = {"stage": spec.identity()} | {key: _identity(key, settings) for key in stage.reads}
-        if "env" in stage.reads:
-            named_files = {name: source_digest(name) for name in (info.teacher, info.belief) if name and is_local(name)}
-            identity |= {"data": info.fingerprint, "named by env": named_files}
+        settings, world = _check_environment(settings, evaluates, where) if "env" in stage.reads else (settings, {})
+        identity = {"stage": spec.identity()} | {key: _identity(key, settings) for key in stage.reads} | world
         method = specify("method", settings.method).build()
         roles = tuple(dict.fromkeys(stage.roles(method)))
         identity["roles"] = {role: _policy_identity(settings, role) for role in roles}
@@ -125,18 +121,8 @@ def _expand(label: str, entry: Any, shared: dict[str, Any], earlier: Mapping[str
         name = f"{label}-{split}" if isinstance(splits, list) else label
         written = spec.resolved() | own | {"split": settings.split}
         identity = {key: value for key, value in identity.items() if value}
-        yield Step(
-            name,
-            spec,
-            stage,
-            settings,
-            sources,
-            written,
-            identity,
-            roles,
-            pinned_files(),
-            _reference(settings, earlier),
-        )
+        against = _reference(settings, earlier)
+        yield Step(name, spec, stage, settings, sources, written, identity, roles, pinned_files(), against)
 
 
 def _reference(settings: Settings, earlier: Mapping[str, Step]) -> Step | None:
@@ -148,7 +134,8 @@ def _reference(settings: Settings, earlier: Mapping[str, Step]) -> Step | None:
     raise unknown("earlier evaluation for `against`:", settings.against, scored, "Set against=null to go without.")
 
 
-def _check_environment(settings: Settings, evaluates: bool, where: str) -> tuple[Settings, EnvironmentInfo]:
+def _check_environment(settings: Settings, evaluates: bool, where: str) -> tuple[Settings, dict[str, Any]]:
+    """Settle the split, and return it with what the environment adds to the stage's identity."""
     environment: Environment = specify("environment", settings.env, "env").build()
     with contextlib.closing(environment):
         info, catalogue = environment.describe(), Catalogue(environment, settings.holdout)
@@ -159,7 +146,8 @@ def _check_environment(settings: Settings, evaluates: bool, where: str) -> tuple
         raise InputError(f"{where} plays {split!r}, and {settings.task!r} is in {implied!r}. Set split={implied}.")
     if not evaluates and split != TRAIN:
         raise InputError(f"{where} would learn from the split {split!r}. Only `train` is for learning.")
-    return dataclasses.replace(settings, split=split), info
+    files = {name: source_digest(name) for name in (info.teacher, info.belief) if name and is_local(name)}
+    return dataclasses.replace(settings, split=split), {"data": info.fingerprint, "named by env": files}
 
 
 def _policy_identity(settings: Settings, role: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import math
 import os
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -239,18 +239,6 @@ class Job:
     @functools.cached_property
     def _pool(self) -> EnvironmentPool:
         return EnvironmentPool(self._environment_spec, self.environment, self.settings)
-
-
-async def gather(work: Iterable[Awaitable[T]]) -> list[T]:
-    """Await side by side and keep the order. The first failure cancels the rest."""
-    tasks = [asyncio.ensure_future(each) for each in work]
-    try:
-        return list(await asyncio.gather(*tasks))
-    except Exception:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-        raise
 
 
 def _without_tokens(episode: Episode) -> Episode:

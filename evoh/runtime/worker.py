@@ -8,7 +8,6 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -22,6 +21,7 @@ from evoh.plugins.hookspecs import Components, hookimpl
 from evoh.plugins.local import LocalFile, is_local, pinned
 from evoh.plugins.registry import Plugin, registry
 from evoh.records import Task
+from evoh.runtime.observations import plain_observation
 
 
 class Reset(Struct):
@@ -61,40 +61,13 @@ class Player:
             raise
         except (Exception, SystemExit) as error:
             raise EpisodeError(f"The environment {self._spec.name!r} failed: {explain(error)}") from error
-        return self._checked(result)
-
-    def _checked(self, result: Any) -> Observation:
-        """With plain types, since adapters often hand over NumPy's strings, numbers and booleans."""
-        who = f"The environment {self._spec.name!r}"
-        if not isinstance(result, Observation):
-            raise InputError(f"{who} gave a {type(result).__name__}, not an Observation.")
-
-        def text(value: Any, field: str) -> str:
-            if not isinstance(value, str):
-                raise InputError(f"{who} gave {value!r:.40} in an Observation's `{field}`, which takes strings.")
-            return str(value)
-
-        def texts(values: Any, field: str) -> tuple[str, ...]:
-            if isinstance(values, str) or not isinstance(values, Iterable):
-                raise InputError(f"{who} gave {values!r:.40} as an Observation's `{field}`, which takes a tuple.")
-            given = tuple(values)
-            return given if set(map(type, given)) <= {str} else tuple(text(each, field) for each in given)
-
-        if not hasattr(result.score, "__float__"):
-            raise InputError(f"{who} gave {result.score!r:.40} as an Observation's `score`, which takes a number.")
-        if not math.isfinite(result.score):
-            raise EpisodeError(f"{who} gave the score {result.score}.")
-        return Observation(
-            text=text(result.text, "text"),
-            objective=text(result.objective, "objective"),
-            admissible=None if result.admissible is None else texts(result.admissible, "admissible"),
-            score=float(result.score),
-            won=bool(result.won),
-            ended=bool(result.ended),
-            accepted=bool(result.accepted),
-            had_effect=bool(result.had_effect),
-            oracle=texts(result.oracle, "oracle"),
-        )
+        try:
+            observation = plain_observation(result)
+        except TypeError as error:
+            raise InputError(f"The environment {self._spec.name!r} gave {error}") from None
+        if not math.isfinite(observation.score):
+            raise EpisodeError(f"The environment {self._spec.name!r} gave the score {observation.score}.")
+        return observation
 
     def close(self) -> None:
         # The episodes are on record by now, and an adapter that has failed may well fail again.

@@ -9,7 +9,8 @@ from evoh.contracts.method import Method
 from evoh.display import progress
 from evoh.errors import InputError
 from evoh.records import Call, Task
-from evoh.runtime.job import Job, gather
+from evoh.runtime.gathering import gather
+from evoh.runtime.job import Job
 from evoh.seeds import digest
 from evoh.summary import Summary, summarize
 

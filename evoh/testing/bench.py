@@ -18,7 +18,8 @@ from evoh.errors import EpisodeError
 from evoh.plugins.components import specify
 from evoh.records import Edit, Episode, Finding, Reply, StoreReply, Task
 from evoh.replies import Decision
-from evoh.runtime.job import Inputs, Job, gather
+from evoh.runtime.gathering import gather
+from evoh.runtime.job import Inputs, Job
 from evoh.runtime.tasks import TRAIN
 from evoh.runtime.worker import Reset
 from evoh.scripted import Scripted
