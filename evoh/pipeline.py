@@ -68,13 +68,11 @@ class Pipeline:
         check_policies(step.settings)
         brought = any(isinstance(source, Path) for source in step.sources["memory"])
         with contextlib.closing(self.job(step, with_memory=brought)) as job:
-            for role in step.roles:
+            for role in step.stage.required_roles(job):
                 try:
                     job.policy(role).check()
                 except InputError as error:
                     raise InputError(f"The {role} cannot start. {error}") from None
-            if brought:
-                job.method.sizes()  # Loads it.
             step.stage.check(job)
 
     def _inputs(self, step: Step) -> Inputs:

@@ -49,6 +49,7 @@ def test_the_small_table_trains_remembers_and_says_what_it_is(tmp_path):
         for cell in row.cells.values():
             assert (cell.status, cell.episodes, cell.differs) == ("done", 12, {}), row.name
             assert bool(cell.memory_writes and cell.memory_reads) == (row.name not in WITHOUT_MEMORY), row.name
+        assert sum(cell.won for cell in row.cells.values()) > 0, row.name
         role = "curator" if row.name == "skillos" else "actor"
         assert row.trained == ([role] if row.name in TRAINED else [])
         assert [checkpoint.step > 0 for checkpoint in row.runs[0].checkpoints] == [True] * len(row.trained)
@@ -102,3 +103,12 @@ def test_the_frozen_rows_run_against_a_real_server(real_server, tmp_path):
         turns = [turn for episode in stages_of(result, row)["evaluate-valid_seen"].episodes for turn in episode.turns]
         assert len(turns) >= 2 * 3
         assert all(turn.reply.usage.tokens > turn.reply.usage.output_tokens > 0 for turn in turns), row.name
+
+
+@pytest.mark.parametrize("name", ["table-small", "ablations-small"])
+def test_the_small_comparisons_need_nothing_that_is_missing(name):
+    pytest.importorskip("trl")
+    checked = {}
+    for pipeline in prepare(name, []).pipelines.values():
+        checked |= {step.key: pipeline.check(step) for step in pipeline.steps if step.key not in checked}
+    assert len(checked) > 30

@@ -34,6 +34,10 @@ class Stage(ABC):
         """The roles whose policies it calls."""
         return (self.role, *method.roles)
 
+    def required_roles(self, job: "Job") -> tuple[str, ...]:
+        """Those of `roles` whose policies must be ready before the run starts."""
+        return self.roles(job.method)
+
     def check(self, job: "Job") -> None:
         """Raise `InputError` for what would fail it. Called before any stage runs, so its inputs may not exist yet."""
 

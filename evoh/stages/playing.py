@@ -93,6 +93,10 @@ class Fit(Stage):
     takes = ("episodes", "weights", "memory")
     makes = ("memory",)
 
+    def required_roles(self, job: Job) -> tuple[str, ...]:
+        # Given episodes, a method may play none, so an actor that is yet to be trained is no fault.
+        return job.method.roles if job.inputs.episodes else self.roles(job.method)
+
     def workload(self, job: Job) -> tuple[int, int]:
         return len(job.own_tasks()), 1
 

@@ -13,10 +13,10 @@ settings:
   roles: {teacher: scripted, judge: stand-in, reflector: stand-in, extractor: stand-in, curator: stand-in, reviewer: stand-in}
   stages:
     explore: {limit: 12}
-    collect: {limit: 96}
+    collect: {limit: 400}
     fit: {limit: 12}
     init: {width: 64, layers: 2}
-    sft: {steps: 150, max_rows: null, optimizer: muon, learning_rate: 8e-3, schedule: linear, batch: 32, micro_batch: 32, gradient_checkpointing: false}
+    sft: {steps: 500, max_rows: null, optimizer: muon, learning_rate: 8e-3, schedule: linear, batch: 32, micro_batch: 32, gradient_checkpointing: false}
     grpo: {updates: 2, games: 3, group: 4, temperature: 0.7, optimizer: muon, learning_rate: 2e-4, mini_batch: null, micro_batch: 64, gradient_checkpointing: false, vllm: null}
 
 rows:
@@ -47,7 +47,7 @@ rows:
       focus: [take]
       early: [go]
       reasoning: false
-    stages: {init: {episodes: collect}, sft: {weights: init, steps: 75}}
+    stages: {init: {episodes: collect}, sft: {weights: init, steps: 250}}
   sft-grpo:
     label: SFT + GRPO, no harness
     extends: recipe
@@ -60,9 +60,10 @@ rows:
     method: {stream_length: 2, top_k: 1, prompt: *short}
     roles.curator: {name: transformers, temperature: 0.4, max_tokens: 64}
     stages:
-      collect: {limit: 48, roles.curator: stand-in}
+      # The first batch meets an empty repository, so the curator learns to insert as well as to update.
+      collect: {limit: 96, roles.curator: stand-in, batch: 48}
       init: {role: curator, episodes: collect}
-      sft: {role: curator, calls: [curator], wins_only: false, episodes: collect, weights: init, steps: 80, batch: 8}
+      sft: {role: curator, calls: [curator], wins_only: false, episodes: collect, weights: init, steps: 160, batch: 8}
       grpo: {weights: sft, games: 6, temperature: 1.0}
   skillrl:
     label: SkillRL
