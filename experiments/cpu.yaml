@@ -4,11 +4,11 @@ env: alfworld
 holdout: 200
 split: [holdout, valid_seen, valid_unseen]
 stages:
-  # Each game twice, since the teacher's slips and commits differ between plays.
-  collect: {repeats: 2}
+  # Each game several times, since the teacher's slips and commits differ between plays.
+  collect: {repeats: 4}
   sft: {epochs: 2, weight_decay: 0.02}
   grpo:
-    updates: 60
+    updates: 120
     games: 16
     group: 8
     # Nearly every win is shorter, and the lost episodes would take most of the time.
