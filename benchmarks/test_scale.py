@@ -20,17 +20,28 @@ class Cost(NamedTuple):
     peak_megabytes: float
 
 
+# A process starts with its parent's peak memory on record, so a small one stands between it and pytest.
+MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+"""
+
+
+def command(out, *overrides):
+    return [sys.executable, "-m", "evoh", "eval", f"out={out}", *overrides]
+
+
 def start(out, *overrides, **options):
-    command = [sys.executable, "-m", "evoh", "eval", f"out={out}", *overrides]
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
+    return subprocess.Popen(command(out, *overrides), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
 
 
 def cost_of(out, *overrides):
-    with start(out, *overrides) as run:
-        _, status, usage = os.wait4(run.pid, 0)
-    assert status == 0
+    measured = subprocess.check_output([sys.executable, "-c", MEASURE, *command(out, *overrides)])
+    seconds, megabytes = map(float, measured.split())
     episodes = json.loads((out / "summary.json").read_text())["episodes"]
-    return Cost(episodes, (usage.ru_utime + usage.ru_stime) / episodes, usage.ru_maxrss / 1024)
+    return Cost(episodes, seconds / episodes, megabytes)
 
 
 @needs_games
