@@ -10,7 +10,7 @@ settings:
     collect: {seed: 0}
     init: {seed: 0}
     sft: {seed: 0, epochs: 1}
-    grpo: {updates: 16, games: 8, group: 8, max_steps: 30, log_groups: 1}
+    grpo: {updates: 24, games: 16, group: 8, max_steps: 30, log_groups: 1}
 rows:
   full: {extends: tiny}
   sft-only: {extends: tiny, score: evaluate-sft}
