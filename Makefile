@@ -7,7 +7,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 # The tests run side by side, so each gets one thread.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest
 
-.PHONY: quickstart install install-dev test test-slow lint bench
+.PHONY: quickstart install install-dev test test-slow lint docs bench
 
 quickstart: install
 	$(BIN)/evoh run quickstart
@@ -26,6 +26,9 @@ lint: install-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install-dev
+	$(BIN)/mkdocs build --strict
 
 bench: install-dev
 	$(BIN)/pytest benchmarks -m '' --capture no

@@ -1,0 +1,41 @@
+site_name: evoh
+site_description: Train and compare long-horizon LLM agents
+strict: true
+
+theme:
+  name: readthedocs
+  highlightjs: false # The theme would fetch it from a CDN.
+
+hooks: [docs/repository_links.py]
+exclude_docs: |
+  *.py
+  __pycache__/
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Start:
+      - index.md
+  - Use:
+      - running.md
+      - method.md
+      - training.md
+      - models.md
+      - alfworld.md
+      - comparing.md
+      - baselines.md
+      - reports.md
+  - Extend:
+      - plugins.md
+      - reward-terms.md
+      - adapters.md
+      - own-agent.md
+  - Look up:
+      - reference.md
+      - architecture.md
+      - results.md
+      - performance.md
