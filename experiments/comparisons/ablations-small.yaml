@@ -18,7 +18,8 @@ settings:
 rows:
   full: {extends: tiny}
 
-  no-belief: {extends: tiny, method.belief: null}
+  # Belief keeps watching, since the search priors are built from what it sees. Only `track` goes.
+  no-belief: {extends: tiny, method.hidden: [belief]}
   no-progress: {extends: tiny, method.progress: null}
   no-experience: {extends: tiny, method.experience: null}
 

@@ -10,7 +10,8 @@ max_dollars: 20
 rows:
   full: {extends: paper, published: {valid_seen: 95.0, valid_unseen: 94.8}}
 
-  no-belief: {extends: paper, method.belief: null}
+  # Belief keeps watching, since the search priors are built from what it sees. Only `track` goes.
+  no-belief: {extends: paper, method.hidden: [belief]}
   no-progress: {extends: paper, method.progress: null}
   no-experience: {extends: paper, method.experience: null}
 

@@ -47,7 +47,7 @@ class HouseholdTeacher(Teacher):
             return note
         at_hand = play.command_for(sought) if sought else None
         if play.may("commit") and not play.moved and derive_seed(view.seed, subgoal) % 100 < 100 * self.commit_rate:
-            return Decision("A new stage of the task starts, so I put it on the plan.", f"commit {subgoal}")
+            return Decision("A new stage of the task starts, so I put it on the plan.", play.call("commit", subgoal))
         if at_hand:
             return Decision(f"The {sought} is right here.", at_hand)
         return play.search(sought) if sought else play.deliver()
@@ -94,18 +94,27 @@ class _Play:
 
     def may(self, verb: str) -> bool:
         """Each harness action is worth at most one step in a stage."""
-        return verb in self.view.verbs and all(turn.verb != verb for turn in self.stage)
+        spelt = self._spelling(verb)
+        return spelt in self.view.verbs and all(turn.verb != spelt for turn in self.stage)
+
+    def call(self, verb: str, argument: str) -> str:
+        return f"{self._spelling(verb)} {argument}"
+
+    def _spelling(self, verb: str) -> str:
+        """The verb with the method's prefix, if it has one: "/track" for "track"."""
+        return min((offered for offered in self.view.verbs if offered.endswith(verb)), key=len, default=verb)
 
     def owed_note(self) -> Decision | None:
         if not self.held or self.stage or not self.may("note"):
             return None
         taken = language.TAKEN.match(self.view.history[-1].result)
-        if taken is None or all(turn.verb != "recall" for turn in self.view.history):
+        if taken is None or all(turn.verb != self._spelling("recall") for turn in self.view.history):
             return None
         thing, place = kind_of(taken[1]), kind_of(taken[2])
         if place in self._hinted(thing) or self.delivered:
             return None
-        return Decision("The hints did not have this place, so I leave a note.", f"note found {thing} at {place}")
+        note = self.call("note", f"found {thing} at {place}")
+        return Decision("The hints did not have this place, so I leave a note.", note)
 
     def command_for(self, sought: str) -> str | None:
         start = f"use {sought} " if self.held else f"take {sought} "
@@ -115,15 +124,15 @@ class _Play:
     def search(self, sought: str) -> Decision:
         history = self.view.history
         if self.stage_start and self.may("track") and not self.moved:
-            return Decision(f"I may have passed a {sought} already.", f"track {sought}")
+            return Decision(f"I may have passed a {sought} already.", self.call("track", sought))
         goes = [command.removeprefix("go to ") for command in self.commands if command.startswith("go to ")]
         tried = {turn.action for turn in self.stage}
         for finding in (each for reply in self._replies(self.stage) for each in reply.findings):
             fresh = kind_of(finding.thing) == sought and finding.thing not in self.delivered
             if fresh and finding.place in goes and f"go to {finding.place}" not in tried:
                 return Decision(f"I saw {finding.thing} at {finding.place}.", f"go to {finding.place}")
-        if self.may("recall") and all(turn.action != f"recall {sought}" for turn in history):
-            return Decision(f"Earlier episodes may know where a {sought} tends to be.", f"recall {sought}")
+        if self.may("recall") and all(turn.action != self.call("recall", sought) for turn in history):
+            return Decision(f"Earlier episodes may know where a {sought} tends to be.", self.call("recall", sought))
         if door := next((command for command in self.commands if command.startswith("open ")), None):
             return Decision(f"The {sought} may be inside.", door)
         # Without Belief it cannot tell what it passed on an earlier search, and has to look again.

@@ -1,7 +1,7 @@
-"""One episode's stores behind their verbs, for the `bpe` method and for `Session`."""
+"""Routes one episode's harness actions to its stores, for the `bpe` method and for `Session`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from evoh import Briefing, Finding, InputError, Observation, Store, StoreReply, Verb
 
@@ -12,22 +12,41 @@ _WRAPPERS = ("[]", "()", '""', "''", "<>")
 
 
 class Harness:
-    """Opens each store for one episode, shows it the steps, and routes harness actions to it."""
+    """Opens each store for one episode, shows it the steps, and routes harness actions to it.
 
-    def __init__(self, stores: Mapping[str, Store], briefing: Briefing) -> None:
-        self.stores = {slot: store.open(briefing) for slot, store in stores.items()}
+    With `prefix="/"` the agent writes `/commit`, and a plain `commit` goes to the environment. The stores in `hidden`
+    watch every step, but offer no action and show nothing.
+    """
+
+    def __init__(
+        self, stores: Mapping[str, Store], briefing: Briefing, *, prefix: str = "", hidden: Collection[str] = ()
+    ) -> None:
+        opened = {slot: store.open(briefing) for slot, store in stores.items()}
+        self._watchers = list(opened.values())
+        self._prefix = prefix
+        self.stores = {slot: store for slot, store in opened.items() if slot not in hidden}
+        """The stores that the agent can reach."""
         self.verbs: dict[str, Verb] = {}
-        self._owners: dict[str, Store] = {}
+        """The actions on offer, spelt as the agent writes them."""
+        self._slot_of: dict[str, str] = {}
         for slot, store in self.stores.items():
             for verb in store.verbs:
-                if verb.name in self.verbs:
-                    raise InputError(f"Two stores own the action {verb.name!r}. Replace or remove method.{slot}.")
-                self.verbs[verb.name], self._owners[verb.name] = verb, store
+                self._offer(verb, slot)
         self.watch("", briefing.observation)
+
+    def _offer(self, verb: Verb, slot: str) -> None:
+        name = self._prefix + verb.name
+        if name in self.verbs:
+            raise InputError(
+                f"Two stores own the action {verb.name!r}: {self._slot_of[name]} and {slot}. Replace or remove one."
+            )
+        # The help text may quote the action, as in "`track [world]` sums it all up".
+        self.verbs[name] = Verb(name, verb.argument, verb.help.replace(f"`{verb.name} ", f"`{name} "))
+        self._slot_of[name] = slot
 
     def watch(self, action: str, observation: Observation) -> list[Finding]:
         """Show every store a step of the environment."""
-        return [finding for store in self.stores.values() for finding in store.watch(action, observation) or ()]
+        return [finding for store in self._watchers for finding in store.watch(action, observation) or ()]
 
     def call(self, action: str) -> StoreReply | None:
         """Answer "track egg" or "track [egg]". None means that no store owns the action.
@@ -44,10 +63,11 @@ class Harness:
             raise BadCall(f"Write it as: {verb.name} [{verb.argument}]")
         if len(argument) > MAX_ARGUMENT_CHARACTERS:
             raise BadCall(f"The {verb.argument} is longer than {MAX_ARGUMENT_CHARACTERS} characters.")
-        return self._owners[verb.name].act(verb.name, " ".join(argument.split()))
+        store = self.stores[self._slot_of[verb.name]]
+        return store.act(verb.name.removeprefix(self._prefix), " ".join(argument.split()))
 
     def views(self) -> dict[str, StoreReply]:
-        """All that each store has to say."""
+        """Each store's whole view."""
         return {slot: store.view() for slot, store in self.stores.items()}
 
     def reminders(self) -> dict[str, StoreReply]:
@@ -57,3 +77,22 @@ class Harness:
 
 class BadCall(ValueError):
     """A harness action that cannot be carried out. The message is feedback for the agent."""
+
+
+class Emptied(Store):
+    """Wraps a store for an ablation: its actions stay valid and it keeps watching, but it tells the agent nothing."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self.verbs = store, store.verbs
+
+    def open(self, briefing: Briefing) -> "Emptied":
+        return Emptied(self._store.open(briefing))
+
+    def watch(self, action: str, observation: Observation) -> list[Finding]:
+        return list(self._store.watch(action, observation) or ())
+
+    def act(self, verb: str, argument: str) -> StoreReply:
+        return StoreReply("Nothing.")
+
+    def view(self) -> StoreReply:
+        return StoreReply("")

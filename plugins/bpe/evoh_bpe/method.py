@@ -1,24 +1,34 @@
-"""The `bpe` method: an agent with Belief, Progress and Experience."""
+"""The `bpe` method: an agent with Belief, Progress and Experience, and any further stores."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
 import evoh
 from evoh import Briefing, Decision, Edit, Episode, Handled, Lab, Models, Store, StoreReply
-from evoh_bpe.harness import BadCall, Harness
+from evoh_bpe.harness import BadCall, Emptied, Harness
 from evoh_bpe.instructions import instructions
 from evoh_memory.prompts import PromptStyle
 
 TITLES = {"belief": "Known", "progress": "Plan", "experience": "Hints"}
+"""The paper's three stores, and the titles of their sections in the prompt."""
+
+_SLOT = re.compile(r"[a-z][a-z0-9_-]*")
+_PREFIX = re.compile(r"[^\s\[:A-Z]*")
+
+
+def title_of(slot: str) -> str:
+    """The title of a store's section in the prompt."""
+    return TITLES.get(slot, slot.capitalize())
 
 
 @dataclass
 class Bpe(evoh.Method):
-    """EvoHarness: the agent reaches three stores through actions that cost a step each."""
+    """EvoHarness: the agent reaches its stores through actions that cost a step each."""
 
     mode: Literal["inline", "always_on", "env_only"] = "inline"
     """`inline` offers the harness actions, `always_on` shows every view each turn instead, `env_only` does neither."""
@@ -34,10 +44,40 @@ class Bpe(evoh.Method):
     """Episodes between two consolidations, outside training."""
     prompt: PromptStyle = field(default_factory=PromptStyle)
     """The prompt's sections and lengths."""
+    extra_stores: dict[str, Any] = field(default_factory=dict)
+    """Further stores under names of your choice, as in `extra_stores: {map: my-map-store}`."""
+    hidden: tuple[str, ...] = ()
+    """Stores that keep watching and learning, but offer no action and show nothing, as in `hidden: [belief]`."""
+    emptied: tuple[str, ...] = ()
+    """Stores whose actions stay valid but answer "Nothing.", for an ablation at inference time."""
+    prefix: str = ""
+    """Goes before each harness verb. With `/` the agent writes `/commit`, and `commit` reaches the environment."""
+
+    def __post_init__(self) -> None:
+        for slot in self.extra_stores:
+            if slot in TITLES or not _SLOT.fullmatch(slot):
+                raise evoh.InputError(
+                    f"A store in method.extra_stores cannot be called {slot!r}. Use lower-case letters, digits, _ and "
+                    f"-, and none of {', '.join(TITLES)}, which are options of their own."
+                )
+        self.extra_stores = {slot: _built(store) for slot, store in self.extra_stores.items()}
+        present = [slot for slot, store in self._slots().items() if store is not None]
+        for option, slots in (("hidden", self.hidden), ("emptied", self.emptied)):
+            if missing := [slot for slot in slots if slot not in present]:
+                raise evoh.unknown(f"store in method.{option}:", missing[0], present)
+        if not _PREFIX.fullmatch(self.prefix):
+            raise evoh.InputError(
+                f"method.prefix cannot be {self.prefix!r}. It becomes part of an action's first word, so it can hold "
+                "no space, capital, `[` or `:`. Try `/` or `harness_`."
+            )
+
+    def _slots(self) -> dict[str, Store | None]:
+        return {"belief": self.belief, "progress": self.progress, "experience": self.experience, **self.extra_stores}
 
     @property
     def stores(self) -> dict[str, Store]:
-        slots = {"belief": self.belief, "progress": self.progress, "experience": self.experience}
+        """The stores in use, by name."""
+        slots = self._slots()
         return {} if self.mode == "env_only" else {slot: store for slot, store in slots.items() if store is not None}
 
     @property
@@ -65,32 +105,54 @@ class Bpe(evoh.Method):
         return [edit for store in self.stores.values() for edit in await store.settle(lab.models)]
 
     def sizes(self) -> Mapping[str, int]:
-        return {category: size for store in self.stores.values() for category, size in store.sizes().items()}
+        sizes: dict[str, int] = {}
+        for store in self.stores.values():
+            for category, size in store.sizes().items():
+                sizes[category] = sizes.get(category, 0) + size
+        return sizes
 
     def save(self, folder: Path) -> None:
-        for store in self.stores.values():
-            store.save(folder)
+        """The paper's three stores share the folder. Each further store that keeps memory gets a subfolder."""
+        for slot, store in self.stores.items():
+            if slot in TITLES:
+                store.save(folder)
+            elif store.sizes():
+                (folder / slot).mkdir(exist_ok=True)
+                store.save(folder / slot)
 
     def load(self, path: Path) -> None:
-        keepers = [store for store in self.stores.values() if store.sizes()]
-        for store in keepers:
-            store.load(path)
+        keepers = {slot: store for slot, store in self.stores.items() if store.sizes()}
         if not keepers:
             super().load(path)
+        for slot, store in keepers.items():
+            if slot in TITLES or (path.is_file() and len(keepers) == 1):
+                store.load(path)
+            elif (path / slot).is_dir():
+                store.load(path / slot)
+            else:
+                evoh.say(f"warning: {path} holds nothing for the store {slot!r}, which starts empty.")
+
+
+def _built(store: Any) -> Any:
+    if store is None or isinstance(store, Store):
+        return store
+    options = dict(store) if isinstance(store, Mapping) else {"name": store}
+    return evoh.create("store", options.pop("name", None), **options)
 
 
 class _Agent(evoh.Agent):
     def __init__(self, method: Bpe, briefing: Briefing) -> None:
-        self._harness = Harness(method.stores, briefing)
+        stores = {slot: Emptied(store) if slot in method.emptied else store for slot, store in method.stores.items()}
+        self._harness = Harness(stores, briefing, prefix=method.prefix, hidden=method.hidden)
         self._style, self._free_calls = method.prompt, method.free_calls
         self._inline = method.mode == "inline"
         offered = list(self._harness.verbs.values()) if self._inline else []
         self.verbs = tuple(verb.name for verb in offered)
-        titles = [] if self._inline else [TITLES[slot] for slot in self._harness.stores]
+        titles = [] if self._inline else [title_of(slot) for slot in self._harness.stores]
         self._instructions = instructions(briefing.environment, offered, method.free_calls, titles)
 
     def prompt(self, view: evoh.TurnView) -> evoh.Prompt:
-        sections = [(TITLES[slot], reply.text) for slot, reply in self._active().items()]
+        sections = [(title_of(slot), reply.text) for slot, reply in self._active().items()]
         return self._style.render(view, self._instructions, sections)
 
     def write(self, decision: Decision) -> str:
