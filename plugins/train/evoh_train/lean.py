@@ -1,11 +1,10 @@
-"""Skips the work that a forward pass spends on positions whose prediction nobody reads."""
+"""Pads rows into batches, and skips the work that a forward pass spends on predictions that nobody reads."""
 
 import contextlib
-import functools
-from collections.abc import Iterator
-from types import SimpleNamespace
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -39,28 +38,9 @@ def predicting_only(model: Any, wanted: Tensor) -> Iterator[None]:
         yield
 
 
-def score_labels_only(model: Any, temperature: float = 1.0) -> None:
-    """Replace TRL's fused head, which on a CPU scores every position of the prompt. Padding must be on the right."""
-    forward = model.forward
-
-    @functools.wraps(forward)
-    def lean_forward(*, fused_lm_head: bool = False, **inputs: Any) -> Any:
-        if not fused_lm_head:
-            return forward(**inputs)
-        labels = torch.nn.functional.pad(inputs["labels"][:, 1:], (0, 1), value=IGNORED)
-        wanted = labels != IGNORED
-        with predicting_only(model, wanted):
-            logits = forward(input_ids=inputs["input_ids"], use_cache=False).logits[0]
-        logprobs, targets = (logits.float() / temperature).log_softmax(-1), labels[wanted]
-
-        def placed(values: Tensor) -> Tensor:
-            return values.new_zeros(wanted.shape).masked_scatter(wanted, values)[:, :-1]
-
-        return SimpleNamespace(
-            log_probs=placed(logprobs.gather(1, targets[:, None])[:, 0]),
-            entropy=placed(-(logprobs.exp() * logprobs).sum(-1).detach()),
-            is_top1=placed(logprobs.argmax(-1) == targets),
-            label_mask=wanted[:, :-1],
-        )
-
-    model.forward = lean_forward
+def padded(rows: Sequence[Any], fill: float) -> torch.Tensor:
+    """Stack rows of any lengths, filling on the right. The type of `fill` is that of the result."""
+    table = np.full((len(rows), max(map(len, rows))), fill, dtype=np.int64 if isinstance(fill, int) else np.float32)
+    for target, row in zip(table, rows, strict=True):
+        target[: len(row)] = row
+    return torch.from_numpy(table)

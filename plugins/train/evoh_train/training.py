@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from accelerate import PartialState
 from peft import LoraConfig, PeftModel
@@ -15,12 +14,12 @@ from transformers import PrinterCallback, Trainer, TrainerCallback, set_seed
 
 import evoh
 from evoh_train.checkpoints import Checkpoints
-from evoh_train.lean import score_labels_only
 from evoh_train.models import adapter_base, choose_dtype, export, load_chat, load_model
 from evoh_train.muon import Muon
 from evoh_train.options import Training
 from evoh_train.policy import Transformers
 from evoh_train.ranks import Ranks
+from evoh_train.trl_internals import score_labels_only, scoring_models
 
 
 class Setup:
@@ -131,7 +130,7 @@ class Resumable(Trainer):
         if self.is_fsdp_enabled and setup.stage.optimizer == "muon":
             raise evoh.InputError("Muon needs whole matrices, and FSDP splits them. Use optimizer=adamw, or DDP.")
         if self.args.device.type == "cpu":
-            for model in filter(None, (self.model, getattr(self, "ref_model", None))):
+            for model in scoring_models(self):
                 score_labels_only(model.get_base_model() if isinstance(model, PeftModel) else model, temperature)
 
     def after_step(self, step: int) -> None:
@@ -185,11 +184,3 @@ class _Events(TrainerCallback):
 def number(tensor: Any) -> float:
     """Under FSDP, each rank holds only a part of a norm."""
     return float(tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor)
-
-
-def padded(rows: Sequence[Any], fill: float) -> torch.Tensor:
-    """Stack rows of any lengths, filling on the right. The type of `fill` is that of the result."""
-    table = np.full((len(rows), max(map(len, rows))), fill, dtype=np.int64 if isinstance(fill, int) else np.float32)
-    for target, row in zip(table, rows, strict=True):
-        target[: len(row)] = row
-    return torch.from_numpy(table)

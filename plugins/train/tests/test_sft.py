@@ -75,7 +75,7 @@ def test_every_stage_builds_the_same_prompt(workshop, qwen_style, tmp_path, monk
     from evoh_train.grpo import trainer as grpo
 
     asked, taught, reinforced = {}, [], []
-    reply, collate, tensors = Server.reply, sft.collate, grpo.tensors
+    reply, collate, tensors = Server.reply, sft.collate, grpo.loss_inputs
 
     async def spy(self, request):
         answer = await reply(self, request)
@@ -84,7 +84,7 @@ def test_every_stage_builds_the_same_prompt(workshop, qwen_style, tmp_path, monk
 
     monkeypatch.setattr(Server, "reply", spy)
     monkeypatch.setattr(sft, "collate", lambda rows: (taught.extend(rows), collate(rows))[1])
-    monkeypatch.setattr(grpo, "tensors", lambda rows: (reinforced.extend(rows), tensors(rows))[1])
+    monkeypatch.setattr(grpo, "loss_inputs", lambda rows, device: (reinforced.extend(rows), tensors(rows, device))[1])
     game = {"task": "train/1", "max_steps": 1}
     stages = {
         "collect": game | {"repeats": 2},

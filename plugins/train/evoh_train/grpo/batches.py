@@ -1,14 +1,11 @@
-"""From an update's rows to tensors: mini-batches for the optimiser, and micro-batches dealt evenly to the ranks."""
+"""Splits an update's rows into mini-batches for the optimiser, and micro-batches dealt evenly to the ranks."""
 
 import math
 import random
 from collections import defaultdict
 from collections.abc import Sequence
 
-import torch
-
 from evoh_train.grpo.rollouts import TrainingRow
-from evoh_train.training import padded
 
 
 def mini_batches(rows: Sequence[TrainingRow], size: int | None, rng: random.Random) -> list[list[TrainingRow]]:
@@ -41,25 +38,3 @@ def micro_batches(rows: Sequence[TrainingRow], size: int, ranks: int) -> list[li
 
 def reply_tokens(rows: Sequence[TrainingRow]) -> int:
     return sum(row.copies * len(row.tokens.reply_ids) for row in rows)
-
-
-def tensors(rows: Sequence[TrainingRow]) -> dict[str, torch.Tensor]:
-    """TRL's inputs, padded on the right alone.
-
-    Its "completion" starts where the shortest prompt ends, and `tool_mask` gives a loss to the replies only.
-    """
-    ids = padded([row.tokens.prompt_ids + row.tokens.reply_ids for row in rows], -1)
-    ids, present = ids.clamp(min=0), (ids >= 0).long()
-    cut = min(len(row.tokens.prompt_ids) for row in rows)
-    leads = [(0.0,) * (len(row.tokens.prompt_ids) - cut) for row in rows]
-    weights = [lead + (row.copies,) * len(row.tokens.reply_ids) for lead, row in zip(leads, rows, strict=True)]
-    logprobs = [lead + row.tokens.logprobs for lead, row in zip(leads, rows, strict=True)]
-    return {
-        "prompt_ids": ids[:, :cut],
-        "prompt_mask": present[:, :cut],
-        "completion_ids": ids[:, cut:],
-        "completion_mask": present[:, cut:],
-        "tool_mask": padded(weights, 0.0),
-        "sampling_per_token_logps": padded(logprobs, 0.0),
-        "advantages": torch.tensor([row.advantage for row in rows]),
-    }

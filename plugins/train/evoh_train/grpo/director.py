@@ -10,8 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 import evoh
+from evoh_train.grpo.options import GrpoOptions
 from evoh_train.grpo.rollouts import Batch, Curriculum, TrainingRow, play_batch, play_metrics
-from evoh_train.grpo.stage import Grpo
 
 
 class Progress(Struct):
@@ -29,7 +29,9 @@ class Progress(Struct):
 class Director(evoh.Policy):
     """It also stands between the episodes and the model in training, to set the temperature of training play."""
 
-    def __init__(self, stage: Grpo, job: evoh.Job, server: evoh.Policy, sampling_seconds: Callable[[], float]) -> None:
+    def __init__(
+        self, stage: GrpoOptions, job: evoh.Job, server: evoh.Policy, sampling_seconds: Callable[[], float]
+    ) -> None:
         self._stage, self._job, self._server, self._sampling_seconds = stage, job, server, sampling_seconds
         self._curriculum = Curriculum(job, stage.games)
         self._exploring = False

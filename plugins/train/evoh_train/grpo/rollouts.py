@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 import evoh
-from evoh_train.grpo.stage import Grpo
+from evoh_train.grpo.options import GrpoOptions
 
 
 class TrainingRow(NamedTuple):
@@ -46,7 +46,7 @@ class Curriculum:
         return random.Random(evoh.derive_seed(self._job.seed, "grpo", purpose, number))
 
 
-def play_batch(stage: Grpo, job: evoh.Job, curriculum: Curriculum, update: int) -> Batch:
+def play_batch(stage: GrpoOptions, job: evoh.Job, curriculum: Curriculum, update: int) -> Batch:
     """A rollout that ends in an error is left out of its group. It is never scored."""
     streams = list(curriculum.streams(update))
     members = range(stage.group)

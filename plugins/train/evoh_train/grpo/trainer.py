@@ -10,36 +10,37 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from datasets import Dataset
 from torch import Tensor
 from trl.trainer.grpo_config import GRPOConfig
-from trl.trainer.grpo_trainer import GRPOTrainer
 
 import evoh
-from evoh_train.grpo.batches import merged, micro_batches, mini_batches, reply_tokens, tensors
+from evoh_train.grpo.batches import merged, micro_batches, mini_batches, reply_tokens
 from evoh_train.grpo.director import Director
+from evoh_train.grpo.options import GrpoOptions
 from evoh_train.grpo.rollouts import TrainingRow
-from evoh_train.grpo.stage import Grpo
 from evoh_train.grpo.vllm import sample_on_vllm, vllm_arguments
 from evoh_train.policy import Transformers
 from evoh_train.sampling import sample
 from evoh_train.serving import Draw, Server
 from evoh_train.training import Resumable, Setup, number
-
-TRL_METRICS = {
-    "kl": "kl",
-    "entropy": "entropy",
-    "clip_ratio/region_mean": "clip_fraction",
-    "sampling/sampling_logp_difference/mean": "logprob_gap",
-}
-
-Inputs = dict[str, Tensor]
+from evoh_train.trl_internals import GrpoBase, LossInputs, loss_inputs, sampler_logprobs
 
 
-def reinforce(stage: Grpo, job: evoh.Job, policy: Transformers) -> None:
+class MicroBatch(NamedTuple):
+    """This rank's rows for one forward pass."""
+
+    inputs: LossInputs
+    old_logprobs: Tensor | None
+    """From before the update. None in its first optimiser step, when the weights have not moved yet."""
+    tokens: int
+    """The reply tokens that all ranks together have in this pass."""
+
+
+def reinforce(stage: GrpoOptions, job: evoh.Job, policy: Transformers) -> None:
     setup = Setup(stage, job, policy)
     trainer = EpisodeTrainer(stage, setup)
     director, checkpoints = trainer.director, setup.checkpoints
@@ -56,11 +57,11 @@ def reinforce(stage: Grpo, job: evoh.Job, policy: Transformers) -> None:
     setup.ranks.lead(finish)
 
 
-class EpisodeTrainer(Resumable, GRPOTrainer):
+class EpisodeTrainer(Resumable, GrpoBase):
     optimizer: Any
     lr_scheduler: Any
 
-    def __init__(self, stage: Grpo, setup: Setup) -> None:
+    def __init__(self, stage: GrpoOptions, setup: Setup) -> None:
         self._stage, self._ranks = stage, setup.ranks
         policy, prompt_limit = setup.policy, setup.policy.prompt_limit(setup.model)
         config = GRPOConfig(
@@ -92,7 +93,10 @@ class EpisodeTrainer(Resumable, GRPOTrainer):
         return torch.utils.data.DataLoader([{"update": 0}] * self._stage.updates)  # type: ignore[arg-type]
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
-        """Takes the optimiser's steps itself, as their number varies. The trainer's own then finds no gradient."""
+        """Play and train one update. It takes the optimiser's steps itself, because their number varies.
+
+        Gradients are cleared here, so the optimiser step that `Trainer` takes afterwards does nothing.
+        """
         update = self.state.global_step + 1
         model.eval()
         rows = self._ranks.lead(lambda: self.director.play(update), self._sample)
@@ -111,19 +115,16 @@ class EpisodeTrainer(Resumable, GRPOTrainer):
         sums: dict[str, float] = defaultdict(float)
         total = reply_tokens(rows)
         for batch, step in zip(batches, steps, strict=True):
-            for index, (inputs, tokens) in enumerate(step):
-                inputs["num_items_in_batch"] = torch.tensor(float(reply_tokens(batch)), device=self.args.device)
-                if self.beta:
-                    inputs["ref_per_token_logps"] = self._reference_logprobs(model, inputs)
+            for micro in step:
+                reference = self.reference_logprobs(model, micro.inputs) if self.beta else None
                 # FSDP would hold whole gradients while it does not synchronise.
-                syncs = index == len(step) - 1 or self.is_fsdp_enabled
+                syncs = micro is step[-1] or self.is_fsdp_enabled
                 with contextlib.nullcontext() if syncs else self.accelerator.no_sync(model):
-                    loss = self.compute_loss(model, inputs)
+                    loss, metrics = self.loss(model, micro.inputs, reply_tokens(batch), micro.old_logprobs, reference)
                     self.accelerator.backward(loss)
                 sums["loss"] += self.accelerator.reduce(loss.detach(), "mean").item() / len(steps)
-                for key in TRL_METRICS.keys() & self._metrics["train"].keys():
-                    sums[TRL_METRICS[key]] += self._metrics["train"][key][-1] * tokens / total
-                self._metrics["train"].clear()
+                for name, value in metrics.items():
+                    sums[name] += value * micro.tokens / total
             norm = number(self.accelerator.clip_grad_norm_(model.parameters(), self.args.max_grad_norm))
             if not math.isfinite(norm + sums["loss"]):
                 raise self.setup.diverged(update)
@@ -140,31 +141,17 @@ class EpisodeTrainer(Resumable, GRPOTrainer):
         self.director.save(folder)
         return [self.director.progress.best_update]
 
-    def _prepare(self, model: Any, rows: Sequence[TrainingRow], on_policy: bool) -> Iterator[tuple[Inputs, int]]:
-        """This rank's micro-batches, each with the number of reply tokens that all ranks have in it."""
+    def _prepare(self, model: Any, rows: Sequence[TrainingRow], on_policy: bool) -> Iterator[MicroBatch]:
+        """This rank's micro-batches for one optimiser step."""
         # TRL would multiply a row's weight into vLLM's importance ratio.
         rows = rows if self.use_vllm else merged(rows, may_clip=not on_policy)
+        sampler_is_exact = not (self.use_vllm or self.args.bf16)
         for shared in micro_batches(rows, self._stage.micro_batch, self._ranks.size):
-            own = tensors(shared[self._ranks.rank :: self._ranks.size])
-            inputs = {name: tensor.to(self.args.device) for name, tensor in own.items()}
+            inputs = loss_inputs(shared[self._ranks.rank :: self._ranks.size], self.args.device)
+            old = None
             if not on_policy:
-                exact = not (self.use_vllm or self.args.bf16)
-                old = inputs["sampling_per_token_logps"] if exact else self._logprobs(model, inputs)
-                inputs["old_per_token_logps"] = old
-            yield inputs, reply_tokens(shared)
-
-    def _reference_logprobs(self, model: Any, inputs: Inputs) -> Tensor:
-        if self.ref_model is not None:
-            return self._logprobs(self.ref_model, inputs)
-        with self.accelerator.unwrap_model(model).disable_adapter():
-            return self._logprobs(model, inputs)
-
-    @torch.no_grad()
-    def _logprobs(self, model: Any, inputs: Inputs) -> Tensor:
-        ids = torch.cat([inputs["prompt_ids"], inputs["completion_ids"]], dim=1)
-        mask = torch.cat([inputs["prompt_mask"], inputs["completion_mask"]], dim=1)
-        found: Tensor = self._get_per_token_logps_and_entropies(model, ids, mask, inputs["completion_ids"].size(1))[0]
-        return found
+                old = sampler_logprobs(inputs) if sampler_is_exact else self.logprobs(model, inputs)
+            yield MicroBatch(inputs, old, reply_tokens(shared))
 
     def _sample_on_all_ranks(self, draws: Sequence[Draw]) -> Sequence[evoh.Tokens]:
         started = time.perf_counter()

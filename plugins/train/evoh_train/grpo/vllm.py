@@ -1,6 +1,5 @@
 """Sampling on vLLM through TRL, which pushes the weights once for each update."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +7,9 @@ from accelerate.utils import gather_object
 
 import evoh
 from evoh_train.chat import Chat
-from evoh_train.grpo.stage import Vllm
+from evoh_train.grpo.options import Vllm
 from evoh_train.serving import Draw
+from evoh_train.trl_internals import GrpoBase
 
 
 def vllm_arguments(vllm: Vllm | None, context: int) -> dict[str, Any]:
@@ -26,19 +26,13 @@ def vllm_arguments(vllm: Vllm | None, context: int) -> dict[str, Any]:
     }
 
 
-def sample_on_vllm(trainer: Any, chat: Chat, draws: Sequence[Draw]) -> list[evoh.Tokens]:
+def sample_on_vllm(trainer: GrpoBase, chat: Chat, draws: Sequence[Draw]) -> list[evoh.Tokens]:
     """TRL's calls are collective and take one set of settings, so every rank makes one for each set that any has."""
-    engine, found = trainer.vllm_generation, {}
+    found: dict[int, evoh.Tokens] = {}
     for settings in sorted(set(gather_object([_settings(draw) for draw in draws]))):
         rows = [row for row, draw in enumerate(draws) if _settings(draw) == settings]
-        engine.temperature, engine.max_completion_length, stop = settings
-        engine.generation_kwargs = {"stop_token_ids": sorted(chat.end_ids), "stop": list(stop)}
-        prompts = [list(draws[row].prompt_ids) for row in rows]
-        # With several generations, a server would take neighbouring prompts to be copies, and drop them.
-        replies, logprobs, _ = trainer._generate_single_turn(prompts, None, {}, num_generations=1)
-        for row, ids, values in zip(rows, replies, logprobs, strict=True):
-            known = tuple(math.nan if value is None else value for value in values)
-            found[row] = evoh.Tokens(draws[row].prompt_ids, tuple(ids), known)
+        prompts = [draws[row].prompt_ids for row in rows]
+        found.update(zip(rows, trainer.generate_on_vllm(prompts, *settings, chat.end_ids), strict=True))
     return [found[row] for row in range(len(draws))]
 
 

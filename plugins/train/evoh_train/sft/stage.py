@@ -5,27 +5,13 @@ from dataclasses import dataclass
 
 import evoh
 from evoh_train.episodes import training_episodes
-from evoh_train.options import Count, Positive, Training
 from evoh_train.policy import trainable_policy
+from evoh_train.sft.options import SftOptions
 
 
 @dataclass(kw_only=True)
-class Sft(Training):
+class Sft(SftOptions):
     """Fine-tunes a model on recorded calls, with a loss on the replies alone."""
-
-    calls: tuple[str, ...] = ("turns",)
-    """What to imitate: `turns`, or roles whose recorded calls to take, such as `consolidator`."""
-    wins_only: bool = True
-    """Leave out the episodes that were lost, with the calls made in them."""
-    epochs: Positive = 1.0
-    steps: Count | None = None
-    """Train for this many steps, whatever `epochs` says."""
-    max_rows: Count | None = None
-    """Train on a sample of at most this many rows."""
-    batch: Count = 16
-    """Rows in one step, over all processes."""
-    save_every: evoh.Operational[Count] = 500
-    """Steps between checkpoints."""
 
     reads = ("seed",)
     takes = ("episodes", "weights", "memory")
@@ -42,6 +28,7 @@ class Sft(Training):
         policy = trainable_policy(job, self.role)
         calls = list(self.demonstrations(job))
         policy.prepare()
+        # Imported late, since torch and TRL take seconds to load.
         from evoh_train.sft.trainer import fine_tune
 
         fine_tune(self, job, policy, calls)

@@ -13,10 +13,10 @@ from trl.trainer.sft_config import SFTConfig
 from trl.trainer.sft_trainer import SFTTrainer
 
 import evoh
-from evoh_train.lean import IGNORED
+from evoh_train.lean import IGNORED, padded
 from evoh_train.policy import Transformers
-from evoh_train.sft.stage import Sft
-from evoh_train.training import Resumable, Setup, padded
+from evoh_train.sft.options import SftOptions
+from evoh_train.training import Resumable, Setup
 
 SORTED_TOGETHER = 64
 """Rows are sorted by length within this many runs, so that little padding is needed."""
@@ -31,7 +31,7 @@ class Example(NamedTuple):
     prompt_length: int
 
 
-def fine_tune(stage: Sft, job: evoh.Job, policy: Transformers, calls: list[evoh.Call]) -> None:
+def fine_tune(stage: SftOptions, job: evoh.Job, policy: Transformers, calls: list[evoh.Call]) -> None:
     setup = Setup(stage, job, policy)
     if stage.batch % setup.ranks.size:
         raise evoh.InputError(f"{job.name}: batch={stage.batch} cannot be split among {setup.ranks.size} processes.")
@@ -54,7 +54,9 @@ def collate(examples: Sequence[Example]) -> dict[str, torch.Tensor]:
 class ReplyTrainer(Resumable, SFTTrainer):
     """The dataset is the run's whole order of rows, so a resumed run sees what an unbroken one would."""
 
-    def __init__(self, stage: Sft, setup: Setup, examples: Sequence[Example], steps: int, rng: random.Random) -> None:
+    def __init__(
+        self, stage: SftOptions, setup: Setup, examples: Sequence[Example], steps: int, rng: random.Random
+    ) -> None:
         own = stage.batch // setup.ranks.size
         micro = max(size for size in range(1, min(own, stage.micro_batch) + 1) if own % size == 0)
         config = SFTConfig(

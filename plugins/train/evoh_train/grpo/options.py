@@ -1,0 +1,66 @@
+"""The options of the stage `grpo`."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+import evoh
+from evoh_train.options import Count, NonNegative, Positive, Share, Training
+
+
+@dataclass(frozen=True)
+class Vllm:
+    """Sample on vLLM, through TRL, which sends it the new weights after each update."""
+
+    mode: Literal["colocate", "server"] = "colocate"
+    tensor_parallel: Count = 1
+    """For `colocate`: the GPUs that share one copy of the model."""
+    gpu_memory: Annotated[float, Meta(gt=0, le=1)] = 0.3
+    """For `colocate`: vLLM's share of each GPU's memory."""
+    url: str = "http://127.0.0.1:8000"
+    """For `server`: where it listens."""
+
+
+@dataclass(kw_only=True)
+class GrpoOptions(Training):
+    updates: Count = 150
+    games: Count = 16
+    """Groups in one update."""
+    group: Annotated[int, Meta(ge=2)] = 8
+    """Rollouts of each game."""
+    temperature: Positive = 1.0
+    """For the calls that are trained on. Validation uses the policy's."""
+    advantage: evoh.AdvantageEstimator = field(default=evoh.use("episode"))
+    mini_batch: Count | None = None
+    """Rows in one optimiser step, over all processes. By default, an update is one step."""
+    learning_rate: Positive = 1e-6
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    warmup: Share = 0.0
+    """The share of the updates over which the learning rate rises from zero."""
+    kl: NonNegative = 0.01
+    """The weight of the KL divergence from the starting model. Zero saves that model's forward pass."""
+    clip: Positive = 0.2
+    """How far a token's probability ratio may move from 1 within an update."""
+    skip_flat_groups: bool = False
+    """Leave out groups whose advantages are all zero. They only add to the KL term and to the token count."""
+    learn: bool = True
+    """Whether memory changes between updates."""
+    validate_every: Count | None = None
+    """Play the split `holdout` at the start, every so many updates, and at the end."""
+    validate_games: Count | None = None
+    """Validate on only this many of its games."""
+    select: Literal["last", "best"] = "last"
+    """`best` takes the trained checkpoint with the highest success on `holdout`, then the fewest turns."""
+    vllm: Vllm | None = None
+    save_every: evoh.Operational[Count] = 5
+    """Updates between checkpoints."""
+    log_groups: Count | None = None
+    """Write only this many groups of each update to `episodes.jsonl`. Metrics always cover all."""
+
+    def __post_init__(self) -> None:
+        if self.select == "best" and not self.validate_every:
+            raise ValueError("select=best needs validation. Set validate_every=N and holdout=GAMES.")
+
+    def validates(self, update: int) -> bool:
+        return self.validate_every is not None and (update % self.validate_every == 0 or update == self.updates)

@@ -1,0 +1,23 @@
+"""The options of the stage `sft`."""
+
+from dataclasses import dataclass
+
+import evoh
+from evoh_train.options import Count, Positive, Training
+
+
+@dataclass(kw_only=True)
+class SftOptions(Training):
+    calls: tuple[str, ...] = ("turns",)
+    """What to imitate: `turns`, or roles whose recorded calls to take, such as `consolidator`."""
+    wins_only: bool = True
+    """Leave out the episodes that were lost, with the calls made in them."""
+    epochs: Positive = 1.0
+    steps: Count | None = None
+    """Train for this many steps, whatever `epochs` says."""
+    max_rows: Count | None = None
+    """Train on a sample of at most this many rows."""
+    batch: Count = 16
+    """Rows in one step, over all processes."""
+    save_every: evoh.Operational[Count] = 500
+    """Steps between checkpoints."""

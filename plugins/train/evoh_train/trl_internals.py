@@ -1,0 +1,145 @@
+"""Everything that evoh uses of TRL beyond its documented interface.
+
+Check this module when the pin on TRL moves. `tests/test_trl_internals.py` names each thing that TRL has changed.
+"""
+
+import functools
+import math
+from collections.abc import Collection, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+from trl.trainer.grpo_trainer import GRPOTrainer
+
+import evoh
+from evoh_train.lean import IGNORED, padded, predicting_only
+
+LossInputs = dict[str, Tensor]
+"""What `GRPOTrainer.compute_loss` reads. Only this module knows the keys."""
+
+LOSS_METRICS = {
+    "kl": "kl",
+    "entropy": "entropy",
+    "clip_ratio/region_mean": "clip_fraction",
+    "sampling/sampling_logp_difference/mean": "logprob_gap",
+}
+"""TRL's name for each figure that its loss records, and ours."""
+
+
+def loss_inputs(rows: Sequence[tuple[evoh.Tokens, float, int]], device: torch.device) -> LossInputs:
+    """One micro-batch, padded on the right only. A row is a reply, its advantage, and the weight of its loss.
+
+    TRL's "completion" starts where the shortest prompt ends, and `tool_mask` limits the loss to the replies.
+    """
+    ids = padded([tokens.prompt_ids + tokens.reply_ids for tokens, _, _ in rows], -1)
+    ids, present = ids.clamp(min=0), (ids >= 0).long()
+    cut = min(len(tokens.prompt_ids) for tokens, _, _ in rows)
+    weights, logprobs = [], []
+    for tokens, _, weight in rows:
+        rest_of_prompt = (0.0,) * (len(tokens.prompt_ids) - cut)
+        weights.append(rest_of_prompt + (weight,) * len(tokens.reply_ids))
+        logprobs.append(rest_of_prompt + tokens.logprobs)
+    inputs = {
+        "prompt_ids": ids[:, :cut],
+        "prompt_mask": present[:, :cut],
+        "completion_ids": ids[:, cut:],
+        "completion_mask": present[:, cut:],
+        "tool_mask": padded(weights, 0.0),
+        "sampling_per_token_logps": padded(logprobs, 0.0),
+        "advantages": torch.tensor([advantage for _, advantage, _ in rows]),
+    }
+    return {name: tensor.to(device) for name, tensor in inputs.items()}
+
+
+def sampler_logprobs(inputs: LossInputs) -> Tensor:
+    return inputs["sampling_per_token_logps"]
+
+
+class GrpoBase(GRPOTrainer):
+    """TRL's trainer, with public methods for the private parts that evoh's trainer needs."""
+
+    def loss(
+        self, model: Any, inputs: LossInputs, step_tokens: int, old: Tensor | None, reference: Tensor | None
+    ) -> tuple[Tensor, dict[str, float]]:
+        """A micro-batch's part of the loss of a step with `step_tokens` reply tokens, and TRL's figures about it.
+
+        `old` holds the log-probabilities from before the update, or is None while the weights have not moved.
+        """
+        inputs = inputs | {"num_items_in_batch": torch.tensor(float(step_tokens), device=self.args.device)}
+        if old is not None:
+            inputs["old_per_token_logps"] = old
+        if reference is not None:
+            inputs["ref_per_token_logps"] = reference
+        loss = self.compute_loss(model, inputs)
+        recorded = self._metrics["train"]
+        metrics = {ours: recorded[theirs][-1] for theirs, ours in LOSS_METRICS.items() if theirs in recorded}
+        recorded.clear()
+        return loss, metrics
+
+    @torch.no_grad()
+    def logprobs(self, model: Any, inputs: LossInputs) -> Tensor:
+        ids = torch.cat([inputs["prompt_ids"], inputs["completion_ids"]], dim=1)
+        mask = torch.cat([inputs["prompt_mask"], inputs["completion_mask"]], dim=1)
+        found: Tensor = self._get_per_token_logps_and_entropies(model, ids, mask, inputs["completion_ids"].size(1))[0]
+        return found
+
+    def reference_logprobs(self, model: Any, inputs: LossInputs) -> Tensor:
+        """Under LoRA, TRL keeps no reference model: it is the policy without its adapter."""
+        if self.ref_model is not None:
+            return self.logprobs(self.ref_model, inputs)
+        with self.accelerator.unwrap_model(model).disable_adapter():
+            return self.logprobs(model, inputs)
+
+    def generate_on_vllm(
+        self,
+        prompts: Sequence[tuple[int, ...]],
+        temperature: float,
+        max_tokens: int,
+        stop: Sequence[str],
+        end_ids: Collection[int],
+    ) -> list[evoh.Tokens]:
+        """Call on every rank with the same settings. TRL first sends vLLM the weights, if they have changed."""
+        engine = self.vllm_generation
+        engine.temperature, engine.max_completion_length = temperature, max_tokens
+        engine.generation_kwargs = {"stop_token_ids": sorted(end_ids), "stop": list(stop)}
+        # With several generations, a server would take neighbouring prompts to be copies, and drop them.
+        generate: Any = self._generate_single_turn
+        replies, logprobs, _ = generate([list(ids) for ids in prompts], None, {}, num_generations=1)
+        return [
+            evoh.Tokens(prompt, tuple(ids), tuple(math.nan if value is None else value for value in values))
+            for prompt, ids, values in zip(prompts, replies, logprobs, strict=True)
+        ]
+
+
+def scoring_models(trainer: Any) -> list[Any]:
+    """The policy, and the reference model if the trainer has one."""
+    return [model for model in (trainer.model, getattr(trainer, "ref_model", None)) if model is not None]
+
+
+def score_labels_only(model: Any, temperature: float = 1.0) -> None:
+    """Replace TRL's fused head, which on a CPU scores every position of the prompt. Padding must be on the right."""
+    forward = model.forward
+
+    @functools.wraps(forward)
+    def lean_forward(*, fused_lm_head: bool = False, **inputs: Any) -> Any:
+        if not fused_lm_head:
+            return forward(**inputs)
+        labels = torch.nn.functional.pad(inputs["labels"][:, 1:], (0, 1), value=IGNORED)
+        wanted = labels != IGNORED
+        with predicting_only(model, wanted):
+            logits = forward(input_ids=inputs["input_ids"], use_cache=False).logits[0]
+        logprobs, targets = (logits.float() / temperature).log_softmax(-1), labels[wanted]
+
+        def placed(values: Tensor) -> Tensor:
+            return values.new_zeros(wanted.shape).masked_scatter(wanted, values)[:, :-1]
+
+        return SimpleNamespace(
+            log_probs=placed(logprobs.gather(1, targets[:, None])[:, 0]),
+            entropy=placed(-(logprobs.exp() * logprobs).sum(-1).detach()),
+            is_top1=placed(logprobs.argmax(-1) == targets),
+            label_mask=wanted[:, :-1],
+        )
+
+    model.forward = lean_forward

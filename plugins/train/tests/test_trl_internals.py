@@ -1,0 +1,53 @@
+"""Each undocumented part of TRL that evoh relies on. A failure here means that `trl_internals.py` needs a change."""
+
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+import torch
+import trl
+from trl.generation.vllm_generation import VLLMGeneration
+from trl.trainer.grpo_trainer import GRPOTrainer
+from trl.trainer.sft_trainer import SFTTrainer
+
+import evoh
+from evoh_train import trl_internals
+
+CHANGED = f"TRL {trl.__version__} has changed. Adapt evoh_train/trl_internals.py."
+INPUTS = trl_internals.loss_inputs([(evoh.Tokens((1,), (2,), (0.0,)), 1.0, 1)], torch.device("cpu"))
+ADDED_INPUTS = ("num_items_in_batch", "old_per_token_logps", "ref_per_token_logps")
+
+ARGUMENTS = {
+    "_get_per_token_logps_and_entropies": ["model", "input_ids", "attention_mask", "logits_to_keep"],
+    "_generate_single_turn": ["prompt_ids", "images", "multimodal_fields", "num_generations"],
+}
+USES = [
+    (GRPOTrainer, "_compute_loss", [f'"{key}"' for key in (*INPUTS, *ADDED_INPUTS)]),
+    (GRPOTrainer, "_compute_loss", [f'self._metrics[mode]["{name}"]' for name in trl_internals.LOSS_METRICS]),
+    (GRPOTrainer, "__init__", ["self.ref_model =", "self.vllm_generation ="]),
+    (GRPOTrainer, "_generate_single_turn", ["sync_weights()", "return completion_ids, logprobs, sampling_mask"]),
+    (GRPOTrainer, "_get_per_token_logps_and_entropies", ["fused_lm_head=True", ".log_probs", ".entropy"]),
+    (SFTTrainer, "compute_loss", ["fused_lm_head=True", ".log_probs", ".entropy", ".is_top1", ".label_mask"]),
+    (VLLMGeneration, "generate", ["self.temperature", "self.max_completion_length", "self.generation_kwargs"]),
+]
+
+
+@pytest.mark.parametrize(("method", "expected"), ARGUMENTS.items())
+def test_private_methods_take_the_arguments_that_evoh_passes(method, expected):
+    assert hasattr(GRPOTrainer, method), CHANGED
+    assert list(inspect.signature(getattr(GRPOTrainer, method)).parameters)[1:5] == expected, CHANGED
+
+
+@pytest.mark.parametrize(("owner", "method", "expected"), USES)
+def test_trl_still_uses_the_names_that_evoh_supplies(owner, method, expected):
+    """TRL reads some inputs with `get`, so a renamed one would be ignored without an error."""
+    assert hasattr(owner, method), CHANGED
+    source = inspect.getsource(getattr(owner, method))
+    assert [name for name in expected if name not in source] == [], CHANGED
+
+
+def test_no_other_module_reaches_into_trl():
+    private = re.compile(r"\._metrics\b|_generate_single_turn|per_token_logps|vllm_generation|ref_model|fused_lm_head")
+    modules = Path(trl_internals.__file__).parent.rglob("*.py")
+    assert [path.name for path in modules if private.search(path.read_text())] == ["trl_internals.py"]
