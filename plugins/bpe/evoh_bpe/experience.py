@@ -13,7 +13,6 @@ import evoh
 from evoh import Briefing, Consolidator, Edit, Entry, Episode, Evidence, Finding, Models, StoreReply, Verb
 from evoh_bpe.skills import PRIOR_PREFIX, Skills
 from evoh_memory.bank import BY_TASK, CATEGORIES, GENERAL, MISTAKES, PRIORS, save_bank
-from evoh_memory.keywords import by_overlap
 
 RECALL = Verb(
     "recall",
@@ -99,13 +98,13 @@ class Experience(evoh.Store):
         lines, hints, retrieved = [], [], []
         for category in self.categories:
             if category == PRIORS:
-                for thing in by_overlap(query, bank.priors, str, self.top):
+                for thing in self._skills.search_priors(query, self.top):
                     places = bank.priors[thing][: self.places]
                     lines.append(f"{thing} is often at {', '.join(places)}")
                     hints += [Finding(thing, place) for place in places]
                     retrieved.append(PRIOR_PREFIX + thing)
                 continue
-            for lesson in by_overlap(query, bank.lessons(category), lambda each: each.text, self.top):
+            for lesson in self._skills.search(category, query, self.top):
                 context = f" ({lesson.context})" if lesson.context else ""
                 lines.append(f"{_LABELS[category]}: {': '.join(filter(None, (lesson.title, lesson.advice)))}{context}")
                 retrieved.append(lesson.id)

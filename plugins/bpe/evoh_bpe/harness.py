@@ -59,6 +59,10 @@ class Harness:
         argument = match[2]
         while argument[:1] + argument[-1:] in _WRAPPERS and len(argument) > 1:
             argument = argument[1:-1].strip()
+        return self.act(verb, argument)
+
+    def act(self, verb: Verb, argument: str) -> StoreReply:
+        """Answer one of `verbs`. Raises `BadCall` if the argument is missing or too long."""
         if verb.argument and not argument:
             raise BadCall(f"Write it as: {verb.name} [{verb.argument}]")
         if len(argument) > MAX_ARGUMENT_CHARACTERS:

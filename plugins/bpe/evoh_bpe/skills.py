@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from evoh import Edit, Entry, Finding, InputError
 from evoh_memory.bank import BANK_VERSION, BY_TASK, CATEGORIES, GENERAL, MISTAKES, PRIORS, Bank, Lesson, load_bank
+from evoh_memory.index import KeywordIndex
 
 PRIOR_PREFIX = "prior:"
 MAX_TEXT_CHARACTERS = 2_000
@@ -36,6 +37,11 @@ class Skills:
     def __init__(self, capacity: int, protected_after: int, path: Path | None = None) -> None:
         self._capacity, self._protected_after = capacity, protected_after
         self.bank = load_bank(path) if path else Bank()
+        # Built by the first search after a change.
+        self._lesson_indexes: dict[str, KeywordIndex[Lesson]] = {}
+        self._prior_index: KeywordIndex[str] | None = None
+        self._pinned_priors = {_plain(thing) for thing in self.bank.pinned_priors}
+        self._removed_ids = {removal.id for removal in self.bank.removals}
         try:
             self.counts = msgspec.convert(self.bank.meta, Counts, strict=False)
         except msgspec.ValidationError as error:
@@ -48,6 +54,18 @@ class Skills:
         self.bank.priors = {}
         for thing, places in priors.items():
             self._set_places(thing, places, hits.get(thing) or {p: n for n, p in enumerate(reversed(places))})
+
+    def search(self, category: str, query: str, top: int) -> list[Lesson]:
+        """The lessons of a category that share the most keywords with the query."""
+        if category not in self._lesson_indexes:
+            self._lesson_indexes[category] = KeywordIndex(self.bank.lessons(category), lambda lesson: lesson.text)
+        return self._lesson_indexes[category].search(query, top)
+
+    def search_priors(self, query: str, top: int) -> list[str]:
+        """The things with a search prior that share the most keywords with the query."""
+        if self._prior_index is None:
+            self._prior_index = KeywordIndex(self.bank.priors, str)
+        return self._prior_index.search(query, top)
 
     def saved(self) -> Bank:
         self.bank.meta |= msgspec.to_builtins(self.counts)
@@ -75,6 +93,8 @@ class Skills:
     def count_finding(self, finding: Finding, task_id: str) -> Iterator[Edit]:
         """Count a pick-up. It is an edit only if it changes the list of places."""
         thing, found_at = _plain(finding.thing), _plain(finding.place)
+        if self._prior_is_fixed(thing):
+            return
         before = self.bank.priors.get(thing)
         if before is None:
             yield from self._make_room(PRIORS)
@@ -89,6 +109,7 @@ class Skills:
         """Carry an edit out, with any eviction that it causes, or return it with the reason for its rejection."""
         if edit.op == "skip" or edit.rejected:
             return [edit]
+        self._lesson_indexes.clear()
         try:
             if any(len(text) > MAX_TEXT_CHARACTERS for text in (edit.text, edit.entry, *edit.fields.values())):
                 raise Rejected(f"a text is longer than {MAX_TEXT_CHARACTERS} characters")
@@ -106,13 +127,15 @@ class Skills:
         title, context = edit.fields.get("title", ""), edit.fields.get("context", "")
         if any((each.title, each.advice) == (title, edit.text) for each in self.bank.lessons(edit.category)):
             raise Rejected("the bank already has this entry")
+        task_type = (edit.fields.get("task_type") or "any") if edit.category == BY_TASK else ""
+        self._refuse_if_removed(title, edit.text, task_type)
         evicted = self._make_room(edit.category)
-        taken, name = {lesson.id for lesson in self.bank.lessons()}, ""
+        taken, name = {lesson.id for lesson in self.bank.lessons()} | self._removed_ids, ""
         while not name or name in taken:
             self.counts.last_id += 1
             name = f"{_ID_PREFIXES[edit.category]}_{self.counts.last_id:03d}"
         if edit.category == BY_TASK:
-            shelf = self.bank.by_task.setdefault(edit.fields.get("task_type") or "any", [])
+            shelf = self.bank.by_task.setdefault(task_type, [])
         else:
             shelf = self.bank.general if edit.category == GENERAL else self.bank.mistakes
         shelf.append(Lesson(name, title, edit.text, context, 1, {"source_split": source} if source else {}))
@@ -120,6 +143,10 @@ class Skills:
 
     def _edit_lesson(self, edit: Edit) -> Edit:
         category, shelf, lesson = self._find(edit.entry)
+        if pinned := [name for name in (edit.entry, *edit.merged) if self._find(name)[2].pinned]:
+            raise Rejected(f"a person pinned {pinned[0]}")
+        if edit.text and edit.text != lesson.advice and edit.op in ("update", "merge"):
+            self._refuse_if_removed("", f"{edit.fields.get('title') or lesson.title} {edit.text}", "")
         if edit.op in ("remove", "evict"):
             # Usage starts at 1, so the recalls are one fewer.
             if _usage(lesson) - 1 >= self._protected_after:
@@ -141,6 +168,8 @@ class Skills:
         thing = _plain(edit.entry.removeprefix(PRIOR_PREFIX))
         named = [_plain(place) for place in edit.text.split(",") if place.strip()]
         known, evicted = self.bank.priors.get(thing), []
+        if self._prior_is_fixed(thing):
+            raise Rejected(f"a person pinned or removed the prior for {thing!r}")
         if not thing or edit.op == "merge" or (known is None and edit.op != "add"):
             raise Rejected(f"there is no prior for {thing!r} to {edit.op}")
         if edit.op in ("remove", "evict"):
@@ -157,6 +186,7 @@ class Skills:
 
     def _set_places(self, thing: str, places: list[str], hits: dict[str, int]) -> None:
         places = list(dict.fromkeys(places))[:MAX_PLACES]
+        self._prior_index = None
         if places:
             self.bank.priors[thing] = places
             falling = sorted((hits.get(place, 0) for place in places), reverse=True)
@@ -166,18 +196,29 @@ class Skills:
                 table.pop(thing, None)
 
     def _make_room(self, category: str) -> list[Edit]:
-        """Evict the least used entries, the oldest first, until one more fits."""
+        """Evict the least used entries, the oldest first, until one more fits. Pinned entries take no room."""
         if category == PRIORS:
-            things = sorted(self.bank.priors, key=self._prior_usage)
+            unpinned = (thing for thing in self.bank.priors if thing not in self._pinned_priors)
+            things = sorted(unpinned, key=self._prior_usage)
             names = [PRIOR_PREFIX + thing for thing in things[: max(0, len(things) + 1 - self._capacity)]]
             for thing in things[: len(names)]:
                 self._set_places(thing, [], {})
         else:
-            lessons = sorted(self.bank.lessons(category), key=_usage)
+            lessons = sorted((each for each in self.bank.lessons(category) if not each.pinned), key=_usage)
             names = [lesson.id for lesson in lessons[: max(0, len(lessons) + 1 - self._capacity)]]
             for _, shelf, lesson in map(self._find, names):
                 shelf.remove(lesson)
         return [Edit("evict", category, name) for name in names]
+
+    def _refuse_if_removed(self, title: str, text: str, task_type: str) -> None:
+        for removal in self.bank.removals:
+            if removal.covers(title, text, task_type):
+                raise Rejected(f"a person removed this lesson, as {removal.id}")
+
+    def _prior_is_fixed(self, thing: str) -> bool:
+        if thing in self.bank.priors:
+            return thing in self._pinned_priors
+        return PRIOR_PREFIX + thing in self._removed_ids
 
     def _find(self, name: str) -> tuple[str, list[Lesson], Lesson]:
         for category, _, shelf in self.bank.shelves():

@@ -1,7 +1,8 @@
-"""The skill bank file of EvoHarness-RL, a superset of SkillRL's. What it does not know, it keeps."""
+"""The skill bank file of EvoHarness-RL, a superset of SkillRL's. Unknown keys are kept and written back."""
 
 import difflib
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -24,6 +25,12 @@ CATEGORIES = (GENERAL, BY_TASK, MISTAKES, PRIORS)
 SKILL_KEYS = ("skill_id", "title", "principle", "when_to_apply")
 MISTAKE_KEYS = ("mistake_id", "description", "how_to_avoid", "why_it_happens")
 
+PRIOR_PREFIX = "prior:"
+SAME_LESSON_OVERLAP = 0.7
+"""A text that shares this much of its words with a removed lesson counts as that lesson."""
+
+_WORD = re.compile(r"\w+")
+
 
 @dataclass
 class Lesson:
@@ -36,10 +43,31 @@ class Lesson:
     usage: int | None = None
     """None in a file that keeps no counts."""
     extra: dict[str, Any] = field(default_factory=dict)
+    pinned: bool = False
+    """A person wants it kept as it is. Consolidation and eviction leave it alone."""
 
     @property
     def text(self) -> str:
         return f"{self.title} {self.advice} {self.context}"
+
+
+class Removal(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An entry that a person removed or rewrote. It stays in the file, so that it is not learned again."""
+
+    id: str
+    title: str = ""
+    text: str = ""
+    task_type: str = ""
+
+    def covers(self, title: str, text: str, task_type: str) -> bool:
+        """Whether a lesson is this one again: the same title for the same task type, or nearly the same words."""
+        if self.id.startswith(PRIOR_PREFIX):
+            return False
+        if title and (title.casefold(), task_type) == (self.title.casefold(), self.task_type):
+            return True
+        # Numbers count as words here, since "port 9090" is a correction of "port 8080" and no repeat.
+        old, new = (set(_WORD.findall(each.casefold())) for each in (f"{self.title} {self.text}", f"{title} {text}"))
+        return bool(new) and len(old & new) >= SAME_LESSON_OVERLAP * len(old | new)
 
 
 @dataclass
@@ -52,6 +80,9 @@ class Bank:
     notes: list[str] = field(default_factory=list)
     meta: dict[str, Any] = field(default_factory=dict)
     extra: dict[str, Any] = field(default_factory=dict)
+    pinned_priors: list[str] = field(default_factory=list)
+    """The things whose lists of places a person wants kept as they are."""
+    removals: list[Removal] = field(default_factory=list)
 
     def shelves(self) -> Iterator[tuple[str, str, list[Lesson]]]:
         """Each list of lessons, with its category and its task type if it has one."""
@@ -84,8 +115,10 @@ def save_bank(bank: Bank, path: Path) -> None:
         BY_TASK: {name: [_written(each, SKILL_KEYS) for each in lessons] for name, lessons in bank.by_task.items()},
         MISTAKES: [_written(lesson, MISTAKE_KEYS) for lesson in bank.mistakes],
     }
-    if bank.priors or bank.notes or bank.meta:
-        data |= {PRIORS: bank.priors, "notes": bank.notes, "meta": bank.meta}
+    corrections = {"pinned_priors": bank.pinned_priors, "removals": bank.removals}
+    meta = bank.meta | {key: value for key, value in corrections.items() if value}
+    if bank.priors or bank.notes or meta:
+        data |= {PRIORS: bank.priors, "notes": bank.notes, "meta": meta}
     write_json(path / BANK_FILE if path.is_dir() else path, data | bank.extra)
 
 
@@ -107,6 +140,8 @@ def _bank_from(data: dict[str, Any]) -> Bank:
         meta=_typed(data.get("meta") or {}, dict[str, Any], "meta"),
         extra=extra,
     )
+    bank.pinned_priors = _typed(bank.meta.pop("pinned_priors", []), list[str], "meta.pinned_priors")
+    bank.removals = _typed(bank.meta.pop("removals", []), list[Removal], "meta.removals")
     if (version := bank.meta.get("version", BANK_VERSION)) != BANK_VERSION:
         raise ValueError(f"it has format version {version}, and this evoh reads {BANK_VERSION}. Upgrade evoh.")
     if repeated := [name for name, count in Counter(lesson.id for lesson in bank.lessons()).items() if count > 1]:
@@ -123,14 +158,19 @@ def _lessons(items: Any, keys: tuple[str, ...], where: str) -> list[Lesson]:
         name, title, advice, context = (_typed(item.get(key) or "", str, f"{place}.{key}") for key in keys)
         usage = item.get("usage_count")
         usage = None if usage is None else _typed(usage, int, f"{place}.usage_count")
-        extra = {key: value for key, value in item.items() if key not in (*keys, "usage_count")}
-        lessons.append(Lesson(name, title, advice, context, usage, extra))
+        pinned = _typed(item.get("pinned") or False, bool, f"{place}.pinned")
+        extra = {key: value for key, value in item.items() if key not in (*keys, "usage_count", "pinned")}
+        lessons.append(Lesson(name, title, advice, context, usage, extra, pinned))
     return lessons
 
 
 def _written(lesson: Lesson, keys: tuple[str, ...]) -> dict[str, Any]:
-    usage = {} if lesson.usage is None else {"usage_count": lesson.usage}
-    return dict(zip(keys, (lesson.id, lesson.title, lesson.advice, lesson.context), strict=True)) | usage | lesson.extra
+    entry: dict[str, Any] = dict(zip(keys, (lesson.id, lesson.title, lesson.advice, lesson.context), strict=True))
+    if lesson.usage is not None:
+        entry["usage_count"] = lesson.usage
+    if lesson.pinned:
+        entry["pinned"] = True
+    return entry | lesson.extra
 
 
 def _typed(value: Any, kind: type[T], where: str) -> T:
