@@ -12,7 +12,11 @@ from evoh_llm.service import ServicePolicy
 MOST_STOP_STRINGS = 4
 
 _Count = Annotated[int, Meta(ge=0)] | None
-_FINISH: dict[str | None, Literal["stop", "length", "refusal"]] = {"length": "length", "content_filter": "refusal"}
+_FINISH: dict[str | None, Literal["stop", "length", "refusal"]] = {
+    "length": "length",
+    "repetition": "length",  # vLLM cuts off a reply that has fallen into a loop.
+    "content_filter": "refusal",
+}
 
 
 class _Part(Struct):
@@ -40,12 +44,16 @@ class _PromptDetails(Struct):
 class _Usage(Struct):
     prompt_tokens: _Count = None
     completion_tokens: _Count = None
+    total_tokens: _Count = None
     prompt_tokens_details: _PromptDetails | None = None
+
+
+class _Billed(Struct):
+    usage: _Usage | None = None
 
 
 class _Completion(Struct):
     choices: Annotated[list[_Choice], Meta(min_length=1)]
-    usage: _Usage | None = None
 
 
 @dataclass(kw_only=True)
@@ -74,12 +82,20 @@ class OpenAIPolicy(ServicePolicy):
         """Hosted reasoning models refuse them, and a model told to think needs room for it."""
         return bool(self._url) and not self.thinking and self.effort in (None, "none")
 
+    def may_think(self) -> bool:
+        """Many served models think unless they are told not to."""
+        if self.thinking or self.effort not in (None, "none"):
+            return True
+        return self.thinking is None and self.effort is None and not self.preferences
+
     def write(self, request: evoh.Request) -> dict[str, Any]:
         # Services cache a shared prefix unasked, so the fixed part only has to come first.
         system = [{"role": "system", "content": request.prompt.system}] if request.prompt.system else []
         return {
             "messages": [*system, {"role": "user", "content": request.prompt.text}],
             "max_completion_tokens": request.max_tokens,
+            # Ollama and TGI know only the older name, which OpenAI's reasoning models refuse.
+            "max_tokens": request.max_tokens if self._quirks.ignores_limit and not self.hosted else None,
             "temperature": request.temperature,
             "stop": list(request.stop[:MOST_STOP_STRINGS]) or None,
             "seed": request.seed if self.send_seed else None,
@@ -88,18 +104,34 @@ class OpenAIPolicy(ServicePolicy):
         }
 
     def read(self, body: bytes) -> evoh.Reply:
-        completion = msgspec.json.decode(body, type=_Completion)
-        choice, usage = completion.choices[0], completion.usage or _Usage()
-        if choice.finish_reason in ("abort", "error"):
-            raise ValueError("The server gave the reply up half way.")
-        message, details = choice.message, usage.prompt_tokens_details or _PromptDetails()
+        choice = msgspec.json.decode(body, type=_Completion).choices[0]
+        message = choice.message
         content = message.content or ""
         text = content if isinstance(content, str) else "".join(part.text for part in content if part.type == "text")
-        cached, written = details.cached_tokens or 0, details.cache_write_tokens or 0
-        fresh = max((usage.prompt_tokens or 0) - cached - written, 0)
         return evoh.Reply(
             message.refusal or text,
             reasoning=message.reasoning or message.reasoning_content or "",
             finish="refusal" if message.refusal else _FINISH.get(choice.finish_reason, "stop"),
-            usage=evoh.Usage(fresh, cached, written, usage.completion_tokens or 0),
         )
+
+    def read_usage(self, body: bytes) -> evoh.Usage:
+        usage = msgspec.json.decode(body, type=_Billed, strict=False).usage or _Usage()
+        details = usage.prompt_tokens_details or _PromptDetails()
+        cached, written = details.cached_tokens or 0, details.cache_write_tokens or 0
+        output, total = usage.completion_tokens or 0, usage.total_tokens or 0
+        prompt = usage.prompt_tokens or max(total - output, 0)
+        # Some services leave reasoning out of `completion_tokens`. They bill it as output, and the total shows it.
+        return evoh.Usage(max(prompt - cached - written, 0), cached, written, max(output, total - prompt))
+
+    def refusal_reason(self, body: bytes) -> str:
+        refusal = msgspec.json.decode(body, type=_Completion).choices[0].message.refusal
+        return "the model declined" if refusal else "content_filter"
+
+    def tidy(self, sent: evoh.Request, reply: evoh.Reply) -> evoh.Reply:
+        # A server's reasoning parser files the whole reply as reasoning if the model never closes a think block.
+        if reply.finish == "stop" and reply.reasoning.strip() and not reply.text.strip():
+            self._quirks.warn("a finished reply came as reasoning only, so that is read as its text.")
+            return evoh.Reply(reply.reasoning)
+        if self.thinking is False and reply.reasoning.strip():
+            self._quirks.warn("it thinks although thinking=false, so the server ignores that option. Try effort=none.")
+        return reply

@@ -4,6 +4,18 @@ import evoh
 from evoh_llm.chat import OpenAIPolicy
 from evoh_llm.connection import INSTALL, has_sdk, read_key
 from evoh_llm.messages import AnthropicPolicy
+from evoh_llm.retirement import retirement_notice
+
+SHIPPED_MODELS = ("claude-opus-4-5", "gpt-4.1", "gpt-5", "o3")
+"""The models of the paper and its baselines, which the shipped experiments keep."""
+
+
+def check_models() -> evoh.Diagnosis:
+    notices = [notice for model in SHIPPED_MODELS if (notice := retirement_notice(model))]
+    if not notices:
+        return evoh.Diagnosis(True, "None that the shipped experiments use is about to be retired.")
+    fix = "Use the experiments whose names end in -current, such as paper-current and table-current."
+    return evoh.Diagnosis(None, " ".join(notices), fix)
 
 
 def check_anthropic() -> evoh.Diagnosis:

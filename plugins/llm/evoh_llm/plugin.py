@@ -12,4 +12,8 @@ def evoh_policies() -> Components:
 
 @hookimpl
 def evoh_doctor_checks() -> Mapping[str, str]:
-    return {"Anthropic API": "evoh_llm.doctor:check_anthropic", "OpenAI API": "evoh_llm.doctor:check_openai"}
+    return {
+        "Anthropic API": "evoh_llm.doctor:check_anthropic",
+        "OpenAI API": "evoh_llm.doctor:check_openai",
+        "Hosted models": "evoh_llm.doctor:check_models",
+    }

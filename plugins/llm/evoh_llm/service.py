@@ -1,85 +1,37 @@
-"""What the two policies share: options, prices, and the way from a request to a checked reply."""
+"""The way from a request to a checked reply, with its retries. Both policies share it."""
 
-import os
-import re
+import asyncio
+import random
 from abc import abstractmethod
-from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar
-from urllib.parse import urlsplit
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
-from msgspec import Meta
 from msgspec.structs import replace
 
 import evoh
-from evoh_llm.connection import INSTALL, Connection, Misconfigured, Rejected, has_sdk, read_key
+from evoh_llm.connection import Connection
+from evoh_llm.faults import RETRIED, Fault, Kind, classify, quote
+from evoh_llm.options import ServiceOptions
+from evoh_llm.quirks import Quirks
 
 CHARACTERS_PER_TOKEN = 3
-"""On the dear side, for a server that reports no usage."""
-
-Price = Annotated[float, Meta(ge=0)]
-Positive = Annotated[int, Meta(ge=1)]
-
-
-@dataclass(frozen=True)
-class Prices:
-    """Dollars for a million tokens. `cached` and `cache_write` default to `input`."""
-
-    input: Price
-    output: Price
-    cached: Price | None = None
-    cache_write: Price | None = None
+"""For a server that reports no usage. Prose has about four, so the estimate errs towards a higher cost."""
+RETRIES, RETRIES_WHEN_BUSY = 5, 15
+FIRST_WAIT, LONGEST_BACKOFF, LONGEST_WAIT = 0.5, 60.0, 600.0
+"""In seconds. The wait doubles with each retry, unless the server names one."""
 
 
 @dataclass(kw_only=True)
-class ServicePolicy(evoh.Policy):
-    """A model behind an HTTP API. An option left at None is not sent."""
+class ServicePolicy(ServiceOptions):
+    """A model behind an HTTP API. Subclasses write and read one protocol."""
 
-    model: str
-    """The model's name at the service."""
-    base_url: evoh.Operational[str | None] = None
-    """The server's address. By default, the SDK's own variable, and then the hosted API."""
-    api_key_env: evoh.Operational[str | None] = None
-    """The environment variable that holds the key."""
-    max_tokens: Positive | None = None
-    """The longest reply, thinking included."""
-    temperature: Annotated[float, Meta(ge=0)] | None = None
-    """Many reasoning models refuse it."""
-    top_p: Annotated[float, Meta(gt=0, le=1)] | None = None
-    """Many reasoning models refuse it."""
-    preferences: bool | None = None
-    """Whether to send a method's preferred temperature, length and stop strings. By default, only where it is safe."""
-    extra_body: dict[str, Any] = field(default_factory=dict)
-    """Further fields of the request, sent as they are."""
-    prices: evoh.Operational[Prices | None] = None
-    """Dollars for a million tokens: `input`, `output`, and optionally `cached` and `cache_write`."""
-    timeout: evoh.Operational[Annotated[float, Meta(gt=0)]] = 300.0
-    """Seconds to wait for one reply."""
-    retries: evoh.Operational[Annotated[int, Meta(ge=0)]] = 5
-    """Further tries after a rate limit, an overload, a timeout or a broken connection."""
-
-    remote = True
-    sdk: ClassVar[str]
     path: ClassVar[str]
     models_path: ClassVar[str]
 
     def __post_init__(self) -> None:
-        # These messages repeat no value, since the likely mistake is a pasted key.
-        if self.api_key_env is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.api_key_env):
-            raise ValueError("api_key_env takes the name of an environment variable, in capitals, and not the key.")
-        self._url = self.base_url or os.environ.get(f"{self.sdk.upper()}_BASE_URL") or None
-        if self._url:
-            parts = urlsplit(self._url)
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError("base_url must start with http:// or https:// and name a host.")
-            if "@" in parts.netloc or parts.query:
-                raise ValueError("base_url is recorded, so it takes no password or query. Use api_key_env for a key.")
-        if not self.model.strip():
-            raise ValueError("model is empty. Give the model's name at the service.")
-        if taken := sorted({"model", "messages", "system", "stream"} & set(self.extra_body)):
-            raise ValueError(f"extra_body cannot set {taken[0]!r}, which the policy writes itself.")
+        super().__post_init__()
         self._connection: Connection | None = None
-        self._preferences_refused = False
-        self._warned: set[str] = set()
+        self._quirks = Quirks(self.model)
 
     @abstractmethod
     def takes_preferences(self) -> bool:
@@ -91,92 +43,162 @@ class ServicePolicy(evoh.Policy):
 
     @abstractmethod
     def read(self, body: bytes) -> evoh.Reply:
-        """Raise `ValueError` for anything that is not a whole reply."""
+        """The reply without its usage. Raise `ValueError` for anything that is not a reply."""
 
-    def price(self, usage: evoh.Usage) -> float | None:
-        if (prices := self.prices) is None:
-            return None
-        return (
-            usage.input_tokens * prices.input
-            + usage.cached_tokens * (prices.input if prices.cached is None else prices.cached)
-            + usage.cache_write_tokens * (prices.input if prices.cache_write is None else prices.cache_write)
-            + usage.output_tokens * prices.output
-        ) / 1e6
+    @abstractmethod
+    def read_usage(self, body: bytes) -> evoh.Usage:
+        """The tokens that a response reports, even one that failed. Raise `ValueError` if they cannot be read."""
 
-    def check(self) -> None:
-        if not has_sdk(self.sdk):
-            raise evoh.InputError(f"The policy {self.sdk!r} needs the packages {self.sdk} and aiohttp. {INSTALL}")
-        if not read_key(self.api_key_env) and not self._url:
-            variable = self.api_key_env or "the variable that api_key_env names"
-            raise evoh.InputError(f"{self.model} needs a key in {variable}. For your own server, set base_url instead.")
+    @abstractmethod
+    def refusal_reason(self, body: bytes) -> str:
+        """Why the service refused, as far as it says."""
+
+    @abstractmethod
+    def may_think(self) -> bool:
+        """Whether replies may start with thinking, which a stop string would cut."""
+
+    @abstractmethod
+    def tidy(self, sent: evoh.Request, reply: evoh.Reply) -> evoh.Reply:
+        """Correct a reply for the quirks of this protocol's servers, or warn about them."""
 
     async def reply(self, request: evoh.Request) -> evoh.Reply:
-        if self._connection is None:
-            self.check()
-            self._connection = Connection(self.sdk, self.model, self._url, self.api_key_env, self.timeout, self.retries)
-        connection = self._connection
-        body = await self._send(connection, request)
-        try:
-            reply = self.read(body)
-        except (ValueError, RecursionError):
-            raise evoh.EpisodeError(
-                f"{connection.name} sent something that is not a reply: {connection.quote(body)}\n"
-                "If every call ends so, check base_url and any proxy in between."
-            ) from None
-        # A model that spent tokens on saying nothing has failed its turn. With none spent, the service has.
-        if reply.finish == "stop" and not (reply.text.strip() or reply.reasoning or reply.usage.output_tokens):
-            raise evoh.EpisodeError(f"{connection.name} sent an empty reply.")
-        if reply.finish == "length":
-            self._warn(f"a reply to the {request.role} was cut off. If many are malformed, raise max_tokens.")
-        if reply.finish == "refusal":
-            self._warn(f"the {request.role} got a refusal. It counts as a malformed reply.")
-        # Not every service is sent the stop strings, or obeys them.
-        return replace(reply, text=reply.text[: request.end_of(reply.text)], usage=self._billed(request, reply))
+        connection, retries = self._connect(), 0
+        while True:
+            sent = self._as_sent(request)
+            try:
+                if reply := await self._try(connection, request, sent):
+                    return reply
+            except Fault as fault:
+                if self._work_around(fault, request, sent):
+                    continue
+                if retries >= self._retries_after(fault):
+                    raise await self._error(connection, fault, retries) from None
+                backoff = min(FIRST_WAIT * 2 ** min(retries, 20), LONGEST_BACKOFF) * random.uniform(0.75, 1)
+                await asyncio.sleep(backoff if fault.wait is None else min(fault.wait, LONGEST_WAIT))
+                retries += 1
 
     async def close(self) -> None:
         if connection := self._connection:
             self._connection = None
             await connection.close()
 
-    async def _send(self, connection: Connection, request: evoh.Request) -> bytes:
-        wanted = self.takes_preferences() if self.preferences is None else self.preferences
-        body = self._body(request, wanted and not self._preferences_refused)
-        try:
-            return await connection.post(self.path, body, self.models_path)
-        except (Misconfigured, Rejected) as error:
-            # A gateway at base_url may stand for a model that takes none of them.
-            plain = self._body(request, False)
-            if not any(name in str(error) for name in body if body[name] != plain.get(name)):
-                raise
-        self._preferences_refused = True
-        self._warn("it refuses the method's sampling preferences, so they are no longer sent.")
-        return await connection.post(self.path, plain, self.models_path)
+    def _connect(self) -> Connection:
+        if self._connection is None:
+            self.check()
+            for warning in self.warnings():
+                evoh.say(f"warning: {warning}")
+            self._connection = Connection(self.sdk, self._url, self.api_key_env, self.timeout)
+        return self._connection
 
-    def _body(self, request: evoh.Request, preferences: bool) -> dict[str, Any]:
-        if preferences:
-            temperature = self.temperature if request.temperature is None else request.temperature
-            request = replace(request, temperature=temperature, max_tokens=request.max_tokens or self.max_tokens)
-        else:
-            # Thinking would use up a short limit, so a preference may only raise ours.
-            longest = self.max_tokens and max(self.max_tokens, request.max_tokens or 0)
-            request = replace(request, temperature=self.temperature, max_tokens=longest, stop=())
-        body = {"model": self.model, "top_p": self.top_p} | self.write(request)
+    async def _try(self, connection: Connection, request: evoh.Request, sent: evoh.Request) -> evoh.Reply | None:
+        """Send the request once. None means that our own limits spoiled the reply, and it must be asked for again."""
+        response = await connection.post(self.path, self._body(sent))
+        usage = self._reported_usage(response.body)
+        if fault := classify(response.status, response.body, response.wait):
+            raise fault
+        try:
+            reply = replace(self.read(response.body), usage=usage)
+        except (ValueError, RecursionError):
+            raise Fault(Kind.NOT_A_REPLY, f"sent something that is not a reply: {quote(response.body)}") from None
+        connection.has_answered = True
+        if self._cut_before_answer(sent, reply):
+            self._quirks.thinks_unasked = True
+            self._quirks.warn("a method's stop string or length cut a reply before its answer, so neither is sent now.")
+            return None
+        # A model that spent tokens on saying nothing has failed its turn. With none spent, the service has.
+        if reply.finish == "stop" and not (reply.text.strip() or reply.reasoning or usage.output_tokens):
+            raise Fault(Kind.NOT_A_REPLY, "sent an empty reply.")
+        self._quirks.count_refusal(sent.role, self.refusal_reason(response.body) if reply.finish == "refusal" else None)
+        reply = replace(self.tidy(sent, reply), usage=self._priced(sent, reply))
+        # Not every service is sent the stop strings, or obeys them.
+        if (end := request.end_of(reply.text)) is not None and reply.finish != "refusal":
+            reply = replace(reply, text=reply.text[:end], finish="stop")
+        self._quirks.notice_limits(sent, reply.finish, usage)
+        return reply
+
+    def _cut_before_answer(self, sent: evoh.Request, reply: evoh.Reply) -> bool:
+        """Whether a method's stop string or short limit ended the reply while the model was still thinking."""
+        if reply.finish == "refusal" or without_thinking(reply.text).strip():
+            return False
+        shortened = sent.max_tokens is not None and (self.max_tokens is None or sent.max_tokens < self.max_tokens)
+        return shortened if reply.finish == "length" else bool(sent.stop)
+
+    def _work_around(self, fault: Fault, request: evoh.Request, sent: evoh.Request) -> bool:
+        """Learn to leave out the part of the request that the server refused, if that part is optional."""
+        if fault.kind is Kind.NO_SYSTEM_ROLE and sent.prompt.system:
+            self._quirks.refuses_system_role = True
+            self._quirks.warn("it refuses a system message, so the instructions go at the start of the user message.")
+            return True
+        if fault.kind in (Kind.REJECTED, Kind.MAX_TOKENS):
+            # A gateway at base_url may stand for a model that takes no sampling preferences.
+            body, plain = self._body(sent), self._body(replace(self._without_preferences(request), prompt=sent.prompt))
+            if any(name in fault.what for name in body if body[name] != plain.get(name)):
+                self._quirks.refuses_preferences = True
+                self._quirks.warn("it refuses the method's sampling preferences, so they are no longer sent.")
+                return True
+        return False
+
+    def _retries_after(self, fault: Fault) -> int:
+        if fault.kind not in RETRIED:
+            return 0
+        default = RETRIES_WHEN_BUSY if fault.kind is Kind.BUSY else RETRIES
+        return default if self.retries is None else self.retries
+
+    async def _error(self, connection: Connection, fault: Fault, retries: int) -> evoh.EvohError:
+        server = f"{self.model} at {connection.url}"
+        if retries:
+            fault.what += f" (after {retries} retries)"
+        if fault.kind is Kind.NO_MODEL:
+            served = await connection.served_models(self.models_path)
+            if served and self.model not in served:
+                hint = f"Set the policy's model to one it serves. {server} {fault.what}"
+                return evoh.unknown("model", self.model, served, hint)
+        return fault.as_error(server, self.api_key_env, connection.has_answered)
+
+    def _as_sent(self, request: evoh.Request) -> evoh.Request:
+        """The request with the prompt, temperature, length and stop strings that this server is really sent."""
+        sent, quirks = self._without_preferences(request), self._quirks
+        wanted = self.takes_preferences() if self.preferences is None else self.preferences
+        if wanted and not quirks.refuses_preferences:
+            if request.temperature is not None:
+                sent = replace(sent, temperature=request.temperature)
+            if not quirks.thinks_unasked:
+                stop = () if self.may_think() else request.stop
+                sent = replace(sent, max_tokens=request.max_tokens or self.max_tokens, stop=stop)
+        if quirks.refuses_system_role and request.prompt.system:
+            sent = replace(sent, prompt=evoh.Prompt(f"{request.prompt.system}\n\n{request.prompt.text}"))
+        return sent
+
+    def _without_preferences(self, request: evoh.Request) -> evoh.Request:
+        # Thinking would use up a short limit, so a preference may only raise ours.
+        longest = self.max_tokens and max(self.max_tokens, request.max_tokens or 0)
+        return replace(request, temperature=self.temperature, max_tokens=longest, stop=())
+
+    def _body(self, sent: evoh.Request) -> dict[str, Any]:
+        body = {"model": self.model, "top_p": self.top_p} | self.write(sent)
         for name, value in self.extra_body.items():
             both_mappings = isinstance(value, dict) and isinstance(body.get(name), dict)
             body[name] = body[name] | value if both_mappings else value
         return {name: value for name, value in body.items() if value is not None}
 
-    def _billed(self, request: evoh.Request, reply: evoh.Reply) -> evoh.Usage:
-        usage = reply.usage
-        if not usage.tokens:
-            self._warn("it reports no token counts, so they are estimated from the length of the text.")
-            usage = evoh.Usage(
-                input_tokens=len(request.prompt.system + request.prompt.text) // CHARACTERS_PER_TOKEN,
-                output_tokens=len(reply.reasoning + reply.text) // CHARACTERS_PER_TOKEN,
-            )
+    def _reported_usage(self, body: bytes) -> evoh.Usage:
+        try:
+            return self.read_usage(body)
+        except (ValueError, RecursionError):
+            return evoh.Usage()
+
+    def _priced(self, sent: evoh.Request, reply: evoh.Reply) -> evoh.Usage:
+        """The reply's usage with its dollars. A count that the server left out is estimated from the text."""
+        usage, written = reply.usage, reply.reasoning + reply.text
+        if usage.tokens == usage.output_tokens and reply.finish != "refusal":
+            usage = replace(usage, input_tokens=len(sent.prompt.system + sent.prompt.text) // CHARACTERS_PER_TOKEN)
+        if not usage.output_tokens and reply.finish != "refusal":
+            usage = replace(usage, output_tokens=len(written) // CHARACTERS_PER_TOKEN)
+        if usage != reply.usage:
+            self._quirks.warn("it leaves token counts out, so they are estimated from the length of the text.")
         return replace(usage, dollars=self.price(usage) or 0.0)
 
-    def _warn(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            evoh.say(f"warning: {self.model}: {message}")
+
+def without_thinking(text: str) -> str:
+    _, closed, answer = text.partition("</think>")
+    return answer if closed else "" if text.lstrip().startswith("<think>") else text

@@ -3,6 +3,7 @@
 import json
 import sys
 import threading
+from collections.abc import Generator
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -31,7 +32,7 @@ class Seen:
 
 @dataclass
 class Raw:
-    """An answer that is sent as it is. Status 0 drops the connection."""
+    """An answer that is sent as it is. Status 0 drops the connection, and a generator of bytes is streamed."""
 
     status: int
     body: object = ""
@@ -92,6 +93,13 @@ class _Handler(BaseHTTPRequestHandler):
     def _send(self, raw):
         if not raw.status:
             self.close_connection = True
+            return
+        if isinstance(raw.body, Generator):
+            self.send_response(raw.status)
+            self.send_header("connection", "close")
+            self.end_headers()
+            for chunk in raw.body:
+                self.wfile.write(chunk)
             return
         is_text = isinstance(raw.body, str)
         data = (raw.body if is_text else json.dumps(raw.body)).encode()

@@ -9,6 +9,8 @@ from plugins.llm.tests.fake_service import LOOK
 MODELS = {
     "claude": ("anthropic", "claude-opus-4-5", 1000 * 5 + 100 * 25),
     "gpt": ("openai", "gpt-4.1", 1000 * 2 + 100 * 8),
+    "claude-current": ("anthropic", "claude-opus-4-8", 1000 * 5 + 100 * 25),
+    "gpt-current": ("openai", "gpt-5.6-terra", 1000 * 2 + 100 * 12),
     "qwen": ("openai", "Qwen/Qwen3-8B", 0),
 }
 

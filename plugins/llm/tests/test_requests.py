@@ -48,6 +48,12 @@ def test_anthropic_marks_only_the_fixed_part_for_caching(fake_service, ask):
         ("anthropic", {"temperature": 0.5, "effort": "low"}, {"temperature": 0.5, "output_config": {"effort": "low"}}),
         ("anthropic", {"thinking": False}, {"thinking": {"type": "disabled"}}),
         ("anthropic", {"thinking": True}, {"thinking": {"type": "adaptive"}}),
+        (
+            "anthropic",
+            {"thinking": True, "model": "claude-opus-4-5"},
+            {"thinking": {"type": "enabled", "budget_tokens": 2048}},
+        ),
+        ("anthropic", {"thinking": True, "model": "claude-opus-4-6"}, {"thinking": {"type": "adaptive"}}),
         ("anthropic", {"thinking": 2000}, {"thinking": {"type": "enabled", "budget_tokens": 2000}}),
     ],
 )
@@ -69,7 +75,7 @@ def test_every_option_is_recorded(fake_service, evaluate, sdk):
 
 
 def test_a_served_model_gets_the_methods_preferences(fake_service, ask):
-    ask(fake_service.policy(temperature=1, max_tokens=500), PICKY)
+    ask(fake_service.policy(temperature=1, max_tokens=500, thinking=False), PICKY)
     sent = {"temperature": 0, "max_completion_tokens": 8, "stop": ["\n", "END"]}
     assert sent.items() <= fake_service.seen[0].body.items()
 

@@ -15,6 +15,7 @@ TOO_LONG = [
     error(400, "Your input exceeds the limit.", code="context_length_exceeded"),
     error(400, "This model's maximum context length is 8192 tokens."),
     error(400, "request (9000 tokens) exceeds the available context size (8192 tokens)"),
+    Raw(422, {"error": "Input validation error: `inputs` must have less than 4096 tokens. Given: 5000"}),
     Raw(413, "<html>Too large</html>"),
 ]
 
