@@ -34,6 +34,27 @@ class Wording:
 MOVE = Wording("move {} to {}", "You move the {} to the {}.", arrives_at_location=False, has_help=True)
 PUT = Wording("put {} in/on {}", "You put the {} in/on the {}.", arrives_at_location=True, has_help=False)
 
+GENERATED_RULES = Rules(has_help=True, sinks=("sinkbasintype",))
+# Generated games carry no grammar to take the answer to `help` from. The benchmark aligns all but one of its lines.
+_COMMANDS = (
+    ("look", "look around your current location"),
+    ("inventory", "check your current inventory"),
+    ("go to (receptacle)", "move to a receptacle"),
+    ("open (receptacle)", "open a receptacle"),
+    ("close (receptacle)", "close a receptacle"),
+    ("take (object) from (receptacle)", "take an object from a receptacle"),
+    ("move (object) to (receptacle)", "place an object in or on a receptacle"),
+    ("examine (something)", "examine a receptacle or an object"),
+    ("use (object)", "use an object"),
+    ("heat (object) with (receptacle)", "heat an object using a receptacle"),
+    ("clean (object) with (receptacle)", "clean an object using a receptacle"),
+    ("cool (object) with (receptacle)", "cool an object using a receptacle"),
+    ("slice (object) with (object)", "slice an object using a sharp object"),
+)
+GENERATED_HELP = "Available commands:\n" + "".join(
+    f"  {form + ':':<{32 if form.startswith('move') else 34}}{meaning}\n" for form, meaning in _COMMANDS
+)
+
 _RULES = {
     "e733dcfa5154f9d53cbe57f3": Rules(has_help=True, sinks=("sinkbasintype", "sinktype")),
     "915e118f4f32b4d826bf53c9": Rules(has_help=True, sinks=("sinkbasintype",)),

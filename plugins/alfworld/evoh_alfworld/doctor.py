@@ -36,7 +36,7 @@ def check_stock_engine() -> evoh.Diagnosis:
     from evoh_alfworld.wander import Wanderer
 
     if find_spec("alfworld") is None:
-        detail = "The alfworld package is absent. Only env.engine=stock and env.games=generated need it."
+        detail = "The alfworld package is absent. Only env.engine=stock needs it."
         return evoh.Diagnosis(None, detail, "Run `pip install alfworld`.")
     fix = "Run `pip install --upgrade alfworld 'textworld[pddl]'`, or use env.engine=fast."
     try:

@@ -6,7 +6,16 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from evoh import InputError
-from evoh_alfworld.dialects import Rules, Wording, help_text, recognise_grammar, recognise_rules
+from evoh_alfworld.dialects import (
+    GENERATED_HELP,
+    GENERATED_RULES,
+    MOVE,
+    Rules,
+    Wording,
+    help_text,
+    recognise_grammar,
+    recognise_rules,
+)
 from evoh_alfworld.gamefile import BrokenGameError, GameFile
 from evoh_alfworld.goals import TREATMENTS, Goal, recognise_goal
 from evoh_alfworld.pddl import PddlError, Problem, UnsupportedError, parse_problem
@@ -86,8 +95,11 @@ def load_game(file: GameFile) -> Game:
 
 
 def _build(file: GameFile, problem: Problem) -> Game:
-    rules = recognise_rules(file.domain)
-    wording, objective = recognise_grammar(file.grammar)
+    if file.sentence:
+        rules, wording, objective = GENERATED_RULES, MOVE, f"{file.sentence}."
+    else:
+        rules = recognise_rules(file.domain)
+        wording, objective = recognise_grammar(file.grammar)
     if rules.has_help != wording.has_help:
         raise UnsupportedError("rules and a grammar from different releases")
     names = _name(_check_facts(problem), problem.types)
@@ -97,7 +109,7 @@ def _build(file: GameFile, problem: Problem) -> Game:
     game = Game(
         rules=rules,
         wording=wording,
-        help=help_text(file.grammar),
+        help=GENERATED_HELP if file.sentence else help_text(file.grammar),
         objective=objective,
         goal=recognise_goal(problem.goal),
         start=facts["atlocation"][0][1],

@@ -3,6 +3,8 @@
 import json
 import re
 from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -34,10 +36,32 @@ class GameFile:
     domain: str
     grammar: str
     problem: str
+    sentence: str = ""
+    """A generated game has its task sentence here, in place of a domain and a grammar. It uses ALFWorld 0.4.2's."""
+
+    def written_out(self) -> "GameFile":
+        """The game with its domain and grammar. For a generated one, this needs the alfworld package."""
+        if not self.sentence:
+            return self
+        domain, grammar = _stock_domain_and_grammar()
+        return GameFile(self.source, domain, grammar.replace("UNKNOWN GOAL", self.sentence), self.problem)
 
     def as_json(self) -> dict[str, str]:
         """The game under the keys that TextWorld reads."""
-        return dict(zip(_PARTS, (self.domain, self.grammar, self.problem), strict=True))
+        game = self.written_out()
+        return dict(zip(_PARTS, (game.domain, game.grammar, game.problem), strict=True))
+
+
+@cache
+def _stock_domain_and_grammar() -> tuple[str, str]:
+    """Read them by path: importing the package would create a data folder and change the process's environment."""
+    spec = find_spec("alfworld")
+    if spec is None or spec.origin is None:
+        raise InputError(
+            "A generated game can be written out only with the alfworld package: pip install alfworld"
+        )
+    folder = Path(spec.origin).parent / "data"
+    return (folder / "alfred.pddl").read_text(encoding="utf-8"), (folder / "alfred.twl2").read_text(encoding="utf-8")
 
 
 class Frame(NamedTuple):

@@ -9,7 +9,7 @@ from functools import lru_cache
 from evoh import InputError
 from evoh_alfworld.gamefile import GameFile
 from evoh_alfworld.goals import FAMILIES, TREATMENTS, Goal
-from evoh_alfworld.materials import materials
+from evoh_alfworld.materials import HELD_OUT, PLANS, SENTENCES, materials
 from evoh_alfworld.rooms import APPLIANCES, LAMP, Receptacle, Room, build_room
 
 # The smallest room that has all six families, and counts far above any use.
@@ -20,6 +20,9 @@ _TASK_ID = re.compile(r"(train|valid_seen|valid_unseen)/[^/]+/trial_(\d{1,9})")
 # The domain's rules mention these types, so every problem must declare them.
 _RULE_THINGS = ("Knife", "ButterKnife")
 _RULE_RECEPTACLES = ("Sink", *APPLIANCES.values())
+# Stored runs are keyed by a checksum that covers ALFWorld's domain and grammar, which generated games do not carry.
+# These are the length and the CRC-32 of that text on each side of the task sentence.
+_BEFORE_SENTENCE, _AFTER_SENTENCE = (18_084, 0x08FFFED7), (13_357, 0x25EC8C97)
 
 _Placement = tuple[str, Receptacle]
 
@@ -66,23 +69,29 @@ class Generator:
         _, assignment, rng = drawn
         room = build_room(assignment.plan, self.max_receptacles)
         problem = _write_problem(assignment, room, self._scatter(assignment, room, rng))
-        target = assignment.target.lower()
-        sentence = rng.choice(materials().sentences[assignment.family])
-        sentence = sentence.format(obj=assignment.thing.lower(), recep=target, toggle=target)
-        return GameFile(task_id, materials().domain, materials().grammar.replace("UNKNOWN GOAL", sentence), problem)
+        sentence = rng.choice(SENTENCES[assignment.family])
+        sentence = sentence.format(thing=assignment.thing.lower(), target=assignment.target.lower())
+        return GameFile(task_id, domain="", grammar="", problem=problem, sentence=sentence)
 
     def sample(self) -> GameFile:
         """A game that stands for the whole set, to tell its grammar."""
         return self.game(self._draw("train", 0)[0])
 
     def fingerprint(self) -> str:
-        return f"generated-{_VERSION}-{zlib.crc32(repr((self, self.sample())).encode()):08x}"
+        """A checksum of the options and of one whole game, with the domain and the grammar that it stands for."""
+        game = self.sample()
+        checksum = zlib.crc32(f"({self!r}, GameFile(source={game.source!r}, domain=".encode())
+        checksum = _extend_crc(checksum, *_BEFORE_SENTENCE)
+        checksum = zlib.crc32(game.sentence.encode(), checksum)
+        checksum = _extend_crc(checksum, *_AFTER_SENTENCE)
+        checksum = zlib.crc32(f", problem={game.problem!r}))".encode(), checksum)
+        return f"generated-{_VERSION}-{checksum:08x}"
 
     def _draw(self, split: str, number: int) -> tuple[str, _Assignment, random.Random]:
         rng = random.Random(f"{self.seed}/{split}/{number}")
         family = list(FAMILIES)[number % len(FAMILIES)]
         unseen = split == "valid_unseen"
-        plans = [plan for plan in materials().plans[family] if (plan in materials().held_out) == unseen]
+        plans = [plan for plan in PLANS[family] if (plan in HELD_OUT) == unseen]
         while True:
             plan = rng.choice(plans)
             if not (goals := _goals(family, plan, self.max_receptacles)):
@@ -104,6 +113,12 @@ class Generator:
             spots = room.spots[thing]
             placements.append((thing, rng.choices(list(spots), list(spots.values()))[0]))
         return placements
+
+
+def _extend_crc(checksum: int, length: int, checksum_of_text: int) -> int:
+    """Continue a CRC-32 over a text of which only the length and the CRC-32 are known. CRCs are linear."""
+    zeros = bytes(length)
+    return zlib.crc32(zeros, checksum) ^ zlib.crc32(zeros) ^ checksum_of_text
 
 
 @lru_cache(maxsize=2048)

@@ -1,78 +1,72 @@
-"""What generated games are made of, read from the files of the installed `alfworld` package."""
+"""What generated games are made of: rooms, what furniture holds, and the task sentences. It needs no other package."""
 
-import json
+import tomllib
 from dataclasses import dataclass
 from functools import cache
-from importlib.util import find_spec, module_from_spec, spec_from_file_location
-from pathlib import Path
-from types import ModuleType
+from importlib.resources import files
+from typing import NamedTuple
 
-from evoh import InputError
-from evoh_alfworld.goals import FAMILIES
+_KITCHENS, _LIVING_ROOMS, _BEDROOMS, _BATHROOMS = (list(range(first, first + 30)) for first in (1, 201, 301, 401))
+_EVERY_ROOM = _KITCHENS + _LIVING_ROOMS + _BEDROOMS + _BATHROOMS
+
+PLANS = {
+    "pick": _EVERY_ROOM,
+    "look": _LIVING_ROOMS + _BEDROOMS,
+    "clean": _KITCHENS + _BATHROOMS,
+    "heat": _KITCHENS,
+    "cool": _KITCHENS,
+    "pick2": _EVERY_ROOM,
+}
+"""The numbers of the floor plans in which each family can be set."""
+HELD_OUT = frozenset(plan for plan in _EVERY_ROOM if plan % 100 <= 6)
+"""The floor plans of `valid_unseen`: the first six of each type of room."""
+SENTENCES = {
+    "pick": ("put a {thing} in {target}", "put some {thing} on {target}"),
+    "look": ("look at {thing} under the {target}", "examine the {thing} with the {target}"),
+    "clean": ("put a clean {thing} in {target}", "clean some {thing} and put it in {target}"),
+    "heat": ("put a hot {thing} in {target}", "heat some {thing} and put it in {target}"),
+    "cool": ("put a cool {thing} in {target}", "cool some {thing} and put it in {target}"),
+    "pick2": ("put two {thing} in {target}", "find two {thing} and put them in {target}"),
+}
+"""The two ways in which the benchmark words each family's task."""
+
+
+class Furniture(NamedTuple):
+    kind: str
+    position: str
+    spot: str
+    """Where the agent stands to reach it."""
+
+
+class FloorPlan(NamedTuple):
+    furniture: list[Furniture]
+    things: list[str]
+    """The types of portable thing found in the room, and its lamp if it has one."""
 
 
 @dataclass(frozen=True)
 class Materials:
     """Types keep ALFWorld's spelling, such as `CounterTop`."""
 
-    folder: Path
-    domain: str
-    grammar: str
-    sentences: dict[str, list[str]]
-    """The task sentence templates of each family."""
-    plans: dict[str, list[int]]
-    """The numbers of the floor plans in which each family can be set."""
-    held_out: frozenset[int]
     holds: dict[str, frozenset[str]]
     """What each type of fixed receptacle takes."""
     traits: dict[str, frozenset[str]]
     """The types of which each PDDL predicate holds."""
-
-    def floor_plan(self, number: int) -> tuple[dict[str, list[float]], list[str]]:
-        """A plan's receptacles with the pose from which each is reached, and the types of thing found in it."""
-        stem = self.folder / "gen" / "layouts" / f"FloorPlan{number}"
-        poses, types = (json.loads(Path(f"{stem}-{part}.json").read_bytes()) for part in ("openable", "objects"))
-        return poses, sorted(types)
+    floor_plans: dict[int, FloorPlan]
 
 
 @cache
 def materials() -> Materials:
-    """Load the package's data by path: importing it would create a data folder and change the process's environment."""
-    spec = find_spec("alfworld")
-    if spec is None or spec.origin is None:
-        raise InputError(
-            "Generated games are built from the alfworld package's floor plans. Run `pip install alfworld`."
-        )
-    folder = Path(spec.origin).parent
-    constants, goals = (_load(folder / "gen" / f"{name}.py") for name in ("constants", "goal_library"))
-    portable = frozenset(constants.MOVABLE_RECEPTACLES)
-    holds = {
-        kind: frozenset(things) for kind, things in constants.VAL_RECEPTACLE_OBJECTS.items() if kind not in portable
-    }
+    """The tables of `materials.toml`."""
+    tables = tomllib.loads(files("evoh_alfworld").joinpath("materials.toml").read_text(encoding="utf-8"))
+    holds = {kind: frozenset(things.split()) for kind, things in tables["holds"].items()}
+    traits = {trait: frozenset(kinds.split()) for trait, kinds in tables["traits"].items()}
     return Materials(
-        folder=folder,
-        domain=(folder / "data" / "alfred.pddl").read_text(encoding="utf-8"),
-        grammar=(folder / "data" / "alfred.twl2").read_text(encoding="utf-8"),
-        sentences={family: goals.gdict[name]["templates"] for family, name in FAMILIES.items()},
-        plans={
-            family: sorted(number for room in constants.GOALS_VALID[name] for number in constants.SCENE_TYPE[room])
-            for family, name in FAMILIES.items()
-        },
-        held_out=frozenset(constants.TEST_SCENE_NUMBERS),
         holds=holds,
-        traits={
-            "pickupable": frozenset().union(*holds.values()),
-            "isReceptacleObject": portable,
-            "openable": frozenset(constants.OPENABLE_CLASS_LIST) - portable,
-            **{trait.lower(): frozenset(kinds) for trait, kinds in constants.VAL_ACTION_OBJECTS.items()},
-        },
+        traits={"pickupable": frozenset().union(*holds.values()), **traits},
+        floor_plans={int(number): _floor_plan(**room) for number, room in tables["rooms"].items()},
     )
 
 
-def _load(path: Path) -> ModuleType:
-    spec = spec_from_file_location(f"_alfworld_{path.stem}", path)
-    if spec is None or spec.loader is None or not path.is_file():
-        raise InputError(f"The alfworld package lacks {path}. Run `pip install 'alfworld>=0.4.2'`.")
-    module = module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+def _floor_plan(things: str, furniture: str) -> FloorPlan:
+    return FloorPlan([Furniture(*piece.split("@")) for piece in furniture.split()], things.split())

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 
-from evoh_alfworld.materials import materials
+from evoh_alfworld.materials import Furniture, materials
 
 LAMP = "DeskLamp"
 APPLIANCES = {"clean": "SinkBasin", "heat": "Microwave", "cool": "Fridge"}
@@ -52,8 +52,8 @@ class Room:
 @lru_cache(maxsize=512)
 def build_room(plan: int, max_receptacles: int) -> Room:
     """A plan's room. Its furniture is the same in every game, as in the official ones."""
-    poses, types = materials().floor_plan(plan)
-    receptacles = _trim(_furniture(poses, types), max_receptacles, random.Random(plan))
+    furniture, types = materials().floor_plans[plan]
+    receptacles = _trim([_receptacle(piece) for piece in furniture], max_receptacles, random.Random(plan))
     spots = {thing: _spots(thing, receptacles) for thing in types}
     return Room(
         receptacles=tuple(receptacles),
@@ -63,28 +63,15 @@ def build_room(plan: int, max_receptacles: int) -> Room:
     )
 
 
-def _furniture(poses: dict[str, list[float]], types: list[str]) -> list[Receptacle]:
-    receptacles = []
-    for thor_id, (x, z, rotation, horizon) in sorted(poses.items()):
-        first, *position = thor_id.split("|")
-        kind = position.pop() if position[-1].endswith("Basin") else first
-        receptacles.append(
-            _receptacle(kind, "|".join(position), f"{x * 4:.0f}|{z * 4:.0f}|{rotation // 90:.0f}|{horizon}")
-        )
-    # A plan gives no pose for some furniture, such as stove burners. That gets a location of its own.
-    placed = {receptacle.kind for receptacle in receptacles}
-    unplaced = [kind for kind in types if kind in materials().holds and kind not in placed]
-    receptacles += [_receptacle(kind, "0", f"99|{number}") for number, kind in enumerate(unplaced)]
-    return [receptacle for receptacle in receptacles if receptacle.kind in materials().holds]
+def _receptacle(piece: Furniture) -> Receptacle:
+    """The ids are spelt as in the official games, since their sorted order decides which is "cabinet 1"."""
+    kind = piece.kind
+    parts = [kind.removesuffix("Basin"), piece.position, kind] if kind.endswith("Basin") else [kind, piece.position]
+    return Receptacle(_pddl_name(",".join(parts)), kind, _pddl_name(f"loc,{piece.spot}"))
 
 
-def _receptacle(kind: str, position: str, pose: str) -> Receptacle:
-    thor_id = f"{kind.removesuffix('Basin')}|{position}|{kind}" if kind.endswith("Basin") else f"{kind}|{position}"
-    return Receptacle(_mangle(thor_id), kind, _mangle(f"loc|{pose}"))
-
-
-def _mangle(thor_id: str) -> str:
-    return thor_id.replace("|", "_bar_").replace("-", "_minus_").replace("+", "_plus_").replace(".", "_dot_")
+def _pddl_name(text: str) -> str:
+    return text.replace(",", "_bar_").replace("-", "_minus_").replace("+", "_plus_").replace(".", "_dot_")
 
 
 def _trim(receptacles: list[Receptacle], limit: int, rng: random.Random) -> list[Receptacle]:

@@ -24,9 +24,10 @@ class StockEngine:
     def reset(self, file: GameFile) -> Frame:
         if self._env is None:
             self._env = _idle.pop() if _idle else _start()
+        document = file.as_json()
         try:
             with _keeping_argv():
-                self._env.load(file.as_json())
+                self._env.load(document)
                 return _frame(self._env.reset())
         except (MemoryError, OSError):
             raise

@@ -5,7 +5,6 @@ import pytest
 
 from evoh_alfworld.gamefile import GameFile
 from evoh_alfworld.generator import Generator
-from evoh_alfworld.materials import materials
 
 # A kitchen with the oddities of the official games. The two countertops share a location, the apple lies on both and
 # also on the shelf, the plate holds the knife, and no fact mentions Mug_bar_9.
@@ -56,8 +55,7 @@ ODD_KITCHEN = """
 
 @pytest.fixture
 def odd_kitchen():
-    grammar = materials().grammar.replace("UNKNOWN GOAL", "put a hot mug in shelf")
-    return GameFile("odd-kitchen", materials().domain, grammar, ODD_KITCHEN)
+    return GameFile("odd-kitchen", "", "", ODD_KITCHEN, "put a hot mug in shelf").written_out()
 
 
 @pytest.fixture

@@ -1,14 +1,20 @@
+import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 from collections import Counter
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
 import evoh
+from evoh_alfworld.difficulty import blind_search_length
 from evoh_alfworld.game import load_game
 from evoh_alfworld.generator import Generator
+from evoh_alfworld.materials import HELD_OUT, materials
 from evoh_alfworld.wander import Wanderer
 
 SPLITS = ("train", "valid_seen", "valid_unseen")
@@ -56,11 +62,13 @@ def test_games_depend_on_the_seed_but_not_on_their_count():
         Generator(seed=1).game(few[0])
 
 
-def test_games_are_the_same_under_any_hash_seed_and_import_no_engine():
+def test_games_are_the_same_under_any_hash_seed_and_need_no_stock_package():
     script = (
-        "import sys; from evoh_alfworld.generator import Generator; games = Generator(valid_games=12);"
+        "import sys; sys.modules.update(alfworld=None, textworld=None);"
+        "from evoh_alfworld.generator import Generator; games = Generator(valid_games=12);"
+        "from evoh_alfworld.wander import Wanderer; Wanderer(games.sample()).win();"
         "print([games.game(task).problem for task in games.task_ids('valid_seen')], games.fingerprint());"
-        "assert not {'alfworld', 'textworld', 'numpy'} & set(sys.modules)"
+        "assert 'numpy' not in sys.modules"
     )
     first, second = (
         subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": seed})
@@ -87,3 +95,35 @@ def test_where_a_thing_lies_in_training_rooms_predicts_where_it_lies_in_new_ones
     guessed = sum(place == max(options, key=lambda kind: prior[thing, kind]) for thing, place, options in unseen)
     by_chance = sum(1 / len(options) for _, _, options in unseen)
     assert guessed > 1.7 * by_chance
+
+
+def test_the_fingerprints_are_those_that_stored_runs_were_keyed_by():
+    assert Generator().fingerprint() == "generated-1-27ab4734"
+    assert Generator(3, 300, 120, 1000, 60).fingerprint() == "generated-1-8409c6b0"
+
+
+def test_a_generated_game_is_the_same_with_the_stock_domain_and_grammar_written_out():
+    game = Generator().sample()
+    assert load_game(game) == load_game(game.written_out())
+
+
+def test_the_tables_agree_with_the_alfworld_package():
+    folder = Path(find_spec("alfworld").origin).parent / "gen"
+    constants = runpy.run_path(folder / "constants.py")
+    assert set(constants["TEST_SCENE_NUMBERS"]) == HELD_OUT
+    assert all(things == constants["VAL_RECEPTACLE_OBJECTS"][kind] for kind, things in materials().holds.items())
+    assert all(kinds == materials().traits[trait.lower()] for trait, kinds in constants["VAL_ACTION_OBJECTS"].items())
+    assert len(materials().floor_plans) == 120
+    for number, plan in materials().floor_plans.items():
+        poses, types = (
+            json.loads((folder / f"layouts/FloorPlan{number}-{part}.json").read_text())
+            for part in ("openable", "objects")
+        )
+        assert set(plan.things) == set(types) & {"DeskLamp", *materials().traits["pickupable"]}
+        positions = {",".join(name.split("|")[1:4]) for name in poses}
+        assert {piece.position for piece in plan.furniture} <= {"0", *positions}
+
+
+def test_difficulty_is_the_length_of_a_blind_search(odd_kitchen):
+    # Six receptacles, two of them closed, and one holds the mug: 3.5 visits at 4/3 commands, then five to deliver.
+    assert blind_search_length(load_game(odd_kitchen)) == pytest.approx(3.5 * 4 / 3 + 5)
