@@ -36,7 +36,7 @@ bench: install-dev
 .venv/.installed: $(MANIFESTS)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv torch
-	$(INSTALL) --editable '.[train,alfworld]'
+	$(INSTALL) --editable '.[train]'
 	touch $@
 
 .venv/.installed-dev: .venv/.installed

@@ -56,13 +56,15 @@ def listing(scratch):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_quickstart_runs_once_installed(scratch, wheels, clone, source):
     if source == "wheel":
-        scratch.install(wheels["evoh"], "train", "alfworld")
+        scratch.install(wheels["evoh"], "train")
     else:
-        scratch.provide(wheels["evoh"], "train", "alfworld")
-        scratch.run(f"pip install 'evoh[train,alfworld] @ git+file://localhost{clone}'")
+        scratch.provide(wheels["evoh"], "train")
+        scratch.run(f"pip install 'evoh[train] @ git+file://localhost{clone}'")
     origins = scratch.run("python -c 'import evoh, evoh_bpe; print(evoh.__file__, evoh_bpe.__file__)'").split()
     assert all(origin.startswith(str(scratch.site)) for origin in origins)
-    assert "Report:" in scratch.run(f"evoh run quickstart {TINY}")
+    # With only the environment's own programs on the path, there is no compiler to find.
+    assert "Report:" in scratch.run(f"PATH={scratch.venv}/bin; evoh run quickstart {TINY}")
+    assert "No module named" in scratch.run("python -c 'import textworld'", status=1)
     summary = json.loads((scratch.work / "runs/quickstart/evaluate/summary.json").read_text())
     assert (summary["episodes"] > 0, summary["errors"]) == (True, 0)
 
@@ -79,7 +81,9 @@ def test_api_policies_need_neither_torch_nor_alfworld_and_a_missing_extra_gives_
     assert re.search(r'pip install .*("openai|\[llm\])', scratch.run(play, status=2))
     local = "evoh eval env=toys.py:Corridor policy=transformers policy.model=."
     assert re.search(r'pip install .*("torch|\[train\])', scratch.run(local, status=2))
-    assert "pip install alfworld" in scratch.run("evoh run quickstart", status=2)
+    assert "Run folder" in scratch.run("evoh eval env.games=generated limit=1 out=fast")
+    stock = "evoh eval env.games=generated env.engine=stock limit=1 out=stock"
+    assert "pip install alfworld" in scratch.run(stock, status=2)
     assert re.search(r'absent +evoh, extra \[train\].*\n +Fix: pip install .*"torch', scratch.run("evoh doctor"))
 
     scratch.provide(wheels["evoh"], "llm")
@@ -112,7 +116,7 @@ def test_a_plugin_installs_on_the_kernel_works_and_uninstalls(scratch, wheels, p
     needed = [each.name.removeprefix("evoh-") for each in wanted(metadata_of(wheels[plugin]), ())]
     names = [plugin, *(name for name in BUNDLED if name in needed)]
     for name in names:
-        scratch.provide(wheels[name], "alfworld")
+        scratch.provide(wheels[name])
     scratch.run(f"pip install {' '.join(str(wheels[name]) for name in names)}")
     assert listing(scratch) == {"evoh": "evoh"} | {name: f"evoh-{name}" for name in names if name != "memory"}
 

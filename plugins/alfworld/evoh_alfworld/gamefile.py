@@ -57,9 +57,7 @@ def _stock_domain_and_grammar() -> tuple[str, str]:
     """Read them by path: importing the package would create a data folder and change the process's environment."""
     spec = find_spec("alfworld")
     if spec is None or spec.origin is None:
-        raise InputError(
-            "A generated game can be written out only with the alfworld package: pip install alfworld"
-        )
+        raise InputError("A generated game can be written out only with the alfworld package: pip install alfworld")
     folder = Path(spec.origin).parent / "data"
     return (folder / "alfred.pddl").read_text(encoding="utf-8"), (folder / "alfred.twl2").read_text(encoding="utf-8")
 
