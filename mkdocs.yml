@@ -20,6 +20,8 @@ validation:
 nav:
   - Start:
       - index.md
+      - tutorial.md
+      - glossary.md
   - Use:
       - running.md
       - method.md
@@ -32,6 +34,9 @@ nav:
   - Extend:
       - plugins.md
       - reward-terms.md
+      - stores.md
+      - roles.md
+      - stages.md
       - adapters.md
       - own-agent.md
   - Look up:
