@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from evoh import Edit, InputError
 from evoh_memory.bank import BANK_FILE, PRIORS, load_bank
+from evoh_report.evidence import EvidenceIndex, EvidenceItem
 from evoh_report.stages import StageData
 
 MOST_EDITS = 5_000
 MOST_NOTES = 2_000
-MOST_EVIDENCE = 6
 LONGEST_TEXT = 2_000
 
 
@@ -29,9 +29,15 @@ class BankEntry(Struct, frozen=True):
 class BankNote(Struct, frozen=True):
     text: str
     count: int
+    """The episodes that wrote it."""
     episode: int
     """Where it was first written, as an index into the stage's episodes, with `turn`."""
     turn: int
+
+
+class BankEdit(Struct, frozen=True):
+    edit: Edit
+    evidence: list[EvidenceItem]
 
 
 class Bank(Struct, frozen=True):
@@ -41,7 +47,7 @@ class Bank(Struct, frozen=True):
     from_file: bool
     """Otherwise the entries were worked out from the edits."""
     recalls: Counter[str]
-    edits: list[Edit]
+    edits: list[BankEdit]
     edits_left_out: int
     notes: list[BankNote]
     notes_left_out: int
@@ -69,18 +75,34 @@ def _parents(stages: Sequence[StageData]) -> dict[StageData, StageData]:
 def _bank(stage: StageData, parents: Mapping[StageData, StageData], stages: Sequence[StageData]) -> Bank:
     saved = _saved_entries(stage)
     places = {played: index for index, played in enumerate(stage.played)} if stage.notes else {}
-    notes = sorted(stage.notes.items(), key=lambda item: -item[1].count)
-    edits = _latest(stage.edits)
+    notes = []
+    for text, writers in sorted(stage.notes.items(), key=lambda item: -len(item[1])):
+        first, turn = next(iter(writers.items()))
+        notes.append(BankNote(_cut(text), len(writers), places[first], turn))
+    edits = _with_evidence(_latest(stage.edits), stage)
     return Bank(
         entries=_entries_after_edits(stage, parents) if saved is None else saved,
         from_file=saved is not None,
         recalls=stage.recalls,
-        edits=[replace(edit, text=_cut(edit.text), evidence=_few(edit.evidence)) for edit in edits],
+        edits=edits,
         edits_left_out=len(stage.edits) - len(edits),
-        notes=[BankNote(_cut(text), note.count, places[note.first], note.turn) for text, note in notes[:MOST_NOTES]],
+        notes=notes[:MOST_NOTES],
         notes_left_out=len(notes[MOST_NOTES:]),
         parent=stages.index(parents[stage]) if stage in parents else None,
     )
+
+
+def _with_evidence(edits: Sequence[Edit], stage: StageData) -> list[BankEdit]:
+    if not edits:
+        return []
+    index = EvidenceIndex(stage)
+    return [
+        BankEdit(
+            replace(edit, text=_cut(edit.text), evidence=()),
+            [replace(item, text=_cut(item.text)) for item in index.items(edit)],
+        )
+        for edit in edits
+    ]
 
 
 def _latest(edits: Sequence[Edit]) -> list[Edit]:
@@ -136,9 +158,3 @@ def _text_after(edit: Edit, text: str) -> str | None:
 
 def _cut(text: str) -> str:
     return text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…"
-
-
-def _few(evidence: tuple[str, ...]) -> tuple[str, ...]:
-    evidence = tuple(dict.fromkeys(evidence))
-    rest = len(evidence) - MOST_EVIDENCE
-    return (*map(_cut, evidence[:MOST_EVIDENCE]), *([f"and {rest} more"] if rest > 0 else []))

@@ -1,7 +1,7 @@
 """Charts as data. The page draws them as SVG and `plots` draws them with matplotlib."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -22,14 +22,14 @@ class Style(Struct, frozen=True):
 
 
 class Series(Struct, frozen=True):
-    """Points, with an interval for each in `low` and `high` or none at all."""
+    """Points, with their intervals in `low` and `high` if they have any. A mean over one game has None there."""
 
     name: str
     style: Style
     x: list[float]
     y: list[float]
-    low: list[float] = []
-    high: list[float] = []
+    low: Sequence[float | None] = ()
+    high: Sequence[float | None] = ()
 
 
 class Chart(Struct, frozen=True, kw_only=True):
@@ -47,6 +47,12 @@ class Chart(Struct, frozen=True, kw_only=True):
     percent: bool = False
     """The y axis runs from 0 to 100."""
     legend: bool = True
+    interval: str = ""
+    """What `low` and `high` are."""
+    joined: bool = False
+    """A line joins the points of each series."""
+    front: list[tuple[float, float]] = []
+    """The corners of a Pareto front."""
 
 
 class Section(Struct, frozen=True):
@@ -59,8 +65,8 @@ def style(index: int) -> Style:
     return Style(PALETTE[index % len(PALETTE)], index % SHAPES, index // len(PALETTE) % DASHES)
 
 
-def styles(names: Iterable[str]) -> dict[str, Style]:
-    return {name: style(index) for index, name in enumerate(dict.fromkeys(names))}
+def styles(names: Iterable[str], first: int = 0) -> dict[str, Style]:
+    return {name: style(index) for index, name in enumerate(dict.fromkeys(names), start=first)}
 
 
 def file_stem(*parts: str) -> str:

@@ -11,7 +11,7 @@ from evoh_report.result_charts import result_sections
 from evoh_report.results import evaluations
 from evoh_report.study import read_study
 from evoh_report.training import training_sections
-from evoh_report.transcript import find_episode, print_episode, recorded_episodes
+from evoh_report.transcript import find_episode, print_episode, recorded_episodes, turn_range
 
 MOST_MEGABYTES = 500
 """Browsers cannot hold a longer string."""
@@ -58,9 +58,10 @@ def show(
     repeat: Annotated[int | None, typer.Option(help="Only this repeat of a task.")] = None,
     number: Annotated[int, typer.Option(min=1, help="Which of the episodes that fit.")] = 1,
     prompts: Annotated[bool, typer.Option("--prompts", help="Add exact prompts, replies and store views.")] = False,
+    turns: Annotated[str | None, typer.Option(help="Only this turn or these, as in 120 or 120-150.")] = None,
 ) -> None:
     """Print one recorded episode, turn by turn."""
     episode, fitting = find_episode(recorded_episodes(run.expanduser(), stage), task, update, repeat, number)
-    print_episode(episode, prompts)
+    print_episode(episode, prompts, turn_range(turns, episode))
     if fitting > 1:
         say(f"This is episode {number:,} of {fitting:,} that fit. Choose another with --number.")

@@ -5,16 +5,22 @@ import itertools
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import msgspec
 
 from evoh import Episode, InputError
+from evoh_report.paging import Page, abridged, outline_of, pages_of
 from evoh_report.stages import Played, StageData
 
 T = TypeVar("T")
 ERRORS_FIRST = 20
 MISSES_BEFORE_FULL = 20
+MOST_TURNS_UNPAGED = 100
+MOST_BYTES_UNPAGED = 200_000
+BYTES_PER_LINE = 20
+"""What a record or a page adds to the file beside its own text."""
 
 
 def pack(value: object) -> str:
@@ -22,21 +28,62 @@ def pack(value: object) -> str:
     return base64.b64encode(zlib.compress(msgspec.json.encode(value), 5)).decode()
 
 
-def pack_episodes(stages: Iterable[StageData], room: int) -> dict[tuple[StageData, Played], str]:
-    """Take from each stage in turn until `room` bytes are used, so that small evaluations go in whole."""
+@dataclass
+class Packed:
+    """One episode in the page: its whole record or, if it is long, its outline and the pages that fit, by number."""
+
+    record: str
+    pages: dict[int, str] = field(default_factory=dict)
+    whole: bool = True
+
+    @property
+    def size(self) -> int:
+        return sum(len(text) + BYTES_PER_LINE for text in (self.record, *self.pages.values()))
+
+
+def pack_episodes(stages: Iterable[StageData], room: int) -> dict[tuple[StageData, Played], Packed]:
+    """Take from each stage in turn until `room` bytes are used, so that small evaluations go in whole.
+
+    A long episode goes in with its long texts shortened. Any room left at the end then restores them, page by page.
+    """
     queues = [[(stage, played) for played in _by_priority(stage)] for stage in dict.fromkeys(stages)]
     packed = {}
     misses = 0
     for stage, played in _in_turn(queues):
         if (episode := _read(stage, played)) is None:
             continue
-        text = pack(episode)
-        if len(text) <= room:
-            room -= len(text)
-            packed[stage, played] = text
+        entry = _pack_episode(episode, room)
+        if entry.size <= room:
+            room -= entry.size
+            packed[stage, played] = entry
         elif (misses := misses + 1) == MISSES_BEFORE_FULL:
-            break
+            return packed
+    for (stage, played), entry in packed.items():
+        if not entry.whole and (episode := _read(stage, played)):
+            others = room + entry.size
+            if not _add_pages(entry, pages_of(episode), others):
+                break
+            room = others - entry.size
     return packed
+
+
+def _pack_episode(episode: Episode, room: int) -> Packed:
+    if len(episode.turns) <= MOST_TURNS_UNPAGED and len(record := pack(episode)) <= MOST_BYTES_UNPAGED:
+        return Packed(record)
+    entry = Packed(pack(outline_of(episode)), whole=False)
+    _add_pages(entry, map(abridged, pages_of(episode)), room)
+    return entry
+
+
+def _add_pages(entry: Packed, pages: Iterable[Page], room: int) -> bool:
+    """Add or replace pages, the first and then from the end, while the entry fits in `room`. Say whether all did."""
+    numbered = list(enumerate(pages))
+    for number, page in [*numbered[:1], *reversed(numbered[1:])]:
+        text = pack(page)
+        if entry.size + len(text) + BYTES_PER_LINE - len(entry.pages.get(number, "")) > room:
+            return False
+        entry.pages[number] = text
+    return True
 
 
 def _by_priority(stage: StageData) -> list[Played]:

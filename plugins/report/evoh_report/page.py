@@ -29,20 +29,23 @@ _SCRIPTS = (
     "dom",
     "data",
     "route",
+    "tables",
     "scales",
+    "readout",
     "charts",
+    "points",
     "results",
     "training",
     "list",
     "turn",
+    "pane",
     "episode",
+    "group",
     "bank",
     "main",
 )
 _STYLES = ("base", "tables", "charts", "episode", "bank")
 _SETTINGS: tuple[str, ...] = ("env", "method", "policy", "seed")
-_BYTES_PER_RECORD = 16
-"""What an included episode adds to the page beside its record."""
 
 
 class _Episode(Struct, array_like=True, gc=False):
@@ -57,7 +60,11 @@ class _Episode(Struct, array_like=True, gc=False):
     outcome: str
     turns: int
     calls: int
+    score: float
     reward: float | None
+    terms: list[float | None]
+    """In the order of its source's `terms`."""
+    advantage: float | None
 
 
 class _Stage(Struct):
@@ -65,6 +72,9 @@ class _Stage(Struct):
     path: str
     component: str
     done: bool
+    scored: bool
+    group_size: int | None
+    """The rollouts in each of its groups, if it trains on groups."""
     source: int
     """Its place in `_Content.sources`, which has a shared stage once."""
 
@@ -79,6 +89,7 @@ class _Run(Struct):
 
 class _Source(Struct):
     episodes: list[_Episode]
+    terms: list[str]
     bank: Bank | None
 
 
@@ -88,6 +99,7 @@ class _Content(Struct):
     runs: list[_Run]
     sources: list[_Source]
     outcomes: list[str]
+    partial_scores: bool
     families: list[str]
     results: list[ResultRow]
     comparisons: list[Table]
@@ -110,16 +122,16 @@ def write_page(study: Study, path: Path, megabytes: float = DEFAULT_MEGABYTES, s
         "content": pack(_content(study, stages, smooth)),
     }
     total = sum(len(stage.played) for stage in stages)
-    room = int(megabytes * 1e6) - len(template.substitute(parts, records="").encode()) - _BYTES_PER_RECORD * total
+    room = int(megabytes * 1e6) - len(template.substitute(parts, records="").encode())
     packed = pack_episodes(stages, room)
-    records = "\n".join(
-        f"{source} {index} {packed[stage, played]}"
-        for source, stage in enumerate(stages)
-        for index, played in enumerate(stage.played)
-        if (stage, played) in packed
-    )
+    lines = []
+    for source, stage in enumerate(stages):
+        for index, played in enumerate(stage.played):
+            if entry := packed.get((stage, played)):
+                lines.append(f"{source} {index} {entry.record}")
+                lines += [f"{source} {index} {number} {page}" for number, page in entry.pages.items()]
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_text(path, template.substitute(parts, records=records))
+    write_text(path, template.substitute(parts, records="\n".join(lines)))
     return total - len(packed)
 
 
@@ -129,8 +141,9 @@ def _content(study: Study, stages: list[StageData], smooth: int) -> _Content:
         title=study.title,
         faults=study.faults,
         runs=[_run(run, stages) for run in study.runs],
-        sources=[_Source([_episode(each) for each in stage.played], banks.get(stage)) for stage in stages],
+        sources=[_source(stage, banks.get(stage)) for stage in stages],
         outcomes=[WON, *FAILURES],
+        partial_scores=False,
         families=families_of(listed),
         results=[result_row(each) for each in listed],
         comparisons=study.comparisons,
@@ -140,10 +153,10 @@ def _content(study: Study, stages: list[StageData], smooth: int) -> _Content:
 
 
 def _run(run: Run, sources: list[StageData]) -> _Run:
-    stages = [
-        _Stage(name, str(stage.folder.path), stage.component, stage.done, sources.index(stage))
-        for name, stage in run.stages.items()
-    ]
+    stages = []
+    for name, stage in run.stages.items():
+        path, group_size = str(stage.folder.path), run.stage_setting(name, "group")
+        stages.append(_Stage(name, path, stage.component, stage.done, stage.scored, group_size, sources.index(stage)))
     settings = {key: _describe(run.config[key]) for key in _SETTINGS if key in run.config}
     return _Run(run.name, str(run.path), run.config_text, settings, stages)
 
@@ -156,9 +169,22 @@ def _describe(setting: Any) -> str:
     return f"{setting.get('name', '')} ({', '.join(details)})" if details else str(setting.get("name", ""))
 
 
-def _episode(each: Played) -> _Episode:
-    figures = (each.turns, len(each.harness_verbs), each.reward)
-    return _Episode(each.log, each.task, each.repeat, each.update, each.family, each.objective, each.outcome, *figures)
+def _source(stage: StageData, bank: Bank | None) -> _Source:
+    terms = list(dict.fromkeys(name for each in stage.played for name, _ in each.terms))
+    return _Source([_episode(each, terms) for each in stage.played], terms, bank)
+
+
+def _episode(each: Played, terms: list[str]) -> _Episode:
+    contributions = dict(each.terms)
+    return _Episode(
+        *(each.log, each.task, each.repeat, each.update, each.family, each.objective, each.outcome),
+        turns=each.turns,
+        calls=len(each.harness_verbs),
+        score=each.score,
+        reward=each.reward,
+        terms=[contributions.get(name) for name in terms],
+        advantage=each.advantage,
+    )
 
 
 def _asset(name: str) -> str:

@@ -30,20 +30,18 @@ class Played(Struct, frozen=True, gc=False):
     outcome: str
     turns: int
     harness_verbs: tuple[str, ...]
-    reward: float | None
+    score: float
+    terms: tuple[tuple[str, float], ...]
+    """Each reward term's contribution, if the episode was trained on."""
+    advantage: float | None
+
+    @property
+    def reward(self) -> float | None:
+        return sum(value for _, value in self.terms) if self.terms else None
 
     @property
     def key(self) -> tuple[str, int, int | None]:
         return self.task, self.repeat, self.update
-
-
-@dataclass
-class Note:
-    """A text that the agent wrote for its memory, how often, and where first."""
-
-    first: Played
-    turn: int
-    count: int = 0
 
 
 @dataclass(eq=False)
@@ -62,7 +60,8 @@ class StageData:
     edits: list[Edit] = field(default_factory=list)
     recalls: Counter[str] = field(default_factory=Counter)
     """By entry, the episodes that were shown it."""
-    notes: dict[str, Note] = field(default_factory=dict)
+    notes: dict[str, dict[Played, int]] = field(default_factory=dict)
+    """By text, the episodes that wrote it for their memory, each with the turn on which it first did."""
     tokens: int = 0
     dollars: float = 0.0
     faults: list[str] = field(default_factory=list)
@@ -128,7 +127,9 @@ def _add_episode(stage: StageData, log: LogName, offset: int, episode: Episode) 
         outcome=outcome_of(episode),
         turns=len(episode.turns),
         harness_verbs=tuple(turn.verb for turn in episode.turns if turn.kind == "harness"),
-        reward=sum(episode.rewards.values()) if episode.rewards else None,
+        score=episode.score,
+        terms=tuple(episode.rewards.items()),
+        advantage=getattr(episode, "advantage", None),
     )
     stage.played.append(played)
     if played.outcome == ERROR:
@@ -136,7 +137,7 @@ def _add_episode(stage: StageData, log: LogName, offset: int, episode: Episode) 
     stage.recalls.update(set(episode.retrieved))
     for number, turn in enumerate(episode.turns, start=1):
         if turn.store_reply and turn.store_reply.note:
-            stage.notes.setdefault(turn.store_reply.note, Note(played, number)).count += 1
+            stage.notes.setdefault(turn.store_reply.note, {}).setdefault(played, number)
 
 
 def _usage_of(calls: Iterable[Call]) -> Iterator[Usage]:

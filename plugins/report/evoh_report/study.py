@@ -33,6 +33,12 @@ class Run:
     rows: dict[Path, str] = field(default_factory=dict)
     """In a comparison, the folders of its stages that score a row, with that row's label."""
 
+    def stage_setting(self, stage: str, key: str) -> Any:
+        """What `config.yaml` gives this key in the stage's entry, or None."""
+        stages = self.config.get("stages")
+        entry = stages.get(stage) if isinstance(stages, dict) else None
+        return entry.get(key) if isinstance(entry, dict) else None
+
 
 @dataclass
 class Study:

@@ -90,12 +90,14 @@ def training_sections(study: Study, smooth: int = 1) -> list[Section]:
 
 
 def _variants(study: Study, smooth: int) -> dict[str, list[_Variant]]:
-    found: dict[tuple[str, str, str], list[StageData]] = defaultdict(list)
-    seen: set[StageData] = set()
+    users: dict[StageData, dict[str, str]] = defaultdict(dict)
     for run, name, stage in study.stages():
-        if stage.metrics and stage not in seen:
-            seen.add(stage)
-            found[stage.component, run.group, name].append(stage)
+        if stage.metrics:
+            users[stage].setdefault(run.group, name)
+    # A stage that several rows share is one curve, which carries all their names.
+    found: dict[tuple[str, str, str], list[StageData]] = defaultdict(list)
+    for stage, names_by_group in users.items():
+        found[stage.component, " + ".join(names_by_group), next(iter(names_by_group.values()))].append(stage)
     alike = Counter((kind, group) for kind, group, _ in found)
     names = {key: key[1] if alike[key[:2]] == 1 else f"{key[1]} · {key[2]}" for key in found}
     variants: dict[str, list[_Variant]] = defaultdict(list)
@@ -159,7 +161,8 @@ class _StageCharts:
             yield replace(self._chart(panel, series), legend=self._named)
 
     def _parts(self, panel: _Panel) -> Iterator[Chart]:
-        looks = styles([*panel.parts, *sorted(_matches(panel.metric, self._metrics))])
+        # Parts take the colours after the variants', so that a colour does not mean a run here and a term there.
+        looks = styles([*panel.parts, *sorted(_matches(panel.metric, self._metrics))], first=len(self.variants))
         for variant in self.variants:
             parts = _matches(panel.metric, variant.metrics)
             series = [variant.series(metric, part, looks[part]) for part, metric in sorted(parts.items())]
@@ -184,6 +187,7 @@ class _StageCharts:
             kind="lines",
             title=f"{panel.title}, {whose}" if whose else panel.title,
             caption="Lines are means, and bands the range, of the seeds that got that far." if banded else "",
+            interval="range of seeds" if banded else "",
             x_label=f"{step} (moving mean of {self._smooth})" if smoothed else step,
             y_label=panel.y_label,
             series=series,

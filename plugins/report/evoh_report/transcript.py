@@ -1,6 +1,7 @@
 """Finds one recorded episode and prints it for a terminal."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -51,7 +52,19 @@ def find_episode(
     raise InputError("No recorded episode fits. Leave out --update or --repeat, or choose another --stage.")
 
 
-def print_episode(episode: Episode, prompts: bool) -> None:
+def turn_range(text: str | None, episode: Episode) -> range:
+    """The turn numbers that "120" or "120-150" names. None names them all."""
+    count = len(episode.turns)
+    if text is None:
+        return range(1, count + 1)
+    match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", text)
+    numbers = range(int(match[1]), min(int(match[2] or match[1]), count) + 1) if match else None
+    if not numbers or numbers.start < 1:
+        raise InputError(f"--turns takes a turn or a range, as in 3 or 3-8, and this episode has {count:,} turns.")
+    return numbers
+
+
+def print_episode(episode: Episode, prompts: bool, numbers: range) -> None:
     """Everything goes through `Text`, so brackets are never read as markup."""
     console = Console(highlight=False, emoji=False)
     outcome = outcome_of(episode)
@@ -59,11 +72,12 @@ def print_episode(episode: Episode, prompts: bool) -> None:
     facts = (episode.task_id, episode.family, update, f"repeat {episode.repeat}")
     _line(console, episode.objective or episode.task_id, "bold")
     _line(console, " · ".join(filter(None, facts)), "dim")
-    if episode.turns:
+    if numbers:
         console.print()
-        _line(console, episode.turns[0].observation)
+        _line(console, episode.turns[numbers.start - 1].observation)
     system = ""
-    for number, turn in enumerate(episode.turns, start=1):
+    for number in numbers:
+        turn = episode.turns[number - 1]
         console.print()
         kind = "" if turn.kind == "environment" else f"  ({turn.kind})"
         _line(console, f"{number:>3} {turn.action or 'no readable action'}{kind}", _KIND_STYLES[turn.kind])

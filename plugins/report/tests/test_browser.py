@@ -6,6 +6,8 @@ import shutil
 
 import pytest
 
+import evoh
+
 pytestmark = pytest.mark.slow
 
 
@@ -80,7 +82,7 @@ def page(driver):
 
 def test_results_and_training_are_drawn(page, records):
     page.open(records.page(records.training("rl-0"), records.training("rl-1", success=(0.1, 0.2, 0.3), seed=1)))
-    assert page.texts("section:first-child tbody td")[:4] == ["rl", "test", "2", "66.74/6"]
+    assert page.texts("section:first-child .figures tbody td")[:4] == ["rl", "test", "2", "66.74/6"]
     assert page.texts("[data-name=failures] .legend button") == ["loop", "error"]
     page.find("#tabs a[href='#training']").click()
     page.shows("[data-name=grpo-calls-by-action] .legend button", "all calls", "note", "recall")
@@ -94,7 +96,7 @@ def test_results_and_training_are_drawn(page, records):
 def test_filtering(page, records):
     path, listed = records.page(records.training("a")), "#episode-list tbody a"
     page.open(path, "episodes")
-    page.shows(".status", "7 episodes, 5 won")
+    page.shows(".status", "7 episodes, 5 won, 1 error")
     page.choose("stage", "evaluate")
     page.choose("family", "heat")
     page.shows(listed, "solve test/mug", "solve test/pan")
@@ -129,7 +131,7 @@ def test_stepping_shows_each_turn_and_its_link_comes_back_to_it(page, records):
     page.press("]")
     page.shows(".objective", "solve test/mug")
     page.press("ESCAPE")
-    page.shows(".status", "4 episodes, 2 won")
+    page.shows(".status", "4 episodes, 2 won, 1 error")
 
 
 def test_a_trained_episode_has_its_reward_by_term(page, records):
@@ -143,7 +145,6 @@ def test_two_runs_of_one_game_step_together(page, records):
     page.choose("compare", "b · evaluate")
     page.shows(".pane .badge", "won", "out of steps")
     assert page.texts("button:has(.parting) .words") == ["go to fridge 1", "look"]
-    page.press("j")
     page.shows(".action", "go to fridge 1", "look")
     page.press("END")
     page.shows(".detail .notice", "This episode ended at turn 2.")
@@ -160,8 +161,6 @@ def test_the_bank_leads_from_an_entry_to_the_note_that_made_it(page, records):
 
 def test_a_left_out_episode_comes_with_a_command_that_prints_it(page, records, cli):
     path = records.page(records.training("a b's"), megabytes=0)
-    page.open(path, "episodes?turns=in+this+page")
-    page.shows(".status", "0 episodes, 0 won")
     page.open(path, "episodes?update=2&turns=left+out")
     assert "3 of 3 in grpo; 4 of 4 in evaluate" in page.texts("#left-out")[0]
     page.find(".left-out a").click()
@@ -174,7 +173,7 @@ def test_hostile_text_is_shown_and_not_run(page, records):
     path = records.page(records.hostile_run())
 
     def check():
-        assert records.hostile in page.texts("main")[0]
+        assert evoh.printable(records.hostile) in page.texts("main")[0]
         assert page.texts("img, main script") == []
         assert page.driver.execute_script("return window.ran") is None
 
@@ -183,7 +182,7 @@ def test_hostile_text_is_shown_and_not_run(page, records):
         check()
     assert page.texts(".subject") == ["<img src=x onerror=ran=1>$script"]
     page.find("#episode-list tbody a").click()
-    page.shows(".action", records.hostile)
+    page.shows(".action", evoh.printable(records.hostile))
     check()
 
 

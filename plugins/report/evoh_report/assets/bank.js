@@ -9,7 +9,7 @@ function lineage(report, stage) {
   return parent ? [...lineage(report, parent), stage] : [stage];
 }
 
-function bankView(report, state) {
+function bankView(report, state, page) {
   const stages = report.stages.filter((stage) => stage.bank);
   if (!stages.length) {
     return emptyState(
@@ -17,9 +17,17 @@ function bankView(report, state) {
       "Entries appear when a method writes to its memory, or starts with a bank.",
     );
   }
+  checkLink(
+    page,
+    state,
+    "stage",
+    stages.map((each) => each.id),
+  );
   const stage = stages.find((each) => each.id === state.stage) ?? stages.at(-1);
   const line = lineage(report, stage);
-  const edits = line.flatMap((from) => from.bank.edits.map((edit) => ({ ...edit, from }))).reverse();
+  const edits = line
+    .flatMap((from) => from.bank.edits.map(({ edit, evidence }) => ({ ...edit, evidence, from })))
+    .reverse();
   const notes = line
     .flatMap((from) => from.bank.notes.map((note) => ({ ...note, from })))
     .sort((a, b) => b.count - a.count);
@@ -31,15 +39,18 @@ function bankView(report, state) {
   }));
   entries.sort((a, b) => b.total - a.total);
   const lists = { entries, edits, notes };
-  const shown = Object.hasOwn(lists, state.show ?? "") ? state.show : "entries";
-  const context = { edits, notes, line, most: entries[0]?.total || 1, open: state.entry };
+  checkLink(page, state, "show", Object.keys(lists));
+  const shown = state.show || "entries";
+  const context = { edits, line, most: entries[0]?.total || 1 };
   const draw = { entries: entryTable, edits: editTable, notes: noteTable }[shown];
 
   const list = el("div", { id: "bank-list" });
   const refresh = () => {
     const text = (state.text ?? "").trim().toLowerCase();
     const words = (each) =>
-      [each.id, each.entry, each.title, each.text, each.context, each.op, each.evidence].join("\n");
+      [each.id, each.entry, each.title, each.text, each.context, each.op, each.evidence?.map((item) => item.text)].join(
+        "\n",
+      );
     const found = lists[shown]
       .filter((each) => shown === "notes" || !state.category || each.category === state.category)
       .filter((each) => words(each).toLowerCase().includes(text));
@@ -54,8 +65,9 @@ function bankView(report, state) {
   const categories = distinct([...entries, ...edits].map((each) => each.category))
     .filter(Boolean)
     .sort();
+  checkLink(page, state, "category", categories);
   const options = [["", "All"], ...categories.map((name) => [name, spoken(name)])];
-  const change = (id) => location.assign(linkTo("bank", { stage: id, show: state.show }));
+  const change = (id) => location.assign(linkTo("bank", { ...state, stage: id }));
   const tab = (name) => {
     const attributes = {
       href: linkTo("bank", { stage: stage.id, show: name }),
@@ -71,12 +83,18 @@ function bankView(report, state) {
       stage.id,
       change,
     ),
-    shown !== "notes" && choice("Category", options, state.category, set("category")),
-    searchBox("Any words", state.text, set("text")),
+    !state.entry && shown !== "notes" && choice("Category", options, state.category, set("category")),
+    !state.entry && searchBox("Any words", state.text, set("text")),
   ];
-  if (state.entry) lists[shown] = lists[shown].filter((each) => each.id === state.entry);
   refresh();
-  const body = state.entry ? oneEntry(stage, state.entry, lists[shown], context) : list;
+  const body = state.entry
+    ? oneEntry(
+        stage,
+        state.entry,
+        entries.filter((each) => each.id === state.entry),
+        context,
+      )
+    : list;
   return [el("div.filters", null, filters), el("p.status", null, bankRemarks(stage, line)), body];
 }
 
@@ -135,14 +153,14 @@ function entryTable(entries, context) {
   return tableOf(entries, columns, 2);
 }
 
-/** Evidence is a note or a task's id, and leads to the episode that it came from. */
-function evidenceItem(text, edit, { notes }) {
-  const note = notes.find((each) => each.text === text && each.from === edit.from);
-  const href = note
-    ? noteLink(note)
-    : edit.from.episodes.some((each) => each.task === text) &&
-      linkTo("episodes", { run: edit.from.run.name, stage: edit.from.name, text });
-  return el("li", null, el("a", { href }, text));
+const turnLink = (stage, [episode, turn]) => linkTo("episode", { id: stage.episodes[episode].id, turn });
+
+/** Links to the episode behind a piece of evidence. Where the records do not single one out, the candidates are listed. */
+function evidenceItem({ text, plays, count, certain }, stage) {
+  if (certain) return el("li", null, el("a", { href: turnLink(stage, plays[0]) }, text));
+  const links = plays.map((play, index) => [" ", el("a", { href: turnLink(stage, play) }, String(index + 1))]);
+  const candidates = count > 0 && el("small", null, `${counted(count, "recorded play")} could be meant:`, links);
+  return el("li", null, text, candidates);
 }
 
 function editTable(edits, context) {
@@ -166,19 +184,17 @@ function editTable(edits, context) {
     el(
       "ul.evidence",
       null,
-      (edit.evidence ?? []).map((text) => evidenceItem(text, edit, context)),
+      edit.evidence.map((item) => evidenceItem(item, edit.from)),
     ),
   ]);
   return table(["Edit", "When", "Entry", "Text", "Evidence"], rows, 5);
 }
 
-const noteLink = (note) => linkTo("episode", { id: note.from.episodes[note.episode].id, turn: note.turn });
-
 function noteTable(notes) {
   const rows = notes.map((note) => [
-    el("a.text", { href: noteLink(note) }, note.text),
+    el("a.text", { href: turnLink(note.from, [note.episode, note.turn]) }, note.text),
     note.from.name,
     whole(note.count),
   ]);
-  return table(["Note", "Stage", "Times written"], rows, 2);
+  return table(["Note, where first written", "Stage", "Episodes that wrote it"], rows, 2);
 }

@@ -10,7 +10,6 @@ const MARKERS = [
 ];
 const DASHES = [null, "6 3", "1.5 3", "6 3 1.5 3"];
 const FEW_POINTS = 12;
-const CROWD = 40;
 const LETTER_WIDTH = 6.2;
 
 function chartSection(section) {
@@ -36,14 +35,15 @@ function chartFigure(chart) {
     el("button", { click: toggle(each), "aria-pressed": "true" }, swatch(chart.kind, each), each.name),
   );
   draw();
-  const caption = chart.caption && el("figcaption", null, chart.caption);
+  const name = el("code.plot-name", { title: "Its name for evoh report --plot" }, chart.name);
+  const caption = el("figcaption", null, chart.caption, name);
   const parts = [el("h3", null, chart.title), plot, chart.legend && el("div.legend", null, keys), caption];
   return el("figure.chart", { "data-name": chart.name }, parts);
 }
 
-function swatch(kind, { style, x }) {
+function swatch(kind, { style }) {
   const marks = {
-    lines: [stroke("M0 6h18", style), x.length <= FEW_POINTS && marker(style, 9, 6)],
+    lines: [stroke("M0 6h18", style), marker(style, 9, 6)],
     points: marker(style, 9, 6),
     bars: svg("rect", { x: 4, y: 1, width: 10, height: 10, rx: 1.5, fill: style.colour }),
   };
@@ -53,12 +53,10 @@ function swatch(kind, { style, x }) {
 const stroke = (d, style) =>
   svg("path", { d, class: "line", stroke: style.colour, "stroke-dasharray": DASHES[style.dash] });
 
-const marker = (style, x, y, tip, size = 1) =>
-  svg(
-    "path",
-    { d: MARKERS[style.shape], transform: `translate(${x} ${y}) scale(${size})`, fill: style.colour },
-    hint(tip),
-  );
+function marker(style, x, y, size = 1) {
+  const transform = `translate(${x} ${y}) scale(${size})`;
+  return svg("path", { class: "marker", d: MARKERS[style.shape], transform, fill: style.colour });
+}
 
 const hint = (text) => text && svg("title", null, text);
 /** Cuts the middle out, since names tend to differ at their ends. */
@@ -66,7 +64,7 @@ const shortened = (text, most) =>
   text.length > most ? `${text.slice(0, most / 2 - 1)}…${text.slice(-most / 2)}` : text;
 
 function canvas(chart, height, ...children) {
-  const attributes = { viewBox: `0 0 ${FRAME.width} ${height}`, role: "img", "aria-label": chart.title };
+  const attributes = { viewBox: `0 0 ${FRAME.width} ${height}`, role: "img", "aria-label": chart.title, tabindex: 0 };
   return svg("svg", attributes, children);
 }
 
@@ -113,57 +111,22 @@ function drawLines(chart) {
   };
   const line = (each) => [
     stroke(`M${points(each, each.y).join("L")}`, each.style),
-    each.x.length <= FEW_POINTS && each.x.map((step, index) => marker(each.style, x(step), y(each.y[index]))),
+    // The last point always has its marker, so that lines can be told apart without colour.
+    each.x.map(
+      (step, index) =>
+        (each.x.length <= FEW_POINTS || index === each.x.length - 1) && marker(each.style, x(step), y(each.y[index])),
+    ),
   ];
   const picture = canvas(chart, FRAME.height, axes(chart, x, y), chart.series.map(band), chart.series.map(line));
-  return [picture, readout(chart, picture, steps, x)];
-}
-
-/** Shows each series' value at the step under the pointer. */
-function readout(chart, picture, steps, x) {
-  const box = el("div.readout", { hidden: true });
-  const rule = picture.appendChild(svg("path", { class: "axis" }));
-  picture.addEventListener("pointermove", (event) => {
-    const bounds = picture.getBoundingClientRect();
-    const at = ((event.clientX - bounds.left) / bounds.width) * FRAME.width;
-    const step = steps.reduce((best, each) => (Math.abs(x(each) - at) < Math.abs(x(best) - at) ? each : best));
-    const value = (each) => el("b", null, brief(each.y[each.x.indexOf(step)]));
-    const lines = chart.series.filter((each) => each.x.includes(step));
-    replace(box, el("div", null, chart.x_label.split(" ")[0], el("b", null, whole(step))));
-    fill(
-      box,
-      null,
-      lines.map((each) => el("div", null, swatch("lines", each), each.name, value(each))),
-    );
-    rule.setAttribute("d", `M${x(step)} ${UPWARD[0]}V${UPWARD[1]}`);
-    box.classList.toggle("left", at > FRAME.width / 2);
-    box.hidden = false;
+  const stop = (step) => ({
+    x: x(step),
+    rule: `M${x(step)} ${UPWARD[0]}V${UPWARD[1]}`,
+    lines: () => [
+      readoutLine(chart.x_label.split(" ")[0], whole(step)),
+      chart.series.filter((each) => each.x.includes(step)).map((each) => seriesLine(chart, each, each.x.indexOf(step))),
+    ],
   });
-  picture.addEventListener("pointerleave", () => {
-    box.hidden = true;
-    rule.removeAttribute("d");
-  });
-  return box;
-}
-
-function drawPoints(chart) {
-  const named = chart.categories.length > 0;
-  const furthest = extent(chart.series.flatMap((each) => each.x))[1];
-  const x = named ? bandScale(chart.categories, ACROSS) : linearScale([0, furthest * 1.05], ACROSS);
-  const y = linearScale(valueRange(chart), UPWARD);
-  const spacing = named ? Math.min(0.18, 0.75 / chart.series.length) : 0;
-  const size = chart.series.length * chart.categories.length > CROWD ? 0.6 : 1;
-  const marks = chart.series.map((each, place) =>
-    each.x.map((value, index) => {
-      const at = x(value + spacing * (place - (chart.series.length - 1) / 2));
-      const [middle, low, high] = [each.y[index], each.low[index], each.high[index]];
-      const where = named ? chart.categories[value] : brief(value);
-      const tip = `${each.name}, at ${where}: ${brief(middle)} (${brief(low)} to ${brief(high)})`;
-      const whisker = svg("path", { class: "whisker", d: `M${at} ${y(low)}V${y(high)}`, stroke: each.style.colour });
-      return [whisker, marker(each.style, at, y(middle), tip, size)];
-    }),
-  );
-  return canvas(chart, FRAME.height, axes(chart, x, y), marks);
+  return [picture, readout(picture, steps.sort((a, b) => a - b).map(stop))];
 }
 
 function drawBars(chart) {
@@ -179,7 +142,7 @@ function drawBars(chart) {
     const parts = chart.series.map((each) => {
       const [from, to] = [x(end), x((end += each.y[index]))];
       const box = { class: "stack", x: from, y: y(index) - thickness / 2, width: to - from, height: thickness };
-      return svg("rect", { ...box, fill: each.style.colour }, hint(`${each.name}: ${brief(each.y[index])}`));
+      return svg("rect", { ...box, fill: each.style.colour });
     });
     const label = svg(
       "text",
@@ -194,5 +157,11 @@ function drawBars(chart) {
     svg("text", { x: x(value), y: base + 15, "text-anchor": "middle" }, text),
   ];
   const label = svg("text", { class: "label", x: (left + FRAME.width - 30) / 2, y: base + 36 }, chart.y_label);
-  return canvas(chart, base + FRAME.bottom, x.ticks.map(tick), names.map(row), label);
+  const picture = canvas(chart, base + FRAME.bottom, x.ticks.map(tick), names.map(row), label);
+  const stop = (name, index) => ({
+    y: y(index),
+    rule: `M${left} ${y(index) + thickness / 2 + 2}H${FRAME.width - 30}`,
+    lines: () => [readoutLine(name), chart.series.map((each) => seriesLine(chart, each, index))],
+  });
+  return [picture, readout(picture, chart.categories.map(stop))];
 }

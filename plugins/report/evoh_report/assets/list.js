@@ -15,7 +15,7 @@ async function filterEpisodes(report, state, wanted = () => true) {
   const fits = (name, value) => !state[name] || state[name] === value;
   const ending = ({ outcome }) =>
     state.outcome === "not won" ? outcome !== "won" && outcome !== "error" : fits("outcome", outcome);
-  const found = report.episodes.filter(
+  const fitting = report.episodes.filter(
     (each) =>
       fits("run", each.stage.run.name) &&
       fits("stage", each.stage.name) &&
@@ -24,6 +24,7 @@ async function filterEpisodes(report, state, wanted = () => true) {
       fits("turns", presence(each)) &&
       ending(each),
   );
+  const found = onceEach(fitting);
   const text = (state.text ?? "").trim().toLowerCase();
   if (!text) return found;
   for (let start = 0; start < found.length; start += SEARCHED_AT_ONCE) {
@@ -33,8 +34,31 @@ async function filterEpisodes(report, state, wanted = () => true) {
   return found.filter((each) => each.text.includes(text));
 }
 
-async function episodesView(report, state) {
+/** The values that each filter offers. */
+function filterChoices(report) {
+  const seen = (read) => distinct(report.episodes.map(read)).filter((value) => value !== "" && value != null);
+  const outcomes = seen((each) => each.outcome);
+  return {
+    run: seen((each) => each.stage.run.name),
+    stage: seen((each) => each.stage.name),
+    family: seen((each) => each.family).sort(),
+    outcome: ["won", "not won", ...report.outcomes.slice(1).filter((name) => outcomes.includes(name))],
+    update: seen((each) => each.update)
+      .sort((a, b) => a - b)
+      .map(String),
+    turns: seen(presence).sort(),
+  };
+}
+
+function checkFilters(report, state, page) {
+  const choices = filterChoices(report);
+  for (const [name, values] of Object.entries(choices)) checkLink(page, state, name, values);
+  return choices;
+}
+
+async function episodesView(report, state, page) {
   if (!report.episodes.length) return emptyState("No episodes yet", "They appear as soon as a stage finishes one.");
+  const choices = checkFilters(report, state, page);
   const status = el("p.status", { role: "status" });
   const list = el("div", { id: "episode-list" });
   let latest = 0;
@@ -44,7 +68,12 @@ async function episodesView(report, state) {
     const found = await filterEpisodes(report, state, () => mine === latest);
     if (mine !== latest) return;
     const won = found.filter((each) => each.outcome === "won").length;
-    replace(status, `${counted(found.length, "episode")}, ${whole(won)} won`);
+    const errors = found.filter((each) => each.outcome === "error").length;
+    replace(
+      status,
+      `${counted(found.length, "episode")}, ${whole(won)} won`,
+      errors > 0 && `, ${counted(errors, "error")}`,
+    );
     const draw = (some) => episodeTable(report, some, filtersOf(state));
     replace(list, found.length ? paged(found, draw) : emptyState("No episode fits", "Loosen a filter."));
   };
@@ -53,21 +82,10 @@ async function episodesView(report, state) {
     remember({ [name]: value });
     refresh();
   };
-  const filter = (name, values) =>
+  const filter = ([name, values]) =>
     (values.length > 1 || state[name]) && choice(spoken(name), [["", "All"], ...values], state[name], set(name));
-  const seen = (read) => distinct(report.episodes.map(read)).filter((value) => value !== "" && value != null);
-  const runs = seen((each) => each.stage.run.name);
-  const stages = seen((each) => each.stage.name);
-  const families = seen((each) => each.family).sort();
-  const outcomes = seen((each) => each.outcome);
-  const updates = seen((each) => each.update).sort((a, b) => a - b);
   const filters = [
-    filter("run", runs),
-    filter("stage", stages),
-    filter("family", families),
-    filter("outcome", ["won", "not won", ...report.outcomes.slice(1).filter((name) => outcomes.includes(name))]),
-    filter("update", updates.map(String)),
-    filter("turns", seen(presence).sort()),
+    Object.entries(choices).map(filter),
     searchBox("Objective, task, reasoning, action or result", state.text, set("text")),
   ];
   await refresh();
@@ -76,7 +94,8 @@ async function episodesView(report, state) {
 
 function leftOutNotice(report) {
   const missing = (stage) => stage.episodes.filter((each) => !each.packed).length;
-  const short = report.stages.filter(missing);
+  const firstWithSource = (stage) => report.stages.find((each) => each.source === stage.source) === stage;
+  const short = report.stages.filter(firstWithSource).filter(missing);
   if (!short.length) return null;
   const stages = short.map((stage) => `${whole(missing(stage))} of ${whole(stage.episodes.length)} in ${stage.label}`);
   return el(
@@ -87,6 +106,11 @@ function leftOutNotice(report) {
     ["Open one for the ", el("code", null, "evoh show"), " command that prints it, or write a larger page with "],
     [el("code", null, "evoh report --megabytes N"), "."],
   );
+}
+
+function sharers(report, stage) {
+  const others = report.stages.filter((each) => each.source === stage.source && each !== stage);
+  return others.length > 0 && `also in ${others.map((each) => each.run.name).join(", ")}`;
 }
 
 function episodeTable(report, episodes, filters) {
@@ -103,12 +127,13 @@ function episodeTable(report, episodes, filters) {
   ];
   const columns = [
     ["Episode", link],
-    ["Stage", (each) => each.stage.label],
+    ["Stage", (each) => [each.stage.label, el("small", null, sharers(report, each.stage))]],
     ["Family", (each) => each.family],
     ["Outcome", (each) => outcomeBadge(each.outcome)],
-    any("update") && ["Update", (each) => whole(each.update)],
+    any("update") && ["Update", (each) => el("a", { href: groupLink(each, filters) }, whole(each.update))],
     ["Turns", (each) => whole(each.turns)],
     ["Harness calls", (each) => whole(each.calls)],
+    report.partial_scores && ["Score", (each) => fixed(each.score, 2)],
     any("reward") && ["Reward", (each) => fixed(each.reward, 2)],
   ];
   return tableOf(episodes, columns, 4, (each) => !each.packed && "left-out");

@@ -1,11 +1,12 @@
 // Starts the page: draws the view that the address names, and hands it the keyboard.
 
 const VIEWS = new Map([
-  ["results", { tab: "results", draw: resultsView }],
-  ["training", { tab: "training", draw: trainingView }],
-  ["episodes", { tab: "episodes", draw: episodesView }],
-  ["episode", { tab: "episodes", draw: episodeView }],
-  ["bank", { tab: "bank", draw: bankView }],
+  ["results", { tab: "results", draw: resultsView, takes: [] }],
+  ["training", { tab: "training", draw: trainingView, takes: [] }],
+  ["episodes", { tab: "episodes", draw: episodesView, takes: FILTERS }],
+  ["episode", { tab: "episodes", draw: episodeView, takes: ["id", "vs", "turn", ...FILTERS] }],
+  ["group", { tab: "episodes", draw: groupView, takes: ["id", ...FILTERS] }],
+  ["bank", { tab: "bank", draw: bankView, takes: ["stage", "show", "entry", "category", "text"] }],
 ]);
 
 async function start() {
@@ -16,9 +17,11 @@ async function start() {
 
   async function render() {
     const { view, state } = currentRoute();
-    const { tab, draw } = VIEWS.get(view) ?? VIEWS.get("results");
+    const { tab, draw, takes } = VIEWS.get(view) ?? VIEWS.get("results");
+    const warnings = VIEWS.has(view) ? [] : [`This link asks for the view "${view}", which does not exist.`];
     // A view may set `keys`, and `shown` for work that needs its layout.
-    const page = (current = { keys: {}, shown() {} });
+    const page = (current = { keys: {}, shown() {}, warn: (text) => warnings.push(text) });
+    for (const name of Object.keys(state)) if (!takes.includes(name)) checkLink(page, state, name, []);
     main.setAttribute("aria-busy", "true");
     const content = await draw(report, state, page);
     if (page !== current) return;
@@ -27,14 +30,20 @@ async function start() {
     replace(
       main,
       report.faults.map((fault) => el("p.notice.text", null, fault)),
+      warnings.map((warning) => el("p.notice.bad-link", { role: "alert" }, warning)),
       content,
     );
-    page.shown();
-    scrollTo(0, 0);
+    await page.shown();
+    if (page !== current) return;
+    scrollTo(0, warnings.length ? 0 : placeAt(location.hash).top);
     main.setAttribute("aria-busy", "false");
   }
 
-  addEventListener("hashchange", render);
+  history.scrollRestoration = "manual";
+  addEventListener("hashchange", (event) => {
+    placeAt(new URL(event.oldURL).hash).top = scrollY;
+    render();
+  });
   addEventListener("keydown", (event) => {
     const typing = event.target.closest?.("input, select");
     const command = event.metaKey || event.ctrlKey !== event.altKey; // Both together are AltGr, which types brackets.

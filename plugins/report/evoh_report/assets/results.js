@@ -24,7 +24,7 @@ const footnotes = (notes) =>
   );
 
 function comparisonSection({ title, header, rows, notes }) {
-  return el("section", null, el("h2", null, title), rows.length > 0 && table(header, rows, 3), footnotes(notes));
+  return el("section", null, el("h2", null, title), rows.length > 0 && figureTable(header, rows, 3), footnotes(notes));
 }
 
 function resultsTable({ results, families }) {
@@ -51,7 +51,7 @@ function resultsTable({ results, families }) {
     ["Errors", (row) => whole(row.errors)],
   ];
   return [
-    tableOf(results, columns, 2),
+    tableOf(results, columns, 2, undefined, figureTable),
     footnotes([
       "Turns, harness calls and costs are per episode. The game is the unit of the intervals, so seeds and repeats " +
         "of a game are not taken as independent. Episodes that ended in an error are not losses.",
@@ -64,7 +64,8 @@ function runCard(run) {
   const stageChip = (stage) => {
     const played = stage.episodes.filter((episode) => episode.log === "episodes");
     const won = played.filter((episode) => episode.outcome === "won").length;
-    const facts = [played.length > 0 && `won ${whole(won)} of ${whole(played.length)}`, !stage.done && "unfinished"];
+    const wins = `${stage.scored ? "won" : "training play: won"} ${whole(won)} of ${whole(played.length)}`;
+    const facts = [played.length > 0 && wins, !stage.done && "unfinished"];
     const href = stage.episodes.length > 0 && linkTo("episodes", { run: run.name, stage: stage.name });
     const text = el("small", null, facts.filter(Boolean).join(", ") || "done");
     return el(stage.done ? "a.stage" : "a.stage.unfinished", { href }, el("b", null, stage.name), text);

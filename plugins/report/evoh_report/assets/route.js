@@ -15,3 +15,23 @@ function remember(changes) {
   const { view, state } = currentRoute();
   history.replaceState(null, "", linkTo(view, { ...state, ...changes }));
 }
+
+/** Where the reader was at each address: how far down, and how many rows of a long list were shown. */
+const places = new Map();
+
+function placeAt(hash) {
+  const [view, ...query] = hash.slice(1).split("?");
+  const state = new URLSearchParams(query.join("?"));
+  state.sort();
+  const key = `${view || "results"}?${state}`;
+  if (!places.has(key)) places.set(key, { top: 0, rows: 0 });
+  return places.get(key);
+}
+
+/** Drops a value of the link that is not among `choices`, and tells the reader. */
+function checkLink(page, state, name, choices) {
+  if (!state[name] || choices.includes(state[name])) return;
+  page.warn(`This link asks for ${name} "${state[name]}", which this report does not have, so that part is ignored.`);
+  delete state[name];
+  remember({ [name]: null });
+}

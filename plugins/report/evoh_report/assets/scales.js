@@ -34,6 +34,8 @@ function tickText(value) {
 /** Values that are never negative are measured from zero. */
 function valueRange(chart) {
   if (chart.percent) return [0, 100];
-  const [low, high] = extent(chart.series.flatMap((each) => [each.y, each.low, each.high].flat()));
+  const [low, high] = extent(
+    chart.series.flatMap((each) => [each.y, each.low, each.high].flat()).filter((value) => value != null),
+  );
   return [Math.min(0, low), Math.max(0, high)];
 }

@@ -15,8 +15,8 @@ function fold(name, title, ...content) {
   return el("details", { "data-fold": name, open: unfolded.has(name), toggle }, el("summary", null, title), content);
 }
 
-function turnDetail(record, index) {
-  const turn = record.turns[index];
+function turnDetail(record, page, index) {
+  const turn = page.turns[index - page.first];
   const reasoning = [turn.reply.reasoning, turn.thought].filter(Boolean).join("\n\n");
   const remarks = [
     turn.kind === "invalid" && turn.well_formed && "not admissible",
@@ -31,7 +31,7 @@ function turnDetail(record, index) {
     el(
       "div.facts",
       null,
-      el("h3.turn-number", null, `Turn ${index + 1} of ${record.turns.length}`),
+      el("h3.turn-number", null, `Turn ${whole(index + 1)} of ${whole(record.outline.length)}`),
       el("span.kind", { "data-kind": turn.kind }, KIND_NAMES[turn.kind]),
       remarks.map((remark) => el("span", null, remark)),
     ),
@@ -40,7 +40,7 @@ function turnDetail(record, index) {
     part("Action", el("p.text.action", { "data-kind": turn.kind }, turn.action || NO_ACTION)),
     !turn.well_formed && part("Reply", el("pre", null, turn.reply.text || "(empty)")),
     part("Result", prose(turn.result.trim())),
-    fold("prompt", "Exact prompt and reply", exchange(turn)),
+    fold("prompt", page.abridged ? "Prompt and reply, shortened" : "Exact prompt and reply", exchange(turn)),
     commands && fold("commands", counted(commands.length, "admissible command"), el("pre", null, commands.join("\n"))),
   ];
 }
@@ -53,31 +53,36 @@ function exchange({ prompt, reply }) {
   ];
 }
 
-/** A record holds a store's view only on the turns that changed it. */
-function viewAt(record, store, index) {
-  const changed = (turn, at) => at <= index && Object.hasOwn(turn.changes ?? {}, store);
-  return record.turns.findLast(changed)?.changes[store] ?? "";
+/** A record holds a store's view only on the turns that changed it, and a page holds the views that it starts with. */
+function viewAt(page, store, index) {
+  const changed = (turn, at) => page.first + at <= index && Object.hasOwn(turn.changes ?? {}, store);
+  return page.turns.findLast(changed)?.changes[store] ?? (Object.hasOwn(page.views, store) ? page.views[store] : "");
+}
+
+/** The latest answer of a store that showed memory entries, with its turn's index. */
+function recallAt(page, index) {
+  const at = page.turns.findLastIndex((turn, at) => page.first + at <= index && turn.store_reply?.retrieved?.length);
+  return at < 0 ? page.recall : { index: page.first + at, reply: page.turns[at].store_reply };
 }
 
 /** A view's lines and sentences, so that the one that changed can be marked. */
 const statements = (view) => view.split(/\n|(?<=[^\d\s]\.|\s\d+\.) (?=\p{Lu})/u).filter(Boolean);
 
-function storePanels(episode, record, index) {
-  const stores = distinct(record.turns.flatMap((turn) => Object.keys(turn.changes ?? {})));
-  const recallAt = record.turns.findLastIndex((turn, at) => at <= index && turn.store_reply?.retrieved?.length);
-  const recalls = record.turns.some((turn) => turn.store_reply?.retrieved?.length);
+function storePanels(episode, record, page, index) {
+  const { stores, recalls } = record;
+  const recall = recallAt(page, index);
   // The lessons that the agent got are under "Recalled". All that it could have got is long, and is folded away.
   const panels = stores
     .filter((store) => store !== LESSONS)
     .sort()
     .map((store) => {
-      const [before, now] = [index - 1, index].map((at) => statements(viewAt(record, store, at)));
+      const [before, now] = [index - 1, index].map((at) => statements(viewAt(page, store, at)));
       const lines = now.map((line) => el(index > 0 && !before.includes(line) ? "p.text.new" : "p.text", null, line));
       return part(spoken(store), lines.length ? lines : el("p.quiet", null, "Empty so far."));
     });
-  if (recallAt >= 0) {
-    const { text, retrieved } = record.turns[recallAt].store_reply;
-    const when = el("p.quiet", null, `At turn ${recallAt + 1}:`);
+  if (recall) {
+    const { text, retrieved } = recall.reply;
+    const when = el("p.quiet", null, `At turn ${whole(recall.index + 1)}:`);
     panels.push(part("Recalled", when, text.split("\n").map(prose), entryLinks(episode, retrieved)));
   } else if (recalls) {
     panels.push(part("Recalled", el("p.quiet", null, "Nothing so far.")));
@@ -85,7 +90,7 @@ function storePanels(episode, record, index) {
     panels.push(part("Recalled", el("p.quiet", null, "In this episode:"), entryLinks(episode, record.retrieved)));
   }
   if (stores.includes(LESSONS))
-    panels.push(fold(LESSONS, "Experience store's view", prose(viewAt(record, LESSONS, index))));
+    panels.push(fold(LESSONS, "Experience store's view", prose(viewAt(page, LESSONS, index))));
   return panels.length ? panels : el("p.quiet", null, "This episode used no store or memory.");
 }
 
