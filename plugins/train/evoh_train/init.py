@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta
 
 import evoh
-from evoh_train.episodes import training_episodes
+from evoh_train.data import ChatRow, holds_episodes, read_chat_file, training_episodes
 from evoh_train.libraries import require
 from evoh_train.options import Count
 
@@ -57,6 +57,9 @@ class Init(evoh.Stage):
         calls: list[evoh.Call] = []
         commands: list[str] = []
         for path in job.inputs.episodes:
+            if not holds_episodes(path):
+                calls += map(_as_call, read_chat_file(path))
+                continue
             calls += evoh.StageFolder(path.parent).calls
             for episode in training_episodes(path):
                 calls += episode.all_calls()
@@ -84,3 +87,9 @@ class Init(evoh.Stage):
         model.generation_config.eos_token_id = [tokenizer.eos_token_id, *closing_ids(tokenizer, calls)]
         save(model, tokenizer, job.folder.weights)
         evoh.say(f"{job.name}: {model.num_parameters():,} parameters, with a vocabulary of {len(tokenizer):,}")
+
+
+def _as_call(row: ChatRow) -> evoh.Call:
+    system = "".join(message.content for message in row.prompt if message.role == "system")
+    text = "\n".join(message.content for message in row.prompt if message.role != "system")
+    return evoh.Call("actor", evoh.Prompt(text, system), evoh.Reply(row.reply))

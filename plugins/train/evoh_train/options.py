@@ -39,6 +39,14 @@ class Training(evoh.Stage):
     """Train an adapter instead of all weights."""
     micro_batch: evoh.Operational[Count] = 16
     """The most rows in one forward pass."""
+    micro_batch_tokens: evoh.Operational[Count | None] = None
+    """The most tokens in one forward pass, padding included. A longer row gets a pass of its own."""
     gradient_checkpointing: evoh.Operational[bool] = False
 
     distributed = True
+
+    def rows_per_pass(self, longest: int) -> int:
+        """How many rows fit in one forward pass, if the longest of them has this many tokens."""
+        if self.micro_batch_tokens is None:
+            return self.micro_batch
+        return max(1, min(self.micro_batch, self.micro_batch_tokens // longest))

@@ -115,3 +115,16 @@ def trap(episode: evoh.Episode, progress: evoh.TrainingProgress) -> float:
 
 def _die():
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+@dataclass
+class Talker(evoh.Policy):
+    """Opens the right door. One that `rambles` shouts the command, and goes on to invent the next turn."""
+
+    rambles: bool = False
+
+    async def reply(self, request):
+        command = next(each for each in COMMANDS if each.split()[1] in request.situation.view.objective.split())
+        if self.rambles:
+            return evoh.Reply(f"<think></think><action>{command.upper()}</action>You leave.<action>dance</action>")
+        return evoh.Reply(f"<think></think><action>{command}</action>")

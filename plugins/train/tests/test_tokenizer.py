@@ -101,3 +101,17 @@ def test_init_loads_in_plain_transformers(workshop):
     ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
     assert tuple(ids) == Chat(tokenizer).prompt_ids(prompt)
     assert len(ids) < 30
+
+
+@pytest.mark.parametrize(
+    "on_system", ["{{ raise_exception('System role not supported') }}", ""], ids=["refused", "dropped"]
+)
+def test_a_template_without_a_system_role_gets_that_text_from_the_user(on_system):
+    tokenizer = learn_tokenizer(CALLS, [], phrases=0)
+    each = "{% if m.role == 'system' %}" + on_system + "{% else %}[{{ m.content }}]{% endif %}"
+    tokenizer.chat_template = "{% for m in messages %}" + each + "{% endfor %}"
+    chat = Chat(tokenizer)
+    assert chat.text(chat.prompt_ids(evoh.Prompt("Go.", "Be brief."))) == "[Be brief.\n\nGo.]"
+    tokenizer.chat_template = "{{ raise_exception('Images only') }}"
+    with pytest.raises(evoh.InputError, match=r"chat template .* Images only"):
+        Chat(tokenizer)

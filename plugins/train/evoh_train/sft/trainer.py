@@ -13,6 +13,7 @@ from trl.trainer.sft_config import SFTConfig
 from trl.trainer.sft_trainer import SFTTrainer
 
 import evoh
+from evoh_train.data import ChatRow
 from evoh_train.lean import IGNORED, padded
 from evoh_train.policy import Transformers
 from evoh_train.sft.options import SftOptions
@@ -31,13 +32,13 @@ class Example(NamedTuple):
     prompt_length: int
 
 
-def fine_tune(stage: SftOptions, job: evoh.Job, policy: Transformers, calls: list[evoh.Call]) -> None:
+def fine_tune(stage: SftOptions, job: evoh.Job, policy: Transformers, rows: list[ChatRow]) -> None:
     setup = Setup(stage, job, policy)
     if stage.batch % setup.ranks.size:
         raise evoh.InputError(f"{job.name}: batch={stage.batch} cannot be split among {setup.ranks.size} processes.")
     rng = random.Random(evoh.derive_seed(job.seed, "sft"))
-    examples = _tokenize(rng.sample(calls, min(len(calls), stage.max_rows or len(calls))), setup)
-    calls.clear()
+    examples = _tokenize(rng.sample(rows, min(len(rows), stage.max_rows or len(rows))), setup)
+    rows.clear()
     steps = stage.steps or math.ceil(stage.epochs * len(examples) / stage.batch)
     setup.train(ReplyTrainer(stage, setup, examples, steps, rng))
     setup.ranks.lead(lambda: setup.export(steps))
@@ -58,7 +59,8 @@ class ReplyTrainer(Resumable, SFTTrainer):
         self, stage: SftOptions, setup: Setup, examples: Sequence[Example], steps: int, rng: random.Random
     ) -> None:
         own = stage.batch // setup.ranks.size
-        micro = max(size for size in range(1, min(own, stage.micro_batch) + 1) if own % size == 0)
+        longest = max(len(example.ids) for example in examples)
+        micro = max(size for size in range(1, min(own, stage.rows_per_pass(longest)) + 1) if own % size == 0)
         config = SFTConfig(
             **setup.arguments(steps, stage.save_every),
             per_device_train_batch_size=micro,
@@ -95,22 +97,22 @@ class ReplyTrainer(Resumable, SFTTrainer):
             self.setup.job.log_metrics(self.state.global_step, values)
 
 
-def _tokenize(calls: Sequence[evoh.Call], setup: Setup) -> list[Example]:
+def _tokenize(rows: Sequence[ChatRow], setup: Setup) -> list[Example]:
     chat, job = setup.chat, setup.job
     most_prompt, most_reply = setup.policy.prompt_limit(setup.model), setup.policy.max_tokens
     examples = []
-    for call in calls:
-        prompt, reply = chat.prompt_ids(call.prompt), chat.reply_ids(call.reply)
+    for row in rows:
+        prompt, reply = chat.message_ids(row.prompt), chat.reply_ids(evoh.Reply(row.reply))
         if len(prompt) <= most_prompt and len(reply) <= most_reply:
             examples.append(Example(np.array(prompt + reply, dtype=np.int32), len(prompt)))
     limits = f"the policy's max_prompt_tokens ({most_prompt:,}) or max_tokens ({most_reply:,})"
     if not examples:
-        raise evoh.InputError(f"{job.name}: all {len(calls):,} rows are longer than {limits}. Raise the limit.")
+        raise evoh.InputError(f"{job.name}: all {len(rows):,} rows are longer than {limits}. Raise the limit.")
     if job.leader:
         prompts = sum(example.prompt_length for example in examples) / len(examples)
         replies = sum(len(example.ids) for example in examples) / len(examples) - prompts
         evoh.say(f"{job.name}: {len(examples):,} rows, with {prompts:.0f} prompt and {replies:.1f} reply tokens each")
-        if too_long := len(calls) - len(examples):
+        if too_long := len(rows) - len(examples):
             evoh.say(f"{job.name}: warning: {too_long:,} more rows are left out, being longer than {limits}.")
         if not setup.resumed_at:
             sizes = {"prompt_tokens": prompts, "reply_tokens": replies}

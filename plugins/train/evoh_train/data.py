@@ -1,0 +1,126 @@
+"""Reads what `init` and `sft` learn from: evoh's episodes, or chat messages as other trainers store them."""
+
+import codecs
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+import evoh
+from evoh_train.chat import Message, with_thinking
+
+ROLES = {"system": "system", "user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
+FORMS = (
+    "evoh reads its own episodes, and JSON lines with `messages`, with `prompt` and `completion`, "
+    "with ShareGPT's `conversations`, or with Alpaca's `instruction` and `output`."
+)
+
+
+class ChatRow(NamedTuple):
+    """One row of supervised training. The loss covers the reply alone."""
+
+    prompt: tuple[Message, ...]
+    reply: str
+
+    def messages(self) -> list[dict[str, str]]:
+        """The row as TRL and LLaMA-Factory read it: `[{"role": "user", "content": "..."}, ...]`."""
+        return [message._asdict() for message in (*self.prompt, Message("assistant", self.reply))]
+
+
+def holds_episodes(path: Path) -> bool:
+    """Whether a source is evoh's own record. Its first line decides."""
+    if not path.is_file():
+        return True
+    with path.open("rb") as file:
+        first = next((line for line in file if line.removeprefix(codecs.BOM_UTF8).strip()), None)
+    if first is None:
+        return True
+    try:
+        return "turns" in msgspec.json.decode(first.removeprefix(codecs.BOM_UTF8), type=dict[str, msgspec.Raw])
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return path.name == "episodes.jsonl"
+
+
+def training_episodes(path: Path) -> Iterator[evoh.Episode]:
+    for episode in evoh.read_episodes(path):
+        _refuse_test_data(episode.split, path)
+        yield episode
+
+
+def read_chat_file(path: Path) -> Iterator[ChatRow]:
+    """One row for each assistant message to imitate. A conversation's earlier messages are its prompt."""
+    for place, record in _records(path):
+        try:
+            context, imitated = _conversation(record)
+        except (KeyError, TypeError, ValueError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise evoh.InputError(f"Cannot train on {place} of {path}: {cause}. {FORMS}") from None
+        _refuse_test_data(record.get("split") or "", path)
+        for message in imitated:
+            if message.role == "assistant":
+                yield ChatRow(tuple(context), message.content)
+            context.append(message)
+
+
+def _refuse_test_data(split: str, path: Path) -> None:
+    """Training on an evaluation split would make every later result on that split meaningless."""
+    if split not in ("train", ""):
+        raise evoh.InputError(f"{path} has episodes of the split {split!r}. Only `train` is for learning.")
+
+
+def _records(path: Path) -> Iterator[tuple[str, Any]]:
+    text = evoh.read_text(path, max_bytes=2**63)
+    is_array = text.lstrip().startswith("[")
+    for number, line in enumerate([text] if is_array else text.split("\n"), start=1):
+        try:
+            value = msgspec.json.decode(line) if line.strip() else None
+        except (msgspec.DecodeError, RecursionError) as error:
+            place = "" if is_array else f"line {number} of "
+            raise evoh.InputError(f"Cannot train on {place}{path}: {error}. {FORMS}") from None
+        if is_array:
+            yield from ((f"item {index}", item) for index, item in enumerate(value or (), start=1))
+        elif value is not None:
+            yield f"line {number}", value
+
+
+def _conversation(record: Any) -> tuple[list[Message], list[Message]]:
+    """The messages that are only context, and those among which the assistant's are imitated."""
+    if not isinstance(record, dict):
+        raise TypeError("it is not a JSON object")
+    if record.keys() & {"chosen", "rejected", "label", "kto_tag"}:
+        raise ValueError("it is preference data, which has replies that must not be imitated")
+    if unsupported := [key for key in ("tools", "images", "videos", "audios") if record.get(key)]:
+        raise ValueError(f"it has {unsupported[0]}, and only text is supported")
+    system = _messages(record["system"], "system") if record.get("system") else []
+    if turns := record.get("messages") or record.get("conversations"):
+        return system, _messages(turns, "user")
+    if "prompt" in record:
+        return system + _messages(record["prompt"], "user"), _messages(record["completion"], "assistant")
+    if "instruction" in record:
+        question = "\n".join(filter(None, (record["instruction"], record.get("input"))))
+        pairs = [*(record.get("history") or ()), (question, record["output"])]
+        return system, [
+            each for ask, answer in pairs for each in _messages(ask, "user") + _messages(answer, "assistant")
+        ]
+    raise ValueError(f"its form is unknown, with the keys {', '.join(record) or 'none'}")
+
+
+def _messages(value: Any, role_of_text: str) -> list[Message]:
+    return [Message(role_of_text, value)] if isinstance(value, str) else [_message(each) for each in value]
+
+
+def _message(value: Any) -> Message:
+    if not isinstance(value, dict):
+        raise TypeError("a message is not a JSON object")
+    role, content = (value["from"], value["value"]) if "from" in value else (value["role"], value.get("content"))
+    if role not in ROLES or value.get("tool_calls"):
+        raise ValueError(
+            f"it has a tool call or the role {role!r}, and only system, user and assistant text is supported"
+        )
+    if isinstance(content, list):
+        content = "".join(part["text"] for part in content)
+    if not isinstance(content, str):
+        raise TypeError(f"a message of the {role} has no text")
+    reasoning = value.get("reasoning_content") or value.get("thinking") or ""
+    return Message(ROLES[role], with_thinking(evoh.Reply(content, reasoning)))

@@ -1,0 +1,159 @@
+"""What SFT imitates, and the files that it reads. Apart from the last tests, no model is involved."""
+
+import json
+import random
+
+import pytest
+import torch
+
+import evoh
+
+CHAT = [{"role": "system", "content": "S"}, {"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}]
+
+
+def rows_of(*sources, **options):
+    return [row.messages() for row in evoh.create("stage", "sft", **options).chat_rows(sources)]
+
+
+def episodes_file(folder, *turns):
+    """Each turn is its prompt, its reply, and the action that ran."""
+    facts = {"kind": "environment", "observation": "", "result": "", "well_formed": True, "admissible": True}
+    played = [
+        evoh.Turn(
+            prompt=evoh.Prompt(prompt),
+            reply=evoh.Reply(reply),
+            action=action,
+            repaired=action not in reply,
+            had_effect=True,
+            **facts,
+        )
+        for prompt, reply, action in turns
+    ]
+    evoh.StageFolder(folder).episodes.append(evoh.Episode(task_id="t", split="train", won=True, turns=played))
+    return folder / "episodes.jsonl"
+
+
+@pytest.mark.parametrize(
+    ("reply", "target"),
+    [
+        ("<think>a</think><action>go to 1</action>", "<think>a</think><action>go to 1</action>"),
+        ("<think>a</think>\n<action> go to 1 </action>\nA key.", "<think>a</think>\n<action> go to 1 </action>"),
+        (
+            "<think>a</think><action>go to 1</action>A key.<action>take</action>",
+            "<think>a</think><action>go to 1</action>",
+        ),
+        ("a</think><action>GO  to 1</action>", "a</think><action>go to 1</action>"),
+        (
+            "<think><action>go to 1</action>?</think><action>go to 1</action>!",
+            "<think><action>go to 1</action>?</think><action>go to 1</action>",
+        ),
+        ("<action>go to 1</action>A key.<think>b</think><action>take</action>", "<action>go to 1</action>"),
+        ("So: <action>look</action>A door.<action>go to 1</action>", "So: <action>go to 1</action>"),
+        ("> go to 1\nA key.\n> take", "> go to 1"),
+        ("<think>\na\n</think>\n\nGo To 1\nA key.", "<think>\na\n</think>\n\ngo to 1"),
+        ("Thought: go to 1\nAction: go to 1\nObservation: a key", "Thought: go to 1\nAction: go to 1"),
+        ('{\n"action": "Go to 1"\n}', '{\n"action": "go to 1"\n}'),
+        ("```\ngo to 1\n```", "```\ngo to 1\n```"),
+    ],
+)
+def test_the_target_ends_with_the_action_that_ran(tmp_path, reply, target):
+    ((_, assistant),) = rows_of(episodes_file(tmp_path, ("Q", reply, "go to 1")))
+    assert assistant == {"role": "assistant", "content": target}
+
+
+def test_a_target_reads_back_as_the_action_that_ran(tmp_path):
+    rng = random.Random(0)
+    pieces = [
+        "<think>",
+        "</think>",
+        "<action>",
+        "</action>",
+        "<action>a(</action>",
+        "<action>b\\1</action>",
+        "\n",
+        "c ",
+    ]
+    replies = ["".join(rng.choices(pieces, k=rng.randrange(1, 8))) for _ in range(500)]
+    turns = [("Q", reply, action) for reply in replies if (action := evoh.read_reply(evoh.Reply(reply)).action)]
+    assert len(turns) > 200
+    for (_, _, action), (_, assistant) in zip(turns, rows_of(episodes_file(tmp_path, *turns)), strict=True):
+        assert evoh.read_reply(evoh.Reply(assistant["content"])).action == action
+
+
+def test_turns_recorded_without_a_prompt_are_left_out(tmp_path):
+    with pytest.raises(evoh.InputError, match="recorded without their prompts"):
+        rows_of(episodes_file(tmp_path, ("", "look", "look"), (" ", "look", "look")))
+    assert len(rows_of(episodes_file(tmp_path, ("Q", "look", "look")))) == 1
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"messages": CHAT},
+        {"messages": CHAT, "task_id": "t", "split": "train"},
+        {"messages": [message | {"content": [{"type": "text", "text": message["content"]}]} for message in CHAT]},
+        {"prompt": CHAT[:2], "completion": CHAT[2:]},
+        {"system": "S", "prompt": "Q", "completion": "A"},
+        {
+            "system": "S",
+            "conversations": [{"from": "human", "value": "Q"}, {"from": "gpt", "value": "A"}],
+            "task_id": 1,
+        },
+        {"system": "S", "instruction": "Q", "input": "", "output": "A"},
+    ],
+)
+@pytest.mark.parametrize("saved", ["{0}\n{0}", "\ufeff{0}\r\n\r\n{0}\r\n", "[\n{0},\n{0}\n]", "[{0}, {0}]"])
+def test_chat_files_of_other_trainers_give_the_same_rows(tmp_path, record, saved):
+    (path := tmp_path / "data.json").write_bytes(saved.format(json.dumps(record)).encode())
+    assert rows_of(path) == [CHAT, CHAT]
+
+
+def test_each_reply_of_a_conversation_is_a_row(tmp_path):
+    longer = [*CHAT, {"role": "user", "content": "Q2"}, {"role": "assistant", "content": "A2"}]
+    (path := tmp_path / "data.jsonl").write_text(json.dumps({"messages": longer}))
+    assert rows_of(path) == [CHAT, longer]
+    path.write_text(json.dumps({"prompt": longer[:-1], "completion": longer[-1:]}))
+    assert rows_of(path) == [longer]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ({"text": "Q A"}, "line 2 .* form is unknown, with the keys text"),
+        ({"prompt": "Q", "chosen": "A", "rejected": "B"}, "preference data"),
+        ({"prompt": "Q"}, "lacks 'completion'"),
+        ({"conversations": [{"from": "function_call", "value": "{}"}]}, "the role 'function_call'"),
+        ({"messages": CHAT, "images": ["a.png"]}, "has images"),
+        ({"messages": CHAT, "split": "valid_seen"}, "Only `train` is for learning"),
+        ("a,b", "not a JSON object"),
+    ],
+)
+def test_other_files_are_named_before_anything_runs(tmp_path, line, cause):
+    (path := tmp_path / "data.jsonl").write_text(f"{json.dumps({'messages': CHAT})}\n{json.dumps(line)}\n")
+    config = {"env": "alfworld", "method": "bpe", "policy": {"name": "transformers", "model": "any"}}
+    with pytest.raises(evoh.InputError, match=cause) as refusal:
+        evoh.run(config | {"stages": {"sft": {"episodes": str(path)}}}, out=str(tmp_path / "run"))
+    assert "delete" not in str(refusal.value).lower()
+    assert not (tmp_path / "run").exists()
+
+
+def test_exported_rows_train_the_same_weights_as_their_episodes(workshop, tmp_path, weights_of):
+    lines = [json.dumps({"messages": messages}) for messages in rows_of(workshop.collect)]
+    (exported := tmp_path / "chat.jsonl").write_text("\n".join(lines))
+    sft = {"name": "sft", "weights": workshop.init, "steps": 2, "warmup": 0}
+    run = workshop.run(
+        tmp_path / "run", {"a": sft | {"episodes": workshop.collect}, "b": sft | {"episodes": str(exported)}}
+    )
+    torch.testing.assert_close(weights_of(run["a"]), weights_of(run["b"]), atol=0, rtol=0)
+
+
+def test_sft_does_not_train_on_what_a_teacher_invented(workshop, tmp_path):
+    """The teacher shouts its action, invents the answer, and acts on that."""
+
+    def reply_tokens(name, teacher):
+        stages = {"collect": {"limit": 6}, "sft": {"episodes": "collect", "weights": workshop.init, "steps": 1}}
+        settings = {"roles": {"teacher": {"name": workshop.toy("Talker"), **teacher}}, "repair": True}
+        run = workshop.run(tmp_path / name, stages, settings, "policy.max_tokens=200")
+        return next(iter(run["sft"].metrics)).values["reply_tokens"]
+
+    assert reply_tokens("rambling", {"rambles": True}) == reply_tokens("plain", {})
