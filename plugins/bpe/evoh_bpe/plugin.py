@@ -14,6 +14,7 @@ def evoh_stores() -> Components:
         "belief": "evoh_bpe.belief:EnvironmentBelief",
         "general-belief": "evoh_bpe.belief:GeneralBelief",
         "progress": "evoh_bpe.progress:Progress",
+        "long-plan": "evoh_bpe.long_plan:LongPlan",
         "experience": "evoh_bpe.experience:Experience",
     }
 

@@ -1,22 +1,58 @@
 """Ranking by keyword overlap."""
 
 import functools
+import itertools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
 T = TypeVar("T")
+
+SHORTEST_PART = 3
+"""A shorter word is not looked for at the end of a longer one."""
 
 _WORD = re.compile(r"[^\W\d_]+")
 _FILLER = frozenset(
     re.findall(r"\w+", "a an and are at be for from how i in is it of on or some the them to where with")
 )
+_PLURAL_ENDINGS = (
+    (re.compile(r"(?<!s)s$"), ""),
+    (re.compile(r"(?<=^kni)ve$|(?<=^wi)ve$"), "fe"),
+    (re.compile(r"(?<=el|al|ea|oa)ve$"), "f"),
+    (re.compile(r"(?<=\w\w)ie$"), "y"),
+    (re.compile(r"(?<=\wo|\wx|ch|sh|ss)e$"), ""),
+)
+
+
+@functools.lru_cache(maxsize=65_536)
+def stem(word: str) -> str:
+    """The same string for a noun and its plural: "potato" for "potatoes", "knife" for "knives".
+
+    It is not always a word: "shoe" and "shoes" both give "sho".
+    """
+    for ending, replacement in _PLURAL_ENDINGS:
+        word = ending.sub(replacement, word)
+    return word
 
 
 @functools.lru_cache(maxsize=4096)
 def keywords(text: str) -> frozenset[str]:
-    """The words of a text in lower case, without numbers, filler or a plural's s."""
-    return frozenset(word.removesuffix("s") for word in _WORD.findall(text.lower()) if word not in _FILLER) - {""}
+    """The words of a text in lower case, without numbers, filler or plural endings."""
+    return frozenset(stem(word) for word in _WORD.findall(text.lower()) if word not in _FILLER) - {""}
+
+
+def names_meant(query: str, names: Collection[str]) -> list[str]:
+    """The one-word names that a query spells another way: "remotecontrol" for "remote control", "desklamp" for "lamp".
+
+    A word that is itself one of the names is taken at its word, so "box" does not bring up "tissuebox".
+    """
+    words = [stem(word) for word in _WORD.findall(query.lower()) if word not in _FILLER]
+    stems = {name: stem(name) for name in names}
+    known = set(stems.values())
+    joined = {first + second: (first, second) for first, second in itertools.pairwise(words)}
+    explained = known.union(*(parts for whole, parts in joined.items() if whole in known))
+    endings = tuple(word for word in words if word not in explained and len(word) >= SHORTEST_PART)
+    return [name for name, short in stems.items() if short in joined or short.endswith(endings)]
 
 
 def by_overlap(query: str, items: Iterable[T], text_of: Callable[[T], str], top: int) -> list[T]:

@@ -1,0 +1,148 @@
+"""A Progress store for long jobs: many subgoals, each with a status, a count, and the reason why it is blocked."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from evoh import Briefing, Store, StoreReply, Verb
+
+COMMIT = Verb(
+    "commit",
+    "subgoal",
+    "keeps your plan, which is summed up every turn. Give a subgoal to start it, and end it with a count such as "
+    "120/2000 to record how far you are. Or write `add: first; second`, `done: subgoal`, `blocked: subgoal because "
+    "reason`, `drop: subgoal` or `show: all`. A subgoal's number, such as #3, stands for its text.",
+)
+
+Status = Literal["open", "blocked", "to do", "done"]
+
+_ORDER: tuple[Status, ...] = ("open", "blocked", "to do", "done")
+_OPERATION = re.compile(r"(add|done|blocked|drop|show)(?:\s*:|(?= #))\s*(.*)", re.IGNORECASE)
+_COUNT = re.compile(r"[\s:(]+(\d[\d,]{0,14})\s*(?:/|of)\s*(\d[\d,]{0,14})\)?$")
+_NUMBER = re.compile(r"#(\d{1,9})(?!\d)")
+_BECAUSE = re.compile(r"\s+because\s+", re.IGNORECASE)
+
+
+@dataclass
+class _Subgoal:
+    number: int
+    text: str
+    status: Status = "to do"
+    count: str = ""
+    reason: str = ""
+
+    def line(self) -> str:
+        details = [self.status, self.count, f"because {self.reason}" if self.reason else ""]
+        return f"#{self.number} {self.text} ({', '.join(filter(None, details))})"
+
+
+class _Refused(Exception):
+    """The message tells the agent why its commit changed nothing."""
+
+
+@dataclass
+class LongPlan(Store):
+    """A subgoal is done only when the agent says so. The prompt shows the totals and the first few of each status."""
+
+    capacity: Annotated[int, Meta(ge=1)] = 2_000
+    """The most subgoals kept. The oldest finished one makes room, and still counts. No unfinished one is dropped."""
+    top: Annotated[int, Meta(ge=1)] = 5
+    """The most open, blocked and waiting subgoals in the prompt, of each."""
+    page: Annotated[int, Meta(ge=1)] = 50
+    """The most subgoals in one answer to `show`."""
+
+    verbs = (COMMIT,)
+
+    def __post_init__(self) -> None:
+        self._subgoals: dict[str, _Subgoal] = {}
+        self._last_number = self._forgotten = 0
+        self._objective = ""
+
+    def open(self, briefing: Briefing) -> "LongPlan":
+        episode = LongPlan(self.capacity, self.top, self.page)
+        episode._objective = briefing.observation.objective
+        return episode
+
+    def act(self, verb: str, argument: str) -> StoreReply:
+        match = _OPERATION.fullmatch(argument)
+        operation, rest = (match[1].lower(), match[2]) if match else ("start", argument)
+        if operation == "show":
+            return self._show(rest.lower())
+        problems = []
+        # Reasons and subgoals that are started may hold a semicolon of their own.
+        for part in [rest] if operation in ("start", "blocked") else rest.split(";"):
+            try:
+                self._change(operation, part.strip())
+            except _Refused as refusal:
+                problems.append(str(refusal))
+        return StoreReply("\n".join([*dict.fromkeys(problems), self.view().text]))
+
+    def _change(self, operation: str, text: str) -> None:
+        text, *reason = _BECAUSE.split(text, maxsplit=1) if operation == "blocked" else [text]
+        count = _COUNT.search(text)
+        text = text[: count.start()] if count else text
+        if not text:
+            return
+        subgoal = self._find(text)
+        if operation == "drop":
+            if subgoal is None:
+                raise _Refused(f"The plan has no subgoal {text!r}.")
+            del self._subgoals[subgoal.text.casefold()]
+            return
+        subgoal = subgoal or self._add(text)
+        if count:
+            subgoal.count = f"{count[1]}/{count[2]}"
+        if operation != "add":
+            subgoal.status = "open" if operation == "start" else "done" if operation == "done" else "blocked"
+            subgoal.reason = "".join(reason)
+
+    def _find(self, text: str) -> _Subgoal | None:
+        number = _NUMBER.match(text)
+        if number is None:
+            return self._subgoals.get(text.casefold())
+        found = next((each for each in self._subgoals.values() if each.number == int(number[1])), None)
+        if found is None:
+            raise _Refused(f"The plan has no subgoal {number[0]}.")
+        return found
+
+    def _add(self, text: str) -> _Subgoal:
+        if len(self._subgoals) >= self.capacity:
+            oldest = next((key for key, each in self._subgoals.items() if each.status == "done"), None)
+            if oldest is None:
+                raise _Refused(f"Not added: the plan holds {self.capacity} unfinished subgoals. Finish or drop one.")
+            del self._subgoals[oldest]
+            self._forgotten += 1
+        self._last_number += 1
+        subgoal = self._subgoals[text.casefold()] = _Subgoal(self._last_number, text)
+        return subgoal
+
+    def _show(self, query: str) -> StoreReply:
+        """`show: blocked` lists one status, `show: #51` starts at that number, and both may be given."""
+        first = int(number[1]) if (number := _NUMBER.search(query)) else 0
+        statuses = [status for status in _ORDER if status in query] or _ORDER
+        found = [each for each in self._subgoals.values() if each.status in statuses and each.number >= first]
+        lines = [self._totals(), *(each.line() for each in found[: self.page])]
+        if len(found) > self.page:
+            lines.append(f"{len(found) - self.page} more. Add #{found[self.page].number} to `show:` for the next page.")
+        return StoreReply("\n".join(lines))
+
+    def _totals(self) -> str:
+        counts = Counter(each.status for each in self._subgoals.values())
+        others = "".join(f", {counts[status]} {status}" for status in _ORDER[:-1] if counts[status])
+        return f"{counts['done'] + self._forgotten} of {len(self._subgoals) + self._forgotten} done{others}."
+
+    def view(self) -> StoreReply:
+        return self.reminder() or StoreReply(f"{self._objective} (open)")
+
+    def reminder(self) -> StoreReply | None:
+        if not self._subgoals and not self._forgotten:
+            return None
+        lines = [self._totals()]
+        for status in _ORDER[:-1]:
+            subgoals = [each for each in self._subgoals.values() if each.status == status]
+            # What waits is taken from the front. Of what is open or blocked, the latest matters most.
+            lines += [each.line() for each in (subgoals[: self.top] if status == "to do" else subgoals[-self.top :])]
+        return StoreReply("\n".join(lines))
