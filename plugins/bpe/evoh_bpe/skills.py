@@ -13,6 +13,7 @@ from evoh_memory.index import KeywordIndex
 PRIOR_PREFIX = "prior:"
 MAX_TEXT_CHARACTERS = 2_000
 MAX_PLACES = 32
+MAX_SOURCES, MAX_SOURCE_CHARACTERS = 5, 200
 
 _ID_PREFIXES = {GENERAL: "gen", BY_TASK: "task", MISTAKES: "err"}
 
@@ -115,7 +116,10 @@ class Skills:
                 raise Rejected(f"a text is longer than {MAX_TEXT_CHARACTERS} characters")
             if edit.category == PRIORS or edit.entry.startswith(PRIOR_PREFIX):
                 return self._edit_prior(edit)
-            return self._add(edit, source) if edit.op == "add" else [self._edit_lesson(edit)]
+            made = self._add(edit, source) if edit.op == "add" else [self._edit_lesson(edit)]
+            if not source and edit.op in ("add", "update"):
+                self._keep_evidence(made[-1])
+            return made
         except Rejected as reason:
             return [replace(edit, rejected=str(reason))]
 
@@ -209,6 +213,11 @@ class Skills:
             for _, shelf, lesson in map(self._find, names):
                 shelf.remove(lesson)
         return [Edit("evict", category, name) for name in names]
+
+    def _keep_evidence(self, edit: Edit) -> None:
+        """A lesson learned outside a run carries its own source, since no run's `edits.jsonl` has it."""
+        if evidence := [text[:MAX_SOURCE_CHARACTERS] for text in edit.evidence if text != edit.text]:
+            self._find(edit.entry)[2].extra["source"] = evidence[:MAX_SOURCES]
 
     def _refuse_if_removed(self, title: str, text: str, task_type: str) -> None:
         for removal in self.bank.removals:

@@ -1,25 +1,42 @@
 """Belief, Progress and Experience for an agent with its own loop. No evoh run is involved."""
 
 import asyncio
+import inspect
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
+
 import evoh
-from evoh import Briefing, Edit, Episode, Observation, Prompt, Store, Turn
-from evoh_bpe.harness import BadCall, Harness
-from evoh_bpe.instructions import COSTLY
-from evoh_bpe.method import TITLES
+from evoh import Edit, Episode, Prompt, Store
+from evoh_bpe.session import SESSION_VERSION, Session, SessionData, text_instructions
+from evoh_bpe.tools import INSTRUCTIONS, ToolFormat, schema_of
+from evoh_memory.bank import BANK_FILE
+from evoh_memory.folder import Revision, SharedFolder
 
 T = TypeVar("T")
+Model = Callable[[Prompt], str | Awaitable[str]]
+
+
+@dataclass
+class _Unsaved:
+    """What a folder lacks: the batches learned since it was last read or written, and the edits that they made."""
+
+    revision: Revision | None
+    """The folder's revision at that time. None if the stores in memory no longer descend from it."""
+    batches: list[Sequence[Episode]] = field(default_factory=list)
+    edits: list[Edit] = field(default_factory=list)
 
 
 class Stores:
     """What lasts from one episode to the next. Each store is a registered name, an instance, or None to leave it out.
 
-    `model` answers the prompts of a consolidator that needs a language model. The default one needs none.
+    `model` answers the prompts of a consolidator that needs a language model, and may be async. The default
+    consolidator needs none. `prefix` goes before each action's name, for an agent that has a `commit` of its own.
     """
 
     def __init__(
@@ -28,7 +45,8 @@ class Stores:
         belief: Store | str | None = "general-belief",
         progress: Store | str | None = "progress",
         experience: Store | str | None = "experience",
-        model: Callable[[Prompt], str] | None = None,
+        model: Model | None = None,
+        prefix: str = "",
     ) -> None:
         slots = {"belief": belief, "progress": progress, "experience": experience}
         self._stores: dict[str, Store] = {
@@ -38,113 +56,167 @@ class Stores:
         }
         if model is None and (needy := [slot for slot, store in self._stores.items() if store.roles]):
             raise evoh.InputError(f"The {needy[0]} store calls a language model. Pass model=FUNCTION to Stores.")
-        self._models = _OneModel(model)
+        self._model, self._prefix = model, prefix
+        self._learning = asyncio.Lock()
+        # Stores that start empty add to the first folder that they are saved in. The key None stands for that folder.
+        self._unsaved: dict[Path | None, _Unsaved] = {None: _Unsaved(None)} if self._is_empty() else {}
 
-    def begin(self, objective: str, observation: str, *, task_id: str = "", family: str = "") -> "Session":
+    def tools(self, form: ToolFormat = "openai") -> list[dict[str, Any]]:
+        """The harness actions as tool schemas, for the `tools` argument of that API."""
+        return [schema_of(verb, form) for verb in self.begin("", "").verbs]
+
+    def instructions(self, *, tools: bool = True) -> str:
+        """The part of the prompt that never changes. With `tools=False`, it is for a model that writes its actions."""
+        verbs = self.begin("", "").verbs
+        if not verbs:
+            return ""
+        return INSTRUCTIONS.format(names=", ".join(verb.name for verb in verbs)) if tools else text_instructions(verbs)
+
+    def begin(
+        self, objective: str, observation: str = "", *, task_id: str = "", family: str = "", recall: bool = True
+    ) -> Session:
         """Start an episode. Several may be under way at once. Tasks of one `family` share their recipes."""
-        task = evoh.Task(task_id or objective, "", family)
-        briefing = Briefing(task, Observation(observation, objective), evoh.EnvironmentInfo(splits=()))
-        return Session(Harness(self._stores, briefing), briefing)
+        data = SessionData(
+            objective=objective, observation=observation, task_id=task_id or objective, family=family, recall=recall
+        )
+        return Session(self._stores, data, self._prefix)
+
+    def resume(self, saved: Mapping[str, Any]) -> Session:
+        """Rebuild a session from `Session.to_dict`. Its hints are recalled again, from the bank as it is now."""
+        try:
+            data = msgspec.convert(saved, SessionData)
+            if data.version != SESSION_VERSION:
+                raise ValueError(f"it has format version {data.version}, and this evoh reads {SESSION_VERSION}")
+            return Session(self._stores, data, self._prefix)
+        except (ValueError, LookupError) as error:
+            raise evoh.InputError(f"These stores cannot resume that session: {error}.") from None
 
     def learn(self, *episodes: Episode) -> list[Edit]:
         """Consolidate finished episodes into the bank, and return the changes."""
-        # A thread of its own, since the caller may be inside an event loop, as a notebook is.
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, self._learn(episodes)).result()
+        return _run(lambda: self._learn_unsaved(episodes, _OneModel(self._model)))
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write `bank.json`, and the evidence still waiting, into this folder. A run takes it as `memory`."""
-        try:
-            Path(folder).mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise evoh.InputError(f"Cannot save the stores in the folder {folder}: {error.strerror}.") from None
-        for store in self._stores.values():
-            store.save(Path(folder))
+    async def alearn(self, *episodes: Episode) -> list[Edit]:
+        """`learn` for async code. Calls take turns, and a `model` that is not async runs in a thread."""
+        async with self._learning:
+            return await self._learn_unsaved(episodes, _OneModel(self._model, in_thread=True))
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Read a folder that `save` wrote, a run's `memory` folder, or one bank file."""
-        keepers = [store for store in self._stores.values() if store.sizes()]
-        if not keepers:
+        if not self._keepers():
             raise evoh.InputError(f"None of these stores keeps memory, so they cannot use {path}.")
-        for store in keepers:
-            store.load(Path(path))
+        path = Path(path)
+        folder = SharedFolder((path.parent if path.name == BANK_FILE else path).resolve())
+        # The revision is read first. If a writer gets in while we read, the next save then starts from its files.
+        revision = folder.revision()
+        if not (self._is_empty() and path.is_dir() and folder.is_new()):
+            self._read(path)
+        self._unsaved = {folder.path: _Unsaved(revision if path.is_dir() else None)}
 
-    async def _learn(self, episodes: Sequence[Episode]) -> list[Edit]:
-        edits: list[Edit] = []
-        for store in self._stores.values():
-            edits += await store.learn(episodes, self._models) or ()
-            edits += await store.settle(self._models)
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write `bank.json`, and the evidence still waiting, into this folder. A run takes it as `memory`.
+
+        If another process has changed the folder since it was loaded, it is loaded again and the episodes that it
+        lacks are learned again, so neither side loses a lesson. Stores that were loaded from elsewhere replace it.
+        """
+        shared = SharedFolder(Path(folder).resolve())
+        with shared.locked():
+            if None in self._unsaved:
+                self._unsaved[shared.path] = self._unsaved.pop(None)
+            unsaved = self._unsaved.get(shared.path)
+            if unsaved is None:
+                shared.commit(self._write, "program", "saved a bank that was loaded from elsewhere")
+            else:
+                if unsaved.revision != shared.revision() and shared.has_memory() and self._keepers():
+                    self._relearn(shared.path, unsaved)
+                episodes = [episode for batch in unsaved.batches for episode in batch]
+                shared.commit(self._write, "consolidator", _summary(episodes), unsaved.edits)
+            self._unsaved[shared.path] = _Unsaved(shared.revision())
+
+    def learn_queued(self, folder: str | os.PathLike[str], most: int | None = None) -> list[Edit]:
+        """Load the folder, learn from the episodes in its queue, and save, while other writers wait.
+
+        An episode leaves the queue in the same commit that saves its lessons, so a kill neither loses nor repeats it.
+        """
+        shared = SharedFolder(Path(folder).resolve())
+        with shared.locked():
+            self.load(shared.path)
+            if not (paths := shared.queued()[:most]):
+                return []
+            episodes = [evoh.read_json(path, Episode) for path in paths]
+            self._unsaved[shared.path].revision = None
+            edits = _run(lambda: self._learn(episodes, _OneModel(self._model)))
+            shared.commit(self._write, "consolidator", _summary(episodes), edits, dequeued=paths)
+            self._unsaved[shared.path].revision = shared.revision()
         return edits
 
+    def _relearn(self, folder: Path, unsaved: _Unsaved) -> None:
+        for each in self._unsaved.values():
+            each.revision = None
+        self._read(folder)
 
-class Session:
-    """One episode's side of the stores. It keeps the record that they learn from."""
+        async def learn_batches() -> list[Edit]:
+            return [edit for batch in unsaved.batches for edit in await self._learn(batch, _OneModel(self._model))]
 
-    def __init__(self, harness: Harness, briefing: Briefing) -> None:
-        self._harness, self._briefing, self._observation = harness, briefing, briefing.observation.text
-        self._turns: list[Turn] = []
+        unsaved.edits = _run(learn_batches)
 
-    def prompt(self) -> str:
-        """Text for this turn's prompt: the harness actions, then the plan and the hints last recalled."""
-        verbs = [f"- {verb.name} [{verb.argument}]: {verb.help}" for verb in self._harness.verbs.values()]
-        shown = [f"{TITLES[slot]}: {reply.text}" for slot, reply in self._harness.reminders().items() if reply.text]
-        return "\n".join([COSTLY, *verbs, *shown]) if verbs else ""
+    async def _learn_unsaved(self, episodes: Sequence[Episode], models: evoh.Models) -> list[Edit]:
+        # Noted before learning, since a store keeps the evidence even if its model fails.
+        for unsaved in self._unsaved.values():
+            unsaved.batches.append(episodes)
+        edits = await self._learn(episodes, models)
+        for unsaved in self._unsaved.values():
+            unsaved.edits += edits
+        return edits
 
-    def call(self, action: str) -> str | None:
-        """The answer to a harness action, or None if it is not one and should go to the environment."""
-        try:
-            reply = self._harness.call(action)
-        except BadCall as error:
-            return self._record(action, str(error), kind="invalid")
-        return None if reply is None else self._record(action, reply.text, kind="harness", store_reply=reply)
+    async def _learn(self, episodes: Sequence[Episode], models: evoh.Models) -> list[Edit]:
+        edits: list[Edit] = []
+        for store in self._stores.values():
+            edits += await store.learn(episodes, models) or ()
+            edits += await store.settle(models)
+        return edits
 
-    def watch(self, action: str, observation: str, *, accepted: bool = True) -> None:
-        """Show the stores what the environment answered. A refused command is only recorded."""
-        if accepted and action.strip():
-            findings = tuple(self._harness.watch(action, Observation(observation)))
-            self._observation = self._record(action, observation, kind="environment", findings=findings)
-        else:
-            self._record(action.strip(), observation, kind="invalid")
+    def _keepers(self) -> list[Store]:
+        return [store for store in self._stores.values() if store.sizes()]
 
-    def end(self, *, won: bool) -> Episode:
-        """The episode's record, for `Stores.learn`. It has no prompts, since the stores never saw them."""
-        task = self._briefing.task
-        return Episode(
-            task_id=task.id,
-            family=task.family,
-            objective=self._briefing.observation.objective,
-            won=bool(won),
-            stop="won" if won else "ended",
-            turns=list(self._turns),
-        )
+    def _is_empty(self) -> bool:
+        return not any(size for store in self._stores.values() for size in store.sizes().values())
 
-    def _record(self, action: str, result: str, **outcome: Any) -> str:
-        valid = outcome["kind"] != "invalid"
-        turn = Turn(
-            prompt=Prompt(""),
-            reply=evoh.Reply(action),
-            action=action,
-            observation=self._observation,
-            result=result,
-            well_formed=bool(action),
-            admissible=valid,
-            had_effect=valid,
-            **outcome,
-        )
-        self._turns.append(turn)
-        return result
+    def _read(self, path: Path) -> None:
+        for store in self._keepers():
+            store.load(path)
+
+    def _write(self, folder: Path) -> None:
+        for store in self._stores.values():
+            store.save(folder)
+
+
+def _summary(episodes: Sequence[Episode]) -> str:
+    return f"learned from {len(episodes)} episode{'' if len(episodes) == 1 else 's'}"
+
+
+def _run(work: Callable[[], Awaitable[T]]) -> T:
+    """Run async work to its end in a thread of its own, since the caller may be inside an event loop."""
+
+    async def main() -> T:
+        return await work()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, main()).result()
 
 
 class _OneModel:
-    """Serves every role with the user's function, one call at a time."""
+    """Serves every role with the user's function. One that is not async gets one call at a time."""
 
-    def __init__(self, model: Callable[[Prompt], str] | None) -> None:
-        self._model = model
+    def __init__(self, model: Model | None, in_thread: bool = False) -> None:
+        self._model, self._in_thread = model, in_thread
+        self._calling = asyncio.Lock()
 
     async def ask(self, role: str, prompt: Prompt, parse: Callable[[str], T], **_: object) -> T | None:
         if self._model is None:
             raise evoh.InputError(f"A store called a model as {role!r}. Pass model=FUNCTION to Stores.")
-        text = self._model(prompt)
+        async with self._calling:
+            answer = await asyncio.to_thread(self._model, prompt) if self._in_thread else self._model(prompt)
+        text = await answer if inspect.isawaitable(answer) else answer
         try:
             return parse(text)
         except (ValueError, RecursionError):
