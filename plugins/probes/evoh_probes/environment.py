@@ -1,0 +1,116 @@
+"""The environment `probe`."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from evoh import Environment, EnvironmentInfo, Observation, Task, derive_seed
+from evoh_probes.games import COLOURS, THINGS, Game, belief_game, experience_game, progress_game
+
+PROBES = ("belief", "progress", "experience")
+IN_VIEW, NEEDS_STORE = "in-view", "needs-store"
+
+INSTRUCTIONS = (
+    "You play a short game of text commands. Give one of the admissible commands, exactly as it is written. "
+    "The last command is a choice of colour, and you get one try."
+)
+
+Games = Annotated[int, Meta(ge=1, le=999_999)]
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """The best that any policy can do on a probe, per episode."""
+
+    success: float
+    calls: float
+    """The fewest harness calls that reach that success."""
+    success_without_store: float
+
+
+@dataclass
+class Probe(Environment):
+    """Small generated tasks that each need one store in half of their games, so the best policy is known."""
+
+    needs: Literal["belief", "progress", "experience", "all"] = "all"
+    """The store that the games need. `all` mixes the three probes, and adds splits such as `test-belief`."""
+    gap: Annotated[int, Meta(ge=1, le=50)] = 10
+    """Commands between a fact and its use. Set it to at least the number of recent actions that the prompt shows."""
+    things: Annotated[int, Meta(ge=1, le=len(THINGS))] = 4
+    """How many different things the Experience probe asks for."""
+    drift: Annotated[int, Meta(ge=1)] | None = None
+    """In `train`, the things of the Experience probe move after every so many games, counted in the order of their
+    ids. By default they never move, and all splits share one world."""
+    train_games: Games = 6000
+    test_games: Games = 200
+    """The size of `holdout` and of each test split."""
+
+    optimum = Optimum(success=1.0, calls=0.5, success_without_store=0.5 + 0.5 / len(COLOURS))
+
+    def __post_init__(self) -> None:
+        probes = PROBES if self.needs == "all" else (self.needs,)
+        self._probes_by_split: dict[str, Sequence[str]] = dict.fromkeys(("train", "test", "holdout"), probes)
+        if self.needs == "all":
+            self._probes_by_split |= {f"test-{probe}": (probe,) for probe in PROBES}
+        self._game: Game | None = None
+        self._scene = 0
+
+    def describe(self) -> EnvironmentInfo:
+        return EnvironmentInfo(
+            splits=tuple(self._probes_by_split),
+            instructions=INSTRUCTIONS,
+            families=(IN_VIEW, NEEDS_STORE),
+            belief="probe",
+            teacher="probe",
+            isolated=False,
+        )
+
+    def tasks(self, split: str) -> Sequence[Task]:
+        """Ids such as "train/000007-belief". The probes take turns, and every other game of each needs its store."""
+        probes = self._probes_by_split[split]
+        tasks = []
+        for number in range(self.train_games if split == "train" else self.test_games):
+            lap, position = divmod(number, len(probes))
+            tasks.append(Task(f"{split}/{number:06}-{probes[position]}", split, NEEDS_STORE if lap % 2 else IN_VIEW))
+        return tasks
+
+    def reset(self, task: Task, seed: int) -> Observation:
+        self._game, self._scene = self._generate(task), 0
+        scene = self._game.scenes[0]
+        return Observation(scene.text, self._game.objective, scene.commands)
+
+    def step(self, action: str) -> Observation:
+        game = self._game
+        if game is None:
+            return Observation("No game is in play.", admissible=(), ended=True, accepted=False)
+        commands = game.scenes[self._scene].commands
+        if action not in commands:
+            return Observation("Nothing happens.", admissible=commands, accepted=False)
+        self._scene += 1
+        if self._scene < len(game.scenes):
+            scene = game.scenes[self._scene]
+            return Observation(scene.text, admissible=scene.commands)
+        self._game, won = None, action == game.answer
+        text = game.winning_text if won else game.losing_text
+        return Observation(text, admissible=(), score=float(won), won=won, ended=True)
+
+    def _generate(self, task: Task) -> Game:
+        number, _, probe = task.id.rpartition("/")[2].partition("-")
+        rng = random.Random(derive_seed("probe", task.id))
+        needs_store = task.family == NEEDS_STORE
+        if probe == "belief":
+            return belief_game(rng.choice(COLOURS), needs_store, self.gap)
+        if probe == "progress":
+            return progress_game(rng.choice(COLOURS), needs_store, self.gap)
+        thing = rng.choice(THINGS[: self.things])
+        world = 1 + int(number) // self.drift if self.drift and task.split == "train" else 0
+        return experience_game(thing, _home_of(thing, world), needs_store)
+
+
+def _home_of(thing: str, world: int) -> str:
+    """The things are dealt evenly over the boxes, so that no colour is a better guess than another."""
+    colours = random.Random(derive_seed("probe world", world)).sample(COLOURS, len(COLOURS))
+    return colours[THINGS.index(thing) % len(colours)]

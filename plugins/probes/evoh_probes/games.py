@@ -1,0 +1,70 @@
+"""The three games. Each is a row of scenes with one command each, and then one choice among four colours."""
+
+import itertools
+import re
+from dataclasses import dataclass
+
+COLOURS = ("red", "blue", "green", "white")
+THINGS = ("mug", "pen", "hat", "coin", "book", "ring", "lamp", "sock")
+
+PLACEMENT = re.compile(r"\b[Tt]he (\w+) is in the (\w+) box")
+DISCOVERY = re.compile(r"You find the (\w+) in the (\w+) box")
+
+SHORT_JOB = "Borrow a key and return the key."
+LONG_JOB = "Borrow a key, do the chores and return the key."
+EMPTY_BOX = "The box is empty. You fail."
+
+
+@dataclass(frozen=True)
+class Scene:
+    text: str
+    commands: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Game:
+    objective: str
+    scenes: tuple[Scene, ...]
+    answer: str
+    """The one command of the last scene that wins. The others lose."""
+    winning_text: str
+    losing_text: str
+
+
+def belief_game(colour: str, needs_store: bool, gap: int) -> Game:
+    """The first scene says where the parcel is. Only some games say it again when the boxes come into view."""
+    moves = _alternating("walk", "climb", gap)
+    texts = [f"You are told that the parcel is in the {colour} box.", *["You are in a corridor."] * (gap - 1)]
+    way = tuple(Scene(text, (move,)) for text, move in zip(texts, moves, strict=True))
+    scenes = (*way, _boxes("parcel", colour, needs_store))
+    # A win names no box: here the place holds for one game only, and must not feed the search priors.
+    return Game("Go and fetch the parcel.", scenes, f"open {colour}", "You have fetched it.", EMPTY_BOX)
+
+
+def experience_game(thing: str, colour: str, needs_store: bool) -> Game:
+    """Unless a label says where the thing is, only earlier episodes can tell."""
+    found = f"You find the {thing} in the {colour} box."
+    return Game(f"Find the {thing}.", (_boxes(thing, colour, needs_store),), f"open {colour}", found, EMPTY_BOX)
+
+
+def progress_game(colour: str, needs_store: bool, gap: int) -> Game:
+    """The key's colour appears only in the agent's own first command, which the chores push out of the history."""
+    chores = _alternating("sweep", "dust", gap) if needs_store else []
+    # Every answer is the same sentence, so that a store of observations cannot tell which key was borrowed.
+    scenes = (
+        Scene("One key is free.", (f"borrow {colour}",)),
+        *(Scene("Done.", (chore,)) for chore in chores),
+        Scene("Done.", tuple(f"return {each}" for each in COLOURS)),
+    )
+    objective = LONG_JOB if needs_store else SHORT_JOB
+    return Game(objective, scenes, f"return {colour}", "The job is complete.", "That is the wrong key. You fail.")
+
+
+def _boxes(thing: str, colour: str, needs_store: bool) -> Scene:
+    label = "There is no label." if needs_store else f"A label says that the {thing} is in the {colour} box."
+    return Scene(f"You may open one box. {label}", tuple(f"open {each}" for each in COLOURS))
+
+
+def _alternating(first: str, second: str, count: int) -> list[str]:
+    """No command follows itself, so the best play pays no penalty for repeats."""
+    return list(itertools.islice(itertools.cycle((first, second)), count))
