@@ -27,6 +27,7 @@ WORKS = {
         "python -c \"from evoh_memory.retrieval import search; print(search('egg', ['mug', 'egg'], 'bm25'))\"",
         "[Match(position=1,",
     ),
+    "probes": ("evoh check environment probe", "No faults."),
     "report": (f"evoh eval {TOY_RUN}", "Report:"),
     "rewards": (f"evoh eval {TOY_RUN} && evoh rescore toy reward.efficiency.weight=2", "efficiency"),
     "train": ("evoh run train.yaml", "grpo: done"),
