@@ -33,7 +33,7 @@ class Director(evoh.Policy):
         self, stage: GrpoOptions, job: evoh.Job, server: evoh.Policy, sampling_seconds: Callable[[], float]
     ) -> None:
         self._stage, self._job, self._server, self._sampling_seconds = stage, job, server, sampling_seconds
-        self._curriculum = Curriculum(job, stage.games)
+        self._curriculum = Curriculum(job, stage)
         self._exploring = False
         self._batch = Batch((), (), {})
         self.progress = Progress()

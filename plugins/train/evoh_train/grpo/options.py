@@ -27,6 +27,8 @@ class GrpoOptions(Training):
     updates: Count = 150
     games: Count = 16
     """Groups in one update."""
+    shuffle: bool = True
+    """Draw the games in a random order. Otherwise they come in the order of their ids, for a world that changes."""
     group: Annotated[int, Meta(ge=2)] = 8
     """Rollouts of each game."""
     temperature: Positive = 1.0
@@ -44,6 +46,10 @@ class GrpoOptions(Training):
     """How far a token's probability ratio may move from 1 within an update."""
     skip_flat_groups: bool = False
     """Leave out groups whose advantages are all zero. They only add to the KL term and to the token count."""
+    skip_lost_groups: bool = False
+    """Leave out groups with no win. Penalties alone rank them, which can teach a weak policy to stop trying."""
+    redraws: Annotated[int, Meta(ge=0)] = 0
+    """Play new games in place of the groups that were left out, for at most this many more rounds in an update."""
     learn: bool = True
     """Whether memory changes between updates."""
     validate_every: Count | None = None
@@ -61,6 +67,8 @@ class GrpoOptions(Training):
     def __post_init__(self) -> None:
         if self.select == "best" and not self.validate_every:
             raise ValueError("select=best needs validation. Set validate_every=N and holdout=GAMES.")
+        if self.redraws and not (self.skip_flat_groups or self.skip_lost_groups):
+            raise ValueError("redraws replaces groups that are left out. Set skip_lost_groups or skip_flat_groups.")
 
     def validates(self, update: int) -> bool:
         return self.validate_every is not None and (update % self.validate_every == 0 or update == self.updates)

@@ -1,5 +1,6 @@
 """One update's play: its games, their rewards and advantages, and what is logged about them."""
 
+import itertools
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -27,66 +28,115 @@ class Batch:
     metrics: dict[str, float]
 
 
-class Curriculum:
-    """Shuffled passes over the training games. It has no state, so a resumed run needs only the update's number."""
+@dataclass(frozen=True)
+class Group:
+    """The scored rollouts of one game. A rollout that ended in an error is in `errors`, and is never scored."""
 
-    def __init__(self, job: evoh.Job, games: int) -> None:
-        self._job, self._games, self._tasks = job, games, job.own_tasks()
+    episodes: Sequence[evoh.Episode]
+    scores: Sequence[evoh.Score]
+    rows: Sequence[TrainingRow]
+    errors: Sequence[str]
+
+    @property
+    def flat(self) -> bool:
+        return not any(row.advantage for row in self.rows)
+
+    @property
+    def lost(self) -> bool:
+        return not any(episode.won for episode in self.episodes)
+
+
+class Curriculum:
+    """Passes over the training games. It has no state, so a resumed run needs only the update's number."""
+
+    def __init__(self, job: evoh.Job, stage: GrpoOptions) -> None:
+        self._job, self._tasks, self._shuffle = job, job.own_tasks(), stage.shuffle
+        self._per_update = stage.games * (1 + stage.redraws)
         self._orders: dict[int, list[evoh.Task]] = {}
 
     def streams(self, update: int) -> Iterator[tuple[Sequence[evoh.Task], int]]:
-        """Each group's tasks, and how often its first game has been played before."""
-        for index in range((update - 1) * self._games, update * self._games):
+        """Each group that the update may play: its tasks, and how many passes over the games came before."""
+        for index in range((update - 1) * self._per_update, update * self._per_update):
             lap, position = divmod(index, len(self._tasks))
             if lap not in self._orders:
-                self._orders = {lap: self._random("order", lap).sample(list(self._tasks), len(self._tasks))}
+                self._orders = {lap: self._order(lap)}
             yield self._job.method.stream(self._orders[lap][position], self._tasks, self._random("stream", index)), lap
+
+    def _order(self, lap: int) -> list[evoh.Task]:
+        if self._shuffle:
+            return self._random("order", lap).sample(list(self._tasks), len(self._tasks))
+        return sorted(self._tasks, key=lambda task: task.id)
 
     def _random(self, purpose: str, number: int) -> random.Random:
         return random.Random(evoh.derive_seed(self._job.seed, "grpo", purpose, number))
 
 
 def play_batch(stage: GrpoOptions, job: evoh.Job, curriculum: Curriculum, update: int) -> Batch:
-    """A rollout that ends in an error is left out of its group. It is never scored."""
-    streams = list(curriculum.streams(update))
-    members = range(stage.group)
-    plays = (job.rollout(stream, lap * stage.group + member) for stream, lap in streams for member in members)
-    played = job.run(evoh.gather(plays))
-    progress = evoh.TrainingProgress(update - 1, stage.updates)
-    finished: list[evoh.Episode] = []
-    scores: list[evoh.Score] = []
-    rows: list[TrainingRow] = []
-    flat: list[bool] = []
-    for number in range(stage.games):
-        group = []
-        for episodes in played[number * stage.group : (number + 1) * stage.group]:
-            for episode in episodes:
-                episode.update = update
-            if episodes[-1].stop == "error":
-                job.log_episode(episodes[-1])
-                continue
-            scores.append(score := job.reward.score(episodes, progress))
-            group.append(evoh.Rollout(episodes, score.total, list(_rows(episodes, stage.role))))
-            finished += episodes
-            for episode in episodes:
-                episode.rewards = {name: term.contribution for name, term in score.terms.items()}
-                if number < (stage.log_groups or stage.games):
-                    job.log_episode(episode)
-        if group:
-            found = _with_advantages(group, stage.advantage)
-            flat.append(not any(row.advantage for row in found))
-            rows += [] if flat[-1] and stage.skip_flat_groups else found
+    """Play the update's groups. The metrics cover all of them, including those that are not trained on."""
+    waiting = curriculum.streams(update)
+    groups: list[Group] = []
+    kept: list[Group] = []
+    single_games = True
+    for _ in range(1 + stage.redraws):
+        streams = list(itertools.islice(waiting, stage.games - len(kept)))
+        single_games &= all(len(stream) == 1 for stream, _ in streams)
+        members = range(stage.group)
+        plays = (job.rollout(stream, lap * stage.group + member) for stream, lap in streams for member in members)
+        played = job.run(evoh.gather(plays))
+        for start in range(0, len(played), stage.group):
+            logged = stage.log_groups is None or len(groups) < stage.log_groups
+            groups.append(_score_group(played[start : start + stage.group], stage, job, update, logged))
+        kept = [group for group in groups if _is_trained_on(group, stage)]
+        if len(kept) == stage.games:
+            break
+    finished = [episode for group in groups for episode in group.episodes]
+    errors = [error for group in groups for error in group.errors]
     if not finished:
         raise evoh.EvohError(
             f"Every episode of update {update} ended in an error. The same command resumes from the last checkpoint. "
-            f"The last error: {played[-1][-1].error}"
+            f"The last error: {errors[-1]}"
         )
-    if not any(True for _ in _rows(finished, stage.role)):
+    if not any(group.rows for group in groups):
         called = {call.role for episode in finished for call in episode.all_calls()}
         raise evoh.unknown("role to train", stage.role, called, "It made no call in any episode of this update.")
-    metrics = play_metrics(finished) | _reward_metrics(scores)
-    metrics |= {"zero_variance_groups": fmean(flat), "errors": len(played) - len(scores), "rows": len(rows)}
-    return Batch(finished if all(len(stream) == 1 for stream, _ in streams) else (), rows, metrics)
+    rows = [row for group in kept for row in group.rows]
+    scored = [group for group in groups if group.scores]
+    metrics = play_metrics(finished) | _reward_metrics([score for group in groups for score in group.scores])
+    metrics |= {
+        "zero_variance_groups": fmean(group.flat for group in scored),
+        "lost_groups": fmean(group.lost for group in scored),
+        "errors": len(errors),
+        "rows": len(rows),
+    }
+    return Batch(finished if single_games else (), rows, metrics)
+
+
+def _score_group(
+    played: Sequence[list[evoh.Episode]], stage: GrpoOptions, job: evoh.Job, update: int, logged: bool
+) -> Group:
+    progress = evoh.TrainingProgress(update - 1, stage.updates)
+    rollouts, scores, errors = [], [], []
+    for episodes in played:
+        for episode in episodes:
+            episode.update = update
+        if episodes[-1].stop == "error":
+            job.log_episode(episodes[-1])
+            errors.append(episodes[-1].error)
+            continue
+        score = job.reward.score(episodes, progress)
+        scores.append(score)
+        rollouts.append(evoh.Rollout(episodes, score.total, list(_rows(episodes, stage.role))))
+        for episode in episodes:
+            episode.rewards = {name: term.contribution for name, term in score.terms.items()}
+            if logged:
+                job.log_episode(episode)
+    rows = _with_advantages(rollouts, stage.advantage) if rollouts else []
+    return Group([episode for rollout in rollouts for episode in rollout.episodes], scores, rows, errors)
+
+
+def _is_trained_on(group: Group, stage: GrpoOptions) -> bool:
+    skipped = (stage.skip_flat_groups and group.flat) or (stage.skip_lost_groups and group.lost)
+    return bool(group.scores) and not skipped
 
 
 def play_metrics(episodes: Sequence[evoh.Episode]) -> dict[str, float]:

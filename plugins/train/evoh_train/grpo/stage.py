@@ -21,7 +21,7 @@ class Grpo(GrpoOptions):
 
     def workload(self, job: evoh.Job) -> tuple[int, int]:
         self._check_config(job)
-        curriculum = Curriculum(job, self.games)
+        curriculum = Curriculum(job, self)
         streams = (stream for update in range(1, self.updates + 1) for stream, _ in curriculum.streams(update))
         lengths = [len(stream) for stream in streams]
         validations = sum(map(self.validates, range(self.updates + 1)))
