@@ -1,0 +1,72 @@
+"""The score of a purchase: `type * (attributes met + options met + price met) / (attributes + options + 1)`."""
+
+import re
+from collections.abc import Collection, Sequence
+from difflib import SequenceMatcher
+from functools import lru_cache
+
+from evoh_webshop.shop import Goal, Product, Shop
+
+SIMILAR_ABOVE = 85
+
+_WORD = re.compile(r"\w+")
+_WITHOUT_LATIN_1 = dict.fromkeys(range(128, 256))
+
+
+def score(shop: Shop, goal: Goal, product: Product, chosen: Collection[str], *, exact_options: bool) -> float:
+    """From 0 to 1. `chosen` holds the option values that were clicked."""
+    if exact_options:
+        options = sum(value in chosen for _, value in goal.options)
+    else:
+        options = _similar_options(goal, chosen, shop.colours)
+    price = shop.prices[product.id] <= goal.ceiling
+    wanted = len(goal.product.wanted_attributes) + len(goal.options) + 1
+    return (_attributes_met(goal, product) + options + price) / wanted * _type_factor(goal.product, product)
+
+
+def _attributes_met(goal: Goal, product: Product) -> int:
+    texts = [text.lower() for text in (product.title, product.description, " ".join(product.features))]
+    return sum(
+        any(wanted in text for text in texts) or any(_similar(own, wanted) for own in product.attributes)
+        for wanted in goal.product.wanted_attributes
+    )
+
+
+def _similar_options(goal: Goal, chosen: Collection[str], colours: Sequence[str]) -> int:
+    """The reference cuts a chosen "black1901" to "black" but leaves the goal's whole, so some goals cannot be won."""
+    bought = [next((colour for colour in colours if colour in value), value) for value in chosen]
+    # The reference treats the (group, value) pair as if it were text, so the group's name counts as a word.
+    wanted = [next((colour for colour in colours if colour in pair), str(pair)) for pair in goal.options]
+    return sum(any(_similar(value, option) for value in bought) for option in wanted)
+
+
+def _type_factor(wanted: Product, bought: Product) -> float:
+    shared_nouns = len(set(wanted.nouns) & set(bought.nouns)) / len(wanted.nouns) if wanted.nouns else 0.2
+    if shared_nouns == 0:
+        return 0.0
+    if shared_nouns < 0.1:
+        return 0.1
+    same_kind = wanted.query == bought.query or len(set(wanted.category_path) & set(bought.category_path)) >= 2
+    return 1.0 if same_kind or shared_nouns > 0.2 else 0.5
+
+
+@lru_cache(maxsize=65_536)
+def _similar(first: str, second: str) -> bool:
+    """Whether the token-set ratio is over 85, as thefuzz 0.19 computes it. Later releases use another ratio."""
+    one, other = _words(first), _words(second)
+    if not one or not other:
+        return False
+    shared = sorted(one & other)
+    common, left, right = (" ".join(shared + sorted(own)) for own in (set(), one - other, other - one))
+    return any(_close(*pair) for pair in ((common, left), (common, right), (left, right)) if all(pair))
+
+
+def _close(first: str, second: str) -> bool:
+    matcher = SequenceMatcher(None, first, second)
+    # The first two are cheap upper bounds of the third.
+    ratios = (matcher.real_quick_ratio, matcher.quick_ratio, matcher.ratio)
+    return all(round(100 * ratio()) > SIMILAR_ABOVE for ratio in ratios)
+
+
+def _words(text: str) -> set[str]:
+    return {word.lower() for word in _WORD.findall(text.translate(_WITHOUT_LATIN_1))}
