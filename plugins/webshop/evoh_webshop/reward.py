@@ -57,16 +57,19 @@ def _similar(first: str, second: str) -> bool:
     if not one or not other:
         return False
     shared = sorted(one & other)
-    common, left, right = (" ".join(shared + sorted(own)) for own in (set(), one - other, other - one))
-    return any(_close(*pair) for pair in ((common, left), (common, right), (left, right)) if all(pair))
+    left, right = " ".join(shared + sorted(one - other)), " ".join(shared + sorted(other - one))
+    common = " ".join(shared)
+    return _close(left, right) or (bool(common) and (_close(common, left) or _close(common, right)))
 
 
 def _close(first: str, second: str) -> bool:
-    matcher = SequenceMatcher(None, first, second)
-    # The first two are cheap upper bounds of the third.
-    ratios = (matcher.real_quick_ratio, matcher.quick_ratio, matcher.ratio)
-    return all(round(100 * ratio()) > SIMILAR_ABOVE for ratio in ratios)
+    # Most pairs fail on an upper bound of the matching characters, which is far cheaper than the ratio.
+    most_matches = min(sum(map(second.__contains__, first)), sum(map(first.__contains__, second)))
+    if 200 * most_matches <= SIMILAR_ABOVE * (len(first) + len(second)):
+        return False
+    return round(100 * SequenceMatcher(None, first, second).ratio()) > SIMILAR_ABOVE
 
 
-def _words(text: str) -> set[str]:
-    return {word.lower() for word in _WORD.findall(text.translate(_WITHOUT_LATIN_1))}
+@lru_cache(maxsize=16_384)
+def _words(text: str) -> frozenset[str]:
+    return frozenset(word.lower() for word in _WORD.findall(text.translate(_WITHOUT_LATIN_1)))

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +24,8 @@ class Index:
         # Numbered in the order of their ids, so that a stable sort breaks ties by id.
         self._ids = sorted(documents)
         self._occurrences: dict[str, list[int]] = defaultdict(list)
-        self._postings: dict[str, tuple[NDArray[np.intp], NDArray[np.float32], np.float32]] = {}
+        # A term is scored on first use, which keeps the start quick.
+        self._postings = lru_cache(maxsize=32_768)(self._score_term)
         lengths = []
         for number, name in enumerate(self._ids):
             found = terms(documents[name])
@@ -37,25 +39,22 @@ class Index:
 
     def search(self, query: str) -> dict[str, float]:
         """The ids of the best documents that hold any term of the query, best first, with their scores."""
-        totals = np.zeros(len(self._ids), dtype=np.float64)
-        for term, count in Counter(terms(query)).items():
-            if term in self._occurrences:
-                numbers, divisors, idf = self._posting(term)
-                weight = np.float32(count) * idf
-                totals[numbers] += weight - weight / divisors
+        counts = Counter(term for term in terms(query) if term in self._occurrences)
+        if not counts:
+            return {}
+        numbers, term_scores = zip(*(self._postings(*each) for each in counts.items()), strict=True)
+        totals = np.bincount(np.concatenate(numbers), np.concatenate(term_scores))  # Adds in float64, as Lucene does.
         matching = np.flatnonzero(totals)
         scores = totals[matching].astype(np.float32)
         best = np.argsort(-scores, kind="stable")[:MAX_RESULTS]
         return dict(zip([self._ids[number] for number in matching[best].tolist()], scores[best].tolist(), strict=True))
 
-    def _posting(self, term: str) -> tuple[NDArray[np.intp], NDArray[np.float32], np.float32]:
-        """The term's documents, `1 + tf / norm` for each, and its idf. Built on first use, to keep the start quick."""
-        if term not in self._postings:
-            numbers, frequencies = np.unique(self._occurrences[term], return_counts=True)
-            idf = math.log(1 + (self._documents_with_terms - len(numbers) + 0.5) / (len(numbers) + 0.5))
-            divisors = _ONE + frequencies.astype(np.float32) * self._inverse_norms[numbers]
-            self._postings[term] = numbers, divisors, np.float32(idf)
-        return self._postings[term]
+    def _score_term(self, term: str, count: int) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+        """The documents that hold a term, and what each scores when the query has the term `count` times."""
+        numbers, frequencies = np.unique(self._occurrences[term], return_counts=True)
+        idf = math.log(1 + (self._documents_with_terms - len(numbers) + 0.5) / (len(numbers) + 0.5))
+        weight = np.float32(count) * np.float32(idf)
+        return numbers, weight - weight / (_ONE + frequencies.astype(np.float32) * self._inverse_norms[numbers])
 
 
 def _stored_length(length: int) -> int:

@@ -3,6 +3,7 @@
 import itertools
 import random
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -11,7 +12,7 @@ from evoh_webshop.search import Index
 NO_CEILING = 1_000_000.0
 
 
-class Product(Struct, frozen=True, kw_only=True):
+class Product(Struct, frozen=True, kw_only=True, dict=True):
     """One product. The pages show the fields up to `options`, and the others are hidden."""
 
     id: str
@@ -33,7 +34,7 @@ class Product(Struct, frozen=True, kw_only=True):
     """The start of its goals' text. A product without one has no goals."""
     wanted_attributes: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def price_label(self) -> str:
         return " to ".join(f"${amount}" for amount in self.amounts)
 

@@ -65,7 +65,7 @@ def test_only_a_win_becomes_a_search_prior(shopper):
 def test_the_teacher_shops_through_the_loop_with_no_invalid_turn(tmp_path, method, harness):
     env = {"name": "webshop", "shop": "generated"}
     evoh.evaluate(env=env, method=method, policy="scripted", max_steps=20, out=tmp_path / "run")
-    episodes = list(evoh.read_episodes(tmp_path / "run" / "evaluate" / "episodes.jsonl"))
+    episodes = list(evoh.read_episodes(tmp_path / "run"))
     turns = [turn for episode in episodes for turn in episode.turns]
     assert sum(episode.won for episode in episodes) >= 45
     assert {episode.stop for episode in episodes} <= {"won", "ended"}

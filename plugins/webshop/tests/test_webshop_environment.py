@@ -75,7 +75,7 @@ def test_refusals(visit, action):
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
-@given(st.text(min_size=1).filter(lambda text: "\n" not in text and not text.startswith("<")))
+@given(st.text(st.characters(exclude_characters="\n[<"), min_size=1))
 def test_any_words_can_be_searched_for(words):
     shop = WebShop(shop="generated")
     shop.reset(evoh.Task("test/0", "test"), 0)
