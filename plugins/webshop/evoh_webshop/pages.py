@@ -69,4 +69,4 @@ def _header(goal: str) -> list[str]:
 
 
 def _join(pieces: Iterable[str]) -> str:
-    return SEPARATOR.join([piece.strip() for piece in pieces])
+    return SEPARATOR.join(map(str.strip, pieces))

@@ -1,7 +1,7 @@
 """The score of a purchase: `type * (attributes met + options met + price met) / (attributes + options + 1)`."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from difflib import SequenceMatcher
 from functools import lru_cache
 
@@ -25,19 +25,23 @@ def score(shop: Shop, goal: Goal, product: Product, chosen: Collection[str], *, 
 
 
 def _attributes_met(goal: Goal, product: Product) -> int:
-    texts = [text.lower() for text in (product.title, product.description, " ".join(product.features))]
     return sum(
-        any(wanted in text for text in texts) or any(_similar(own, wanted) for own in product.attributes)
+        wanted in product.lower_case_text or any(_similar(own, wanted) for own in product.attributes)
         for wanted in goal.product.wanted_attributes
     )
 
 
-def _similar_options(goal: Goal, chosen: Collection[str], colours: Sequence[str]) -> int:
+def _similar_options(goal: Goal, chosen: Collection[str], colours: tuple[str, ...]) -> int:
     """The reference cuts a chosen "black1901" to "black" but leaves the goal's whole, so some goals cannot be won."""
-    bought = [next((colour for colour in colours if colour in value), value) for value in chosen]
-    # The reference treats the (group, value) pair as if it were text, so the group's name counts as a word.
-    wanted = [next((colour for colour in colours if colour in pair), str(pair)) for pair in goal.options]
+    bought = [_cut_to_colour(value, colours) for value in chosen]
+    wanted = [_cut_to_colour(pair, colours) for pair in goal.options]
     return sum(any(_similar(value, option) for value in bought) for option in wanted)
+
+
+@lru_cache(maxsize=16_384)
+def _cut_to_colour(option: str | tuple[str, str], colours: tuple[str, ...]) -> str:
+    """The first colour in the option, else its text. A goal's (group, value) pair holds a colour only as a whole."""
+    return next((colour for colour in colours if colour in option), str(option))
 
 
 def _type_factor(wanted: Product, bought: Product) -> float:

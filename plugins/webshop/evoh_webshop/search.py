@@ -44,10 +44,12 @@ class Index:
             return {}
         numbers, term_scores = zip(*(self._postings(*each) for each in counts.items()), strict=True)
         totals = np.bincount(np.concatenate(numbers), np.concatenate(term_scores))  # Adds in float64, as Lucene does.
-        matching = np.flatnonzero(totals)
-        scores = totals[matching].astype(np.float32)
-        best = np.argsort(-scores, kind="stable")[:MAX_RESULTS]
-        return dict(zip([self._ids[number] for number in matching[best].tolist()], scores[best].tolist(), strict=True))
+        scores = totals.astype(np.float32)
+        # A stable sort is slow, so only the documents that score at least as much as the last result take part.
+        lowest = np.sort(scores)[-MAX_RESULTS:][0]
+        contenders = np.flatnonzero(scores >= lowest if lowest else scores)
+        best = contenders[np.argsort(-scores[contenders], kind="stable")[:MAX_RESULTS]]
+        return dict(zip([self._ids[number] for number in best.tolist()], scores[best].tolist(), strict=True))
 
     def _score_term(self, term: str, count: int) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
         """The documents that hold a term, and what each scores when the query has the term `count` times."""

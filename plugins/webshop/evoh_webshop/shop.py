@@ -38,6 +38,11 @@ class Product(Struct, frozen=True, kw_only=True, dict=True):
     def price_label(self) -> str:
         return " to ".join(f"${amount}" for amount in self.amounts)
 
+    @cached_property
+    def lower_case_text(self) -> str:
+        """Where the reward looks for attributes. The line breaks keep a match from spanning two parts."""
+        return "\n".join([self.title, self.description, " ".join(self.features)]).lower()
+
     @property
     def document(self) -> str:
         """The text that a search looks in."""
