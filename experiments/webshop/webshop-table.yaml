@@ -1,0 +1,47 @@
+# The authors' WebShop comparison, with the same goals, step limit and decoding for every row. Checked by dry run only.
+# Frozen rows need `vllm serve Qwen/Qwen3-8B`, and trained rows need GPUs and keys: see docs/comparing.md.
+note: >-
+  Published figures are success rates from the README of EvoHarness-RL, which does not say whether they are for the
+  1,000 products used here or for the full set.
+splits: [test]
+seeds: [0, 1, 2]
+reference: react
+# A guard, far below what the whole table costs. See --dry-run, then raise it.
+max_dollars: 20
+settings:
+  env: webshop
+  max_steps: 20
+  policy: {temperature: 0.4, max_tokens: 2048}
+
+# The served model's top_p is switched off, since the trained rows sample without one.
+rows:
+  react:
+    {label: ReAct, extends: react-qwen, policy.top_p: null, published: {test: 12.0}}
+  expel:
+    {label: ExpeL, extends: expel, published: {test: 7.0}}
+  reasoningbank:
+    {label: ReasoningBank, extends: model-qwen, method: reasoningbank, policy.top_p: null, published: {test: 11.4}}
+  dynamic-cheatsheet:
+    {label: Dynamic Cheatsheet, extends: model-qwen, method: dynamic-cheatsheet, policy.top_p: null, published: {test: 5.2}}
+  ace:
+    {label: ACE, extends: model-qwen, method: ace, policy.top_p: null, published: {test: 3.2}}
+  skillos-base:
+    label: SkillOS-base
+    extends: model-qwen
+    method: {name: skillos, prompt: {history: 3, results: 3}}
+    policy.top_p: null
+    published: {test: 13.6}
+  evoharness-base:
+    {label: EvoHarness-Base, extends: base-qwen, policy.top_p: null, published: {test: 18.6}}
+
+  # A product's page and its commands can be longer than these two rows' usual limits on the prompt.
+  grpo:
+    {label: GRPO, extends: grpo, policy.max_prompt_tokens: 12288, published: {test: 73.0}}
+  skillrl:
+    {label: SkillRL, extends: skillrl, policy.max_prompt_tokens: 12288, published: {test: 73.2}}
+  skillos:
+    {label: SkillOS, extends: skillos, policy.top_p: null, published: {test: 16.5}}
+  evoharness-sft:
+    {label: EvoHarness-SFT, extends: webshop-paper, score: evaluate-sft, published: {test: 43.8}}
+  evoharness-rl:
+    {label: EvoHarness-RL, extends: webshop-paper, published: {test: 80.6}}
