@@ -7,6 +7,7 @@ import typer
 
 from evoh import InputError, printable, say
 from evoh_report.page import DEFAULT_MEGABYTES, REPORT_FILE, write_page
+from evoh_report.recall import recall_effects
 from evoh_report.result_charts import result_sections
 from evoh_report.results import evaluations
 from evoh_report.study import read_study
@@ -41,6 +42,9 @@ def report(
         say(f"warning: {fault}")
     if left_out := write_page(study, page, megabytes, smooth):
         say(f"{left_out:,} episodes are listed without their turns. Raise --megabytes, or print one with `evoh show`.")
+    for run, _, stage in study.stages():
+        for effect in recall_effects(stage):
+            print(printable(f"{run.name}: {effect}"))
     print(printable(f"Report: {page}"))
     if plots:
         from evoh_report.plots import write_plots

@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from evoh import Episode, Summary, summarize
 from evoh_report.outcomes import WON
-from evoh_report.stages import Played, StageData
+from evoh_report.recall import recall_effects
+from evoh_report.stages import SESSIONS, Played, StageData
 from evoh_report.study import Study
 
 
@@ -106,8 +107,8 @@ def result_row(evaluation: Evaluation) -> ResultRow:
 
 def _remarks(stages: Sequence[StageData]) -> list[str]:
     summaries = [stage.summary for stage in stages if stage.summary]
-    remarks = []
-    if any(stage.faults or not stage.done for stage in stages):
+    remarks = [effect for stage in stages for effect in recall_effects(stage)]
+    if any(stage.faults or not (stage.done or stage.component == SESSIONS) for stage in stages):
         remarks.append("Incomplete: these figures cover the episodes that could be read so far.")
     if any(summary.learned for summary in summaries):
         remarks.append("Memory changed during this evaluation.")

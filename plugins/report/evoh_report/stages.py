@@ -14,6 +14,8 @@ T = TypeVar("T")
 LogName = Literal["episodes", "errors", "attempts"]
 LOGS: tuple[LogName, ...] = ("episodes", "errors", "attempts")
 LONGEST_OBJECTIVE = 200
+SESSIONS = "sessions"
+"""The stage name of a folder that `evoh serve` records into. Such a stage is never done."""
 
 
 class Played(Struct, frozen=True, gc=False):
@@ -69,7 +71,7 @@ class StageData:
 
     @property
     def scored(self) -> bool:
-        return self.summary.scored if self.summary else self.component == "evaluate"
+        return self.summary.scored if self.summary else self.component in ("evaluate", SESSIONS)
 
     @property
     def finished(self) -> list[Played]:
