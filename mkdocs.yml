@@ -28,6 +28,7 @@ nav:
       - training.md
       - models.md
       - alfworld.md
+      - webshop.md
       - comparing.md
       - baselines.md
       - reports.md

@@ -3,7 +3,6 @@ note: A tiny policy trained from scratch on a scripted teacher's play. It says l
 splits: [test]
 seeds: [0]
 reference: no-harness
-settings: {split: test}
 rows:
   no-harness: {extends: webshop-cpu, method.mode: env_only}
   sft-only: {extends: webshop-cpu, score: evaluate-sft}

@@ -13,7 +13,8 @@ policy: {max_tokens: 96}
 roles: {teacher: {name: scripted, teacher: webshop}}
 max_steps: 15
 holdout: 200
-split: [holdout, test]
+# Choose settings with split=holdout.
+split: test
 workers: 64
 stages:
   collect: {limit: 3000}
