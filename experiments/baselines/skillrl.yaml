@@ -21,7 +21,7 @@ max_dollars: 20
 reward:
   success: {weight: 10}
 max_steps: 50
-# The bank grows from failures on these training games, which nothing else plays.
+# For validation and `select=best`. Neither the policy nor the bank learns from these games.
 holdout: 64
 workers: 128
 split: [valid_seen, valid_unseen]

@@ -82,6 +82,26 @@ def test_offline_the_playbook_that_validated_best_is_kept(studio):
     assert [episode.split for episode in fit.attempts] == ["train", "holdout", "holdout"] * 3
 
 
+def test_bullets_without_counters_over_several_lines_and_in_other_sections_load_whole(studio, playbook):
+    playbook.write_text(
+        "## STRATEGIES AND HARD RULES\n[shr-00001] Read the docs.\n- [shr-00002] Page through\nevery result.\n\n"
+        "## APIs TO USE\n[api-00003] Log in:\n```\n# first\n  login()\n```\n"
+    )
+    run = studio.run({"name": "ace", "online": False}, memory=playbook, limit=1)
+    assert bullets(studio, run) == [
+        ("shr-00001", "Read the docs.", 0, 0),
+        ("shr-00002", "Page through\nevery result.", 0, 0),
+        ("api-00003", "Log in:\n```\n# first\n  login()\n```", 0, 0),
+    ]
+    assert "## APIS TO USE\n[api-00003]" in studio.prompts("act")[0]
+
+
+def test_broken_counters_are_not_taken_for_text(playbook):
+    playbook.write_text("[str-00001] helpful=two harmful=0 :: Pull.")
+    with pytest.raises(evoh.InputError, match="Line 1"):
+        evoh.create("method", "ace").load(playbook)
+
+
 def test_a_damaged_playbook_names_its_line(playbook):
     playbook.write_text(PLAYBOOK + "[err-00007] helpful=0 harmful=0 :: The same id.")
     with pytest.raises(evoh.InputError, match="Line 6"):

@@ -91,9 +91,11 @@ def test_distillation_makes_one_call_for_all_one_for_each_family_and_one_for_mis
     assert set(saved(fit)["task_specific_skills"]) == {"red", "blue"}
 
 
-def evolve(studio, updates, holdout=5, bare=True):
+def evolve(studio, updates, games=5, holdout=5, bare=True):
     env = {"name": "doors", "bare": bare, "tasks_per_split": 30}
-    return studio.run("skillrl", {"updates": {"count": updates}}, holdout=holdout, env=env)["updates"]
+    return studio.run(
+        {"name": "skillrl", "validation_games": games}, {"updates": {"count": updates}}, holdout=holdout, env=env
+    )["updates"]
 
 
 @pytest.mark.parametrize(("wins", "calls", "added"), [(2, 0, 0), (1, 1, 3)])
@@ -102,7 +104,7 @@ def test_only_a_family_below_four_tenths_brings_new_skills_and_at_most_three(stu
     studio.answer("skillrl/grow", [skill(str(n)) for n in range(5)])
     stage = evolve(studio, updates=9)
     assert (len(studio.prompts("skillrl/grow")), len(saved(stage)["general_skills"])) == (calls, added)
-    assert [episode.split for episode in stage.attempts] == ["holdout"] * 5
+    assert [episode.split for episode in stage.attempts] == ["train"] * 5
 
 
 def test_errors_do_not_make_a_family_weak(studio):
@@ -114,7 +116,7 @@ def test_errors_do_not_make_a_family_weak(studio):
 def test_successive_updates_both_enlarge_the_bank_from_failures_of_every_weak_family(studio):
     studio.act("push")
     studio.answer("skillrl/grow", [skill("a") | {"category": "red"}], "no JSON", [skill("b")])
-    bank = saved(evolve(studio, updates=15, holdout=20, bare=False))
+    bank = saved(evolve(studio, updates=15, games=20, bare=False))
     assert [each["skill_id"] for each in bank["task_specific_skills"]["red"] + bank["general_skills"]] == [
         "dyn_001",
         "dyn_002",
@@ -124,6 +126,17 @@ def test_successive_updates_both_enlarge_the_bank_from_failures_of_every_weak_fa
     assert "Title a" in last
 
 
-def test_growth_without_held_out_games_says_how_to_get_them(studio):
-    with pytest.raises(evoh.InputError, match="Set holdout=N"):
-        evolve(studio, updates=5, holdout=0)
+def test_the_bank_never_learns_from_the_games_that_checkpoints_are_chosen_on(studio):
+    studio.act("push")
+    env = {"name": "doors", "tasks_per_split": 30}
+    stages = studio.run("skillrl", {"updates": {"count": 10}, "evaluate": {"split": "holdout"}}, holdout=10, env=env)
+    learned_from = {task for edit in stages["updates"].edits for task in edit.evidence}
+    assert learned_from
+    assert learned_from.isdisjoint(episode.task_id for episode in stages["evaluate"].episodes)
+
+
+def test_skills_filed_under_no_family_of_the_environment_are_named_once(tmp_path, capsys):
+    method = loaded(tmp_path, {"query_type_skills": {"comparison": [skill("c")]}})
+    assert begin(method, "which is older?").retrieved == begin(method, "who won?").retrieved == []
+    assert capsys.readouterr().err.count("comparison") == 1
+    assert begin(method, "which is older?", "comparison").retrieved == ["c"]

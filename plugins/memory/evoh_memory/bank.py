@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from evoh import InputError, read_text, unknown, write_json
+from evoh import InputError, read_text, say, unknown, write_json
 
 T = TypeVar("T")
 
@@ -21,6 +21,8 @@ MAX_BANK_BYTES = 32_000_000
 
 GENERAL, BY_TASK, MISTAKES, PRIORS = "general_skills", "task_specific_skills", "common_mistakes", "search_priorities"
 CATEGORIES = (GENERAL, BY_TASK, MISTAKES, PRIORS)
+BY_QUERY = "query_type_skills"
+"""What SkillRL's bank for search calls its task-specific skills."""
 
 SKILL_KEYS = ("skill_id", "title", "principle", "when_to_apply")
 MISTAKE_KEYS = ("mistake_id", "description", "how_to_avoid", "why_it_happens")
@@ -83,6 +85,8 @@ class Bank:
     pinned_priors: list[str] = field(default_factory=list)
     """The things whose lists of places a person wants kept as they are."""
     removals: list[Removal] = field(default_factory=list)
+    by_task_section: str = BY_TASK
+    """The name under which the file holds `by_task`."""
 
     def shelves(self) -> Iterator[tuple[str, str, list[Lesson]]]:
         """Each list of lessons, with its category and its task type if it has one."""
@@ -101,18 +105,32 @@ def load_bank(path: Path) -> Bank:
     try:
         data = json.loads(text, object_pairs_hook=_without_repeats)
         msgspec.json.encode(data)
-        return _bank_from(_typed(data, dict[str, Any], "the file"))
+        bank = _bank_from(_typed(data, dict[str, Any], "the file"))
     except json.JSONDecodeError as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a usable skill bank: {error}") from None
+    if unused := [name for name, section in bank.extra.items() if name != "metadata" and _has_entries(section)]:
+        say(
+            f"warning: {path} has entries under {', '.join(map(repr, unused))}, which no agent will see. "
+            f"Only these sections are read: {', '.join(CATEGORIES)}."
+        )
+    return bank
+
+
+def _has_entries(section: Any) -> bool:
+    """Whether it is shaped like a list of lessons or like lists by task type, and not like a name or a date."""
+    parts = section.values() if isinstance(section, dict) else [section]
+    return any(isinstance(part, list | dict) and part for part in parts)
 
 
 def save_bank(bank: Bank, path: Path) -> None:
     """Write a bank file, or `bank.json` in a folder. Sections that SkillRL lacks are written only when in use."""
     data: dict[str, Any] = {
         GENERAL: [_written(lesson, SKILL_KEYS) for lesson in bank.general],
-        BY_TASK: {name: [_written(each, SKILL_KEYS) for each in lessons] for name, lessons in bank.by_task.items()},
+        bank.by_task_section: {
+            name: [_written(each, SKILL_KEYS) for each in lessons] for name, lessons in bank.by_task.items()
+        },
         MISTAKES: [_written(lesson, MISTAKE_KEYS) for lesson in bank.mistakes],
     }
     corrections = {"pinned_priors": bank.pinned_priors, "removals": bank.removals}
@@ -123,17 +141,21 @@ def save_bank(bank: Bank, path: Path) -> None:
 
 
 def _bank_from(data: dict[str, Any]) -> Bank:
-    known = (*CATEGORIES, "notes", "meta")
+    known = (*CATEGORIES, BY_QUERY, "notes", "meta")
     extra = {key: value for key, value in data.items() if key not in known}
     for key in extra:
         # A misspelt section would otherwise be kept but never used.
         misspelt = difflib.get_close_matches(key.lower(), known, cutoff=0.85)
         if misspelt or (data.keys().isdisjoint(known) and key != "metadata"):
             raise unknown("section", key, known)
-    by_task = _typed(data.get(BY_TASK) or {}, dict[str, Any], BY_TASK)
+    by_task: dict[str, list[Lesson]] = {}
+    for section in (BY_TASK, BY_QUERY):
+        for name, items in _typed(data.get(section) or {}, dict[str, Any], section).items():
+            by_task.setdefault(name, []).extend(_lessons(items, SKILL_KEYS, f"{section}.{name}"))
     bank = Bank(
         general=_lessons(data.get(GENERAL), SKILL_KEYS, GENERAL),
-        by_task={name: _lessons(items, SKILL_KEYS, f"{BY_TASK}.{name}") for name, items in by_task.items()},
+        by_task=by_task,
+        by_task_section=BY_QUERY if BY_QUERY in data and BY_TASK not in data else BY_TASK,
         mistakes=_lessons(data.get(MISTAKES), MISTAKE_KEYS, MISTAKES),
         priors=_typed(data.get(PRIORS) or {}, dict[str, list[str]], PRIORS),
         notes=_typed(data.get("notes") or [], list[str], "notes"),

@@ -33,6 +33,22 @@ def test_a_bank_loads_and_saves_without_loss(tmp_path, data, encoding):
     assert json.loads((tmp_path / "bank.json").read_text("utf-8")) == data
 
 
+def test_skills_by_query_type_are_loaded_and_saved_under_that_name(tmp_path):
+    data = {"general_skills": [], "query_type_skills": {"comparison": [SKILL]}, "common_mistakes": []}
+    (tmp_path / "in.json").write_text(json.dumps(data))
+    bank = load_bank(tmp_path / "in.json")
+    assert [lesson.advice for lesson in bank.lessons("task_specific_skills")] == ["Look first."]
+    save_bank(bank, tmp_path)
+    assert json.loads((tmp_path / "bank.json").read_text("utf-8")) == data
+
+
+def test_an_unknown_section_with_entries_is_named(tmp_path, capsys):
+    extra = {"tool_skills": {"grep": [SKILL]}, "author": "a lab", "drafts": [], "metadata": {"counts": {"won": 1}}}
+    (tmp_path / "bank.json").write_text(json.dumps(SKILLRL | extra))
+    load_bank(tmp_path)
+    assert "has entries under 'tool_skills', which no agent" in " ".join(capsys.readouterr().err.split())
+
+
 def test_sections_may_be_missing_or_null(tmp_path):
     (tmp_path / "bank.json").write_text('{"general_skills": null, "search_priorities": {"egg": ["fridge"]}}')
     assert load_bank(tmp_path).priors == {"egg": ["fridge"]}

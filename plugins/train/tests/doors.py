@@ -128,3 +128,12 @@ class Talker(evoh.Policy):
         if self.rambles:
             return evoh.Reply(f"<think></think><action>{command.upper()}</action>You leave.<action>dance</action>")
         return evoh.Reply(f"<think></think><action>{command}</action>")
+
+
+class Validating(evoh.Method):
+    """Declares that it plays the held-out games between updates."""
+
+    uses_holdout = True
+
+    async def begin(self, briefing, models):
+        return await evoh.create("method", "react").begin(briefing, models)

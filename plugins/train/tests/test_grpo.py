@@ -1,5 +1,6 @@
 import statistics
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 import torch
@@ -222,6 +223,9 @@ def test_bad_input_is_explained(workshop, tmp_path, overrides, message):
         workshop.grpo(tmp_path, *overrides)
 
 
+VALIDATING = f"method={Path(__file__).with_name('doors.py')}:Validating"
+
+
 @pytest.mark.parametrize(
     ("stage", "overrides", "message"),
     [
@@ -229,7 +233,7 @@ def test_bad_input_is_explained(workshop, tmp_path, overrides, message):
         ({"name": "sft", "episodes": "collect"}, [], "has no model"),
         ({"name": "grpo"}, ["policy.model=any", "reward=null"], "no reward"),
         ({"name": "grpo", "validate_every": 1}, ["policy.model=any", "holdout=0"], "Set holdout=N"),
-        ({"name": "grpo"}, ["policy.model=any", "holdout=0", "method=skillrl"], "Set holdout=N"),
+        ({"name": "grpo"}, ["policy.model=any", "holdout=0", VALIDATING], "Set holdout=N"),
     ],
 )
 def test_a_mistake_in_training_shows_before_anything_is_collected(workshop, tmp_path, stage, overrides, message):

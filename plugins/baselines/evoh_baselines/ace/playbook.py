@@ -19,7 +19,11 @@ SLUGS = {
 }
 CATEGORY = "bullets"
 
-_LINE = re.compile(r"\[([a-z_]+-\d{5,9})\] helpful=(\d{1,9}) harmful=(\d{1,9}) :: (.+)")
+_BULLET = re.compile(
+    r"(?:[-*] +)?\[(?P<id>[A-Za-z_]+-(?P<number>\d{1,9}))\]"
+    r"(?:\s+helpful=(?P<helpful>\d{1,9})\s+harmful=(?P<harmful>\d{1,9}))?(?:\s*::)?\s*(?P<text>.*)"
+)
+_FENCE = "```"
 
 
 class Bullet(Struct):
@@ -59,7 +63,7 @@ class Playbook(Struct):
         return [bullet for bullet in self.bullets if bullet.id in text]
 
     def add(self, section: str, text: str, evidence: tuple[str, ...]) -> Edit:
-        name = _section(section)
+        name = _standard_section(section) or "others"
         self.added += 1
         self.bullets.append(bullet := Bullet(f"{SLUGS[name]}-{self.added:05}", name, " ".join(text.split())))
         return Edit("add", CATEGORY, bullet.id, bullet.text, {"section": name}, evidence=evidence)
@@ -84,22 +88,40 @@ class Playbook(Struct):
 
 
 def read_playbook(path: Path) -> Playbook:
-    """Read the text form, which is also the authors' file."""
-    playbook, section = Playbook(), "others"
-    for number, line in enumerate(map(str.strip, read_text(path).split("\n")), 1):
-        if line.startswith("#"):
-            section = _section(line)
-        elif (found := _LINE.fullmatch(line)) and all(bullet.id != found[1] for bullet in playbook.bullets):
-            playbook.bullets.append(Bullet(found[1], section, found[4], int(found[2]), int(found[3])))
-            playbook.added = max(playbook.added, int(found[1].rpartition("-")[2]))
-        elif line:
-            raise InputError(
-                f"Line {number} of {path} is neither a `## SECTION` nor a bullet with an id of its own, "
-                "such as `[str-00001] helpful=0 harmful=0 :: TEXT`."
+    """Read the text form of the authors' files. A bullet may lack the counters, and may run over several lines."""
+    playbook, section, ids = Playbook(), "others", set()
+    current: Bullet | None = None
+    in_code = False
+    for number, raw in enumerate(read_text(path).splitlines(), 1):
+        line = raw.strip()
+        if found := _BULLET.fullmatch(line):
+            if found["id"] in ids or found["text"].startswith(("helpful=", "harmful=")):
+                raise _unreadable(path, number)
+            ids.add(found["id"])
+            current = Bullet(
+                found["id"], section, found["text"], int(found["helpful"] or 0), int(found["harmful"] or 0)
             )
+            playbook.bullets.append(current)
+            playbook.added = max(playbook.added, int(found["number"]))
+            in_code = line.endswith(_FENCE) and line.count(_FENCE) == 1
+        elif line.startswith("#") and not in_code:
+            heading = line.strip("# ").lower()
+            section, current = _standard_section(heading) or heading or "others", None
+        elif line and current:
+            current.text = f"{current.text}\n{raw.rstrip()}" if current.text else line
+            in_code ^= line.startswith(_FENCE) and line.count(_FENCE) == 1
+        elif line:
+            raise _unreadable(path, number)
     return playbook
 
 
-def _section(name: str) -> str:
+def _unreadable(path: Path, line_number: int) -> InputError:
+    return InputError(
+        f"Line {line_number} of {path} is neither a `## SECTION` nor a bullet with an id of its own, "
+        "such as `[str-00001] TEXT` or `[str-00001] helpful=0 harmful=0 :: TEXT`."
+    )
+
+
+def _standard_section(name: str) -> str | None:
     words = name.lower().replace("_", " ")
-    return next((section for section in SLUGS if section in words), "others")
+    return next((section for section in SLUGS if section in words), None)

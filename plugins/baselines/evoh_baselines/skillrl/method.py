@@ -1,12 +1,13 @@
 """The method `skillrl`. Its training is the stages `sft` and `grpo`, which the experiment names."""
 
+import random
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from evoh import Agent, Briefing, Edit, Episode, Lab, Method, Models, Task
+from evoh import Agent, Briefing, Edit, Episode, Lab, Method, Models, Task, derive_seed, say
 from evoh_baselines.shared.options import Amount, Count, Share
 from evoh_baselines.shared.practice import from_training, play
 from evoh_baselines.shared.tag_form import TagAgent
@@ -31,22 +32,19 @@ class SkillRL(Method):
     retriever: str = "Qwen/Qwen3-Embedding-0.6B"
     """For retrieval by similarity: `bm25`, or a sentence-transformers model."""
     evolve_every: Count | None = 5
-    """Training updates between two validations on the `holdout` games. None keeps the bank as it is."""
+    """Training updates between two searches for weak task families. None keeps the bank as it is."""
     validation_games: Count = 64
-    """The most `holdout` games in one validation."""
+    """The games played in one such search. They are drawn afresh from `train`, never from `holdout`."""
     weak_below: Share = 0.4
     """New skills are asked for if any family's success is below this."""
 
     def __post_init__(self) -> None:
         self._bank = Bank()
+        self._warned = False
 
     @property
     def roles(self) -> tuple[str, ...]:
         return ("extractor",)
-
-    @property
-    def uses_holdout(self) -> bool:
-        return self.evolve_every is not None
 
     def most_attempts(self, episodes: int, batches: int) -> int:
         return self._validations(batches) * self.validation_games
@@ -61,10 +59,22 @@ class SkillRL(Method):
     async def begin(self, briefing: Briefing, models: Models) -> Agent:
         bank, goal = self._bank, briefing.observation.objective
         if self.retrieval == "template":
-            shown = by_template(bank, category_of(bank, briefing.task.family, goal), self.top_k, self.mistakes)
+            category = category_of(bank, briefing.task.family, goal)
+            self._warn_if_unmatched(category, briefing.environment.families)
+            shown = by_template(bank, category, self.top_k, self.mistakes)
         else:
             shown = by_similarity(bank, goal, self.retriever, self.top_k, self.mistakes)
         return TagAgent(briefing, self.prompt, shown.text, shown.ids)
+
+    def _warn_if_unmatched(self, category: str, families: Sequence[str]) -> None:
+        """A bank from elsewhere may file its skills under names that are no family of this environment."""
+        filed = self._bank.by_task
+        if filed and filed.keys().isdisjoint([category, *families]) and not self._warned:
+            self._warned = True
+            say(
+                f"warning: the bank files its task-specific skills under {', '.join(filed)}, and none of these is a "
+                "task family here, so they are not shown. Rename them, or set method.retrieval=similarity."
+            )
 
     async def fit(self, tasks: Sequence[Task], episodes: Sequence[Episode], lab: Lab) -> Sequence[Edit]:
         """Distil skills from the episodes or, given none, from the actor's play of the tasks."""
@@ -74,9 +84,13 @@ class SkillRL(Method):
     async def after_update(self, update: int, lab: Lab) -> Sequence[Edit]:
         if not self.evolve_every or not update or update % self.evolve_every:
             return ()
-        held_out = lab.tasks("holdout", self.validation_games)
+        # Skills written from held-out games would favour later checkpoints when `select=best` chooses on those games.
+        tasks = lab.tasks("train")
+        drawn = random.Random(derive_seed(lab.seed, "skillrl", update)).sample(
+            tasks, min(len(tasks), self.validation_games)
+        )
         families: dict[str, list[Episode]] = {}
-        for episode in await play(self, held_out, lab, repeat=update):
+        for episode in from_training(await play(self, drawn, lab, repeat=update)):
             families.setdefault(episode.family, []).append(episode)
         failures = {
             family: [episode for episode in episodes if not episode.won]
