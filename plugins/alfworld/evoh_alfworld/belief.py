@@ -10,6 +10,7 @@ from msgspec import Meta
 from evoh import Briefing, Finding, Observation, Store, StoreReply, Verb
 from evoh_alfworld import language
 from evoh_alfworld.language import kind_of
+from evoh_alfworld.queries import HELD, Subject, read_subjects
 
 TRACK = Verb(
     "track",
@@ -18,7 +19,6 @@ TRACK = Verb(
     "`track [world]` sums it all up. Worth it when you need something that you passed earlier, or lose your place in a "
     "long search.",
 )
-HELD = "hand"
 
 _NAME = re.compile(language.NAME)
 _STATES = {"clean": "clean", "heat": "hot", "cool": "cool", "turn on": "on", "turn off": ""}
@@ -39,14 +39,20 @@ class HouseholdBelief(Store):
         self._states: dict[str, list[str]] = {}
         self._searched: dict[str, None] = {}
         self._handled: set[str] = set()
+        self._receptacles: dict[str, None] = {}
+        self._closed: set[str] = set()
+        self._dropped: dict[str, None] = {}
+        self._partly_dropped: set[str] = set()
 
     def open(self, briefing: Briefing) -> "HouseholdBelief":
         return HouseholdBelief(self.capacity)
 
     def watch(self, action: str, observation: Observation) -> Sequence[Finding]:
         text, found = observation.text, None
+        if surroundings := language.SURROUNDINGS.search(text):
+            self._receptacles |= dict.fromkeys(_NAME.findall(surroundings[1]))
         if door := language.DOOR.search(text):
-            self._states[door[1] or door[4]] = ["open"] if door[2] == "open" else []
+            self._see_door(door[1] or door[4], is_open=door[2] == "open")
         if listing := language.LISTING.search(text):
             self._see(listing[1] or listing[2], _NAME.findall(listing[3]))
         elif taken := language.TAKEN.search(text):
@@ -69,25 +75,46 @@ class HouseholdBelief(Store):
         return (Finding(kind_of(found[0]), kind_of(found[1])),)
 
     def act(self, verb: str, argument: str) -> StoreReply:
-        query = argument.lower()
-        if query == "world":
-            return self.view()
-        # "desk lamp" and "eggs" should find what they mean.
-        kinds = {form for word in (*query.split(), query.replace(" ", "")) for form in (word, word.removesuffix("s"))}
-        named = _NAME.findall(query)
-
-        def matches(name: str) -> bool:
-            return name in named if named else kind_of(name) in kinds
-
-        things = [thing for thing, place in self._places.items() if matches(thing) or matches(place)]
+        names = [*self._places, *self._places.values(), *self._receptacles, *self._dropped]
+        subjects = read_subjects(argument, {kind_of(name) for name in names})
+        if not subjects:
+            # One word may be a thing that this world lacks. Anything longer is a question about the whole search.
+            is_one_name = argument.isalpha() and argument.lower() not in ("world", "all", "everything")
+            return self._reply([f"No {argument} has been seen."], []) if is_one_name else self.view()
+        things = [
+            thing
+            for thing, place in self._places.items()
+            if any(subject.matches(thing) or subject.matches(place) for subject in subjects)
+        ]
         lines = [f"{self._described(thing)} is at {self._described(self._places[thing])}." for thing in things]
-        return self._reply(lines or [f"No {argument} has been seen."], things)
+        return self._reply([*lines, *(line for subject in subjects for line in self._remarks(subject))], things)
+
+    def _remarks(self, subject: Subject) -> list[str]:
+        """What there is to say of a subject beyond where things are. It denies a sighting only if there was none."""
+        if HELD in subject.kinds:
+            return [] if HELD in self._places.values() else ["You hold nothing."]
+        dropped = [thing for thing in self._dropped if subject.matches(thing)]
+        receptacles = [place for place in self._receptacles if subject.matches(place)]
+        if not dropped and not receptacles and not any(map(subject.matches, self._places)):
+            return [f"No {subject.words} has been seen."]
+        lines = [f"{thing} was seen, but its place has been dropped from memory." for thing in dropped]
+        for place in receptacles:
+            name = f"{place} (closed)" if place in self._closed else self._described(place)
+            if place in self._partly_dropped:
+                lines.append(f"Some of what was at {name} has been dropped from memory.")
+            elif place in self._places.values():
+                lines += [f"{place} is closed."] if place in self._closed else []
+            else:
+                lines.append(f"{name} {'is empty' if place in self._searched else 'has not been searched'}.")
+        return lines
 
     def view(self) -> StoreReply:
         by_place: dict[str, list[str]] = {}
         for thing, place in self._places.items():
             by_place.setdefault(place, []).append(self._described(thing))
         lines = [f"At {self._described(place)}: {', '.join(things)}." for place, things in by_place.items()]
+        if self._dropped:
+            lines.append(f"The places of {len(self._dropped)} older things have been dropped from memory.")
         return self._reply(lines, list(self._places))
 
     def _reply(self, lines: list[str], things: list[str]) -> StoreReply:
@@ -99,8 +126,14 @@ class HouseholdBelief(Store):
         states = self._states.get(name)
         return f"{name} ({', '.join(states)})" if states else name
 
+    def _see_door(self, place: str, is_open: bool) -> None:
+        self._receptacles[place] = None
+        self._states[place] = ["open"] if is_open else []
+        self._closed = self._closed - {place} if is_open else self._closed | {place}
+
     def _see(self, place: str, things: list[str]) -> None:
-        self._searched[place] = None
+        self._searched[place] = self._receptacles[place] = None
+        self._partly_dropped.discard(place)
         self._places = {thing: at for thing, at in self._places.items() if at != place or thing in things}
         for thing in things:
             # The games go on listing a held object in a second receptacle that it also lay in.
@@ -109,6 +142,9 @@ class HouseholdBelief(Store):
 
     def _put(self, thing: str, place: str) -> None:
         self._places.pop(thing, None)
+        self._dropped.pop(thing, None)
         self._places[thing] = place
         if len(self._places) > self.capacity:
-            del self._places[next(each for each, at in self._places.items() if at != HELD)]
+            oldest = next(each for each, at in self._places.items() if at != HELD)
+            self._dropped[oldest] = None
+            self._partly_dropped.add(self._places.pop(oldest))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 NAME = r"[a-z]+ \d+"
 
 LISTING = re.compile(rf"(?:On the ({NAME}), you see|The ({NAME}) is open\. In it, you see) ([^.]*)\.")
+SURROUNDINGS = re.compile(r"(?:around you, you see|You are facing the) ([^.]*)\.")
 DOOR = re.compile(rf"The ({NAME}) is (open|closed)\.|You (close) the ({NAME})\.")
 TAKEN = re.compile(rf"You pick up the ({NAME}) from the ({NAME})\.")
 PLACED = re.compile(rf"You (?:move|put) the ({NAME}) (?:to|in/on) the ({NAME})\.")

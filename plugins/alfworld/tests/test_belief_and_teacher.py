@@ -1,4 +1,6 @@
 import os
+import random
+import re
 from collections import Counter
 
 import pytest
@@ -41,6 +43,58 @@ def test_picking_up_what_the_agent_put_down_is_no_finding():
 def test_belief_forgets_the_oldest_but_not_what_is_held():
     belief, _ = belief_after(COUNTER, TAKE, "On the shelf 1, you see a cup 1, and a pan 1.", capacity=2)
     assert belief.act("track", "world").findings == (Finding("egg 1", "hand"), Finding("pan 1", "shelf 1"))
+
+
+KITCHEN = (
+    "Looking quickly around you, you see a countertop 1, a microwave 1, a toaster 1, a fridge 1, and a sinkbasin 1.",
+    "On the countertop 1, you see a potato 1, a pot 1, a pan 2, a butterknife 1, a remotecontrol 1, and a desklamp 1.",
+    "On the toaster 1, you see nothing.",
+    "You arrive at microwave 1. The microwave 1 is closed.",
+)
+
+
+@pytest.mark.parametrize(
+    ("query", "answer"),
+    [
+        ("microwave", "microwave 1 (closed) has not been searched."),
+        ("toaster 1", "toaster 1 is empty."),
+        ("sink", "sinkbasin 1 has not been searched."),
+        ("potatoes", "potato 1 is at countertop 1."),
+        ("pot?", "pot 1 is at countertop 1."),
+        ("pot, pan", "pot 1 is at countertop 1. pan 2 is at countertop 1."),
+        ("Pan2 and pot", "pot 1 is at countertop 1. pan 2 is at countertop 1."),
+        ("pot, egg", "pot 1 is at countertop 1. No egg has been seen."),
+        ("pan 1", "No pan 1 has been seen."),
+        ("Where have I seen the remote control?", "remotecontrol 1 is at countertop 1."),
+        ("lamp 1", "desklamp 1 is at countertop 1."),
+        ("knives", "No knives has been seen."),
+        ("what am I holding", "You hold nothing."),
+        ("unicorn", "No unicorn has been seen."),
+    ],
+)
+def test_track_answers_what_was_asked(query, answer):
+    assert belief_after(*KITCHEN)[0].act("track", query).text == f"{answer} Searched: countertop 1, toaster 1."
+
+
+def test_track_does_not_deny_what_it_has_dropped():
+    crowd = f"On the shelf 1, you see {', '.join(f'a cup {number}' for number in range(1, 49))}."
+    belief, _ = belief_after("On the stoveburner 1, you see a pot 2.", crowd)
+    assert belief.act("track", "pot 2").text.startswith("pot 2 was seen, but its place has been dropped")
+    assert belief.act("track", "stoveburner").text.startswith("Some of what was at stoveburner 1 has been dropped")
+    assert "1 older things have been dropped" in belief.act("track", "world").text
+
+
+@pytest.mark.parametrize("capacity", [3, 48])
+def test_track_never_denies_a_name_that_the_agent_has_read(capacity):
+    environment, rng = evoh.create("environment", "alfworld", games="generated", train_games=6), random.Random(0)
+    for task in environment.tasks("train"):
+        belief, names = evoh.create("store", "alfworld", capacity=capacity), set()
+        observation = environment.reset(task, 0)
+        for _ in range(60):
+            belief.watch("", observation)
+            names.update(re.findall(r"[a-z]+ \d+", observation.text))
+            observation = environment.step(rng.choice(observation.admissible))
+        assert [name for name in names if "has been seen" in belief.act("track", name).text] == []
 
 
 def test_the_teacher_uses_all_four_actions_and_a_bank_shortens_its_searches(tmp_path):
