@@ -8,8 +8,7 @@ from msgspec import Struct
 
 from evoh import Edit, Entry
 from evoh_bpe.consolidator_prompts import MOST_CHARACTERS, Dossier, Note
-from evoh_bpe.skills import PRIOR_PREFIX
-from evoh_memory.bank import PRIORS
+from evoh_memory.bank import PRIOR_PREFIX, PRIORS
 from evoh_memory.parsing import find_json
 
 T = TypeVar("T")

@@ -11,8 +11,8 @@ from msgspec import Meta, Struct
 
 import evoh
 from evoh import Briefing, Consolidator, Edit, Entry, Episode, Evidence, Finding, Models, StoreReply, Verb
-from evoh_bpe.skills import PRIOR_PREFIX, Skills
-from evoh_memory.bank import BY_TASK, CATEGORIES, GENERAL, MISTAKES, PRIORS, save_bank
+from evoh_bpe.skills import Skills
+from evoh_memory.bank import BY_TASK, CATEGORIES, GENERAL, MISTAKES, PRIOR_PREFIX, PRIORS, save_bank
 
 RECALL = Verb(
     "recall",
@@ -36,7 +36,11 @@ _LABELS = {GENERAL: "Skill", BY_TASK: "Task skill", MISTAKES: "Mistake"}
 
 
 class Pending(Struct):
-    """What is not in the bank yet. The first `sent` episodes are with the consolidator, which was shown `shown`."""
+    """The evidence that is not in the bank yet.
+
+    The consolidator is working on the first `sent` episodes, and was given `shown` as the bank. Both are saved, so
+    that a resumed run sends the same request.
+    """
 
     version: int = 1
     evidence: list[Evidence] = []
@@ -66,7 +70,9 @@ class Experience(evoh.Store):
     )
     """What a recall shows, in order."""
     background: bool = False
-    """Consolidate while the next batch plays. The edits land at the end of that batch."""
+    """Consolidate while the next batch plays. The edits are applied at the end of that batch."""
+    max_failed_rounds: evoh.Operational[Count] = 3
+    """Stop the run once so many consolidations in a row have failed."""
 
     verbs = (RECALL, NOTE)
 
@@ -74,6 +80,7 @@ class Experience(evoh.Store):
         self._skills = Skills(self.capacity, self.protected_after)
         self._pending = Pending()
         self._running: asyncio.Task[Sequence[Edit] | None] | None = None
+        self._failed_rounds = 0
         self._objective, self._recalled = "", StoreReply("")
 
     def open(self, briefing: Briefing) -> "Experience":
@@ -94,12 +101,12 @@ class Experience(evoh.Store):
         return self._recalled
 
     def _recall(self, query: str) -> StoreReply:
-        bank = self._skills.bank
+        priors = self._skills.priors
         lines, hints, retrieved = [], [], []
         for category in self.categories:
             if category == PRIORS:
-                for thing in self._skills.search_priors(query, self.top):
-                    places = bank.priors[thing][: self.places]
+                for thing in priors.search(query, self.top):
+                    places = priors.places[thing][: self.places]
                     lines.append(f"{thing} is often at {', '.join(places)}")
                     hints += [Finding(thing, place) for place in places]
                     retrieved.append(PRIOR_PREFIX + thing)
@@ -113,23 +120,33 @@ class Experience(evoh.Store):
         )
 
     async def learn(self, episodes: Sequence[Episode], models: Models) -> Sequence[Edit]:
-        edits = await self._land(models)
+        edits = await self._finish_round(models)
+        edits += self._trim_waiting(room_for=len(episodes))
         for episode in episodes:
             evidence = _evidence_of(episode, self._skills.counts.updates)
-            # Where the views are always on, no turn recalls, and being shown counts once.
+            # In the mode `always_on` no turn recalls, so each entry that was shown counts as recalled once.
             self._skills.count_recalls(evidence.retrieved or episode.retrieved)
-            edits += [
-                edit for found in evidence.findings for edit in self._skills.count_finding(found, episode.task_id)
-            ]
-            self._pending.evidence.append(evidence)
-        del self._pending.evidence[: -MOST_WAITING_EPISODES if self.consolidator else None]
-        self._send(models)
-        return edits if self.background else edits + await self._land(models)
+            for finding in evidence.findings:
+                edits += self._skills.priors.count_finding(finding, episode.task_id)
+            if self.consolidator:
+                self._pending.evidence.append(evidence)
+        self._start_round(models)
+        return edits if self.background else edits + await self._finish_round(models)
 
     async def settle(self, models: Models) -> Sequence[Edit]:
-        return await self._land(models)
+        return await self._finish_round(models)
 
-    def _send(self, models: Models) -> None:
+    def _trim_waiting(self, room_for: int) -> list[Edit]:
+        """Drop the oldest evidence that earlier rounds left waiting. A new batch is always taken whole."""
+        waiting = self._pending.evidence
+        dropped = waiting[: max(0, len(waiting) + room_for - MOST_WAITING_EPISODES)]
+        del waiting[: len(dropped)]
+        if not dropped:
+            return []
+        reason = f"at most {MOST_WAITING_EPISODES} episodes can wait"
+        return [Edit("skip", text=f"The evidence of {len(dropped)} episodes was dropped.", rejected=reason)]
+
+    def _start_round(self, models: Models) -> None:
         pending = self._pending
         if self.consolidator and pending.evidence:
             if not pending.sent:
@@ -139,24 +156,38 @@ class Experience(evoh.Store):
             # If the run stops before this is awaited, asyncio would print its error as a traceback.
             self._running.add_done_callback(lambda task: task.cancelled() or task.exception())
 
-    async def _land(self, models: Models) -> list[Edit]:
+    async def _finish_round(self, models: Models) -> list[Edit]:
+        """Wait for the consolidator and apply its edits. If it fails, its evidence waits for the next round."""
         pending = self._pending
         if pending.sent and self._running is None:
-            self._send(models)  # The process was stopped while the consolidator had this evidence.
+            self._start_round(models)  # The process was stopped while the consolidator had this evidence.
         running, self._running = self._running, None
         try:
             proposed, reason = await running if running else (), "the consolidator's reply could not be used"
         except evoh.EpisodeError as error:
             proposed, reason = None, str(error)
         sent, pending.sent, pending.shown = pending.evidence[: pending.sent], 0, []
-        if proposed is None:
-            return [Edit("skip", text=f"The evidence of {len(sent)} episodes waits.", rejected=reason)]
-        if not running:
+        if running is None:
             return []
+        if proposed is None:
+            self._count_failure(reason)
+            return [Edit("skip", text=f"The evidence of {len(sent)} episodes waits.", rejected=reason)]
+        self._failed_rounds = 0
         del pending.evidence[: len(sent)]
         self._skills.counts.updates += 1
         source = ", ".join(sorted({each.split for each in sent if each.split}))
         return [made for edit in proposed for made in self._skills.apply(edit, source)]
+
+    def _count_failure(self, reason: str) -> None:
+        # The count is not saved, so a resumed run gets past failed replies that it replays from its cache.
+        self._failed_rounds += 1
+        if self._failed_rounds >= self.max_failed_rounds:
+            self._failed_rounds = 0
+            raise evoh.EvohError(
+                f"Consolidation failed in {self.max_failed_rounds} rounds in a row, so the bank has stopped learning. "
+                f"The last cause: {reason.rstrip('.')}. Mend that and run again to resume, or raise "
+                "method.experience.max_failed_rounds to go on regardless."
+            )
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -166,8 +197,7 @@ class Experience(evoh.Store):
         return self.consolidator.most_calls(episodes, batches) if self.consolidator else 0
 
     def sizes(self) -> Mapping[str, int]:
-        bank = self._skills.bank
-        return {name: len(bank.priors if name == PRIORS else bank.lessons(name)) for name in CATEGORIES}
+        return {category: self._skills.size(category) for category in CATEGORIES}
 
     def save(self, folder: Path) -> None:
         save_bank(self._skills.saved(), folder)
@@ -175,9 +205,23 @@ class Experience(evoh.Store):
 
     def load(self, path: Path) -> None:
         self._skills = Skills(self.capacity, self.protected_after, path)
+        self._warn_of_unused(path)
         waiting = path / PENDING_FILE
         self._pending = evoh.read_json(waiting, Pending) if waiting.is_file() else Pending()
         self._running = None
+
+    def _warn_of_unused(self, path: Path) -> None:
+        """Say what a bank from elsewhere holds that this store will lose or never show."""
+        bank = self._skills.saved()
+        for category in CATEGORIES:
+            pinned = len(bank.pinned_priors) if category == PRIORS else sum(e.pinned for e in bank.lessons(category))
+            if (size := self._skills.size(category) - pinned) > self.capacity:
+                evoh.say(
+                    f"warning: {path} has {size} {category}, and the capacity is {self.capacity}. If the bank learns, "
+                    f"the least used are evicted. Set method.experience.capacity={size} to keep them."
+                )
+        if bank.notes:
+            evoh.say(f"warning: the {len(bank.notes)} `notes` in {path} are kept, but only its skills can be recalled.")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Experience":
         """A running task cannot be copied. The copy sends that evidence again if it ever learns."""

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 import evoh
-from evoh import Briefing, Decision, Edit, Episode, Handled, Lab, Models, Store, StoreReply
+from evoh import Briefing, Decision, Edit, Episode, Handled, Lab, Models, Store, StoreReply, Task
 from evoh_bpe.harness import BadCall, Emptied, Harness
 from evoh_bpe.instructions import instructions
 from evoh_memory.prompts import PromptStyle
@@ -97,6 +97,14 @@ class Bpe(evoh.Method):
 
     async def begin(self, briefing: Briefing, models: Models) -> evoh.Agent:
         return _Agent(self, briefing)
+
+    async def fit(self, tasks: Sequence[Task], episodes: Sequence[Episode], lab: Lab) -> Sequence[Edit]:
+        """Learn from recorded episodes one batch at a time, as if they were being played."""
+        finished = [episode for episode in episodes if episode.stop != "error"]
+        edits: list[Edit] = []
+        for start in range(0, len(finished), self.batch):
+            edits += await self.learn(finished[start : start + self.batch], lab)
+        return edits
 
     async def learn(self, episodes: Sequence[Episode], lab: Lab) -> Sequence[Edit]:
         return [edit for store in self.stores.values() for edit in await store.learn(episodes, lab.models) or ()]

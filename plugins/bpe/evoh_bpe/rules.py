@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from evoh import Consolidator, Edit, Entry, Evidence, Finding, Models
-from evoh_bpe.skills import PRIOR_PREFIX
-from evoh_memory.bank import BY_TASK, GENERAL, MISTAKES, PRIORS
+from evoh_memory.bank import BY_TASK, GENERAL, MISTAKES, PRIOR_PREFIX, PRIORS
 from evoh_memory.keywords import keywords, similarity
 
 LOOP_LENGTH = 4

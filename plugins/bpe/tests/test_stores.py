@@ -1,5 +1,6 @@
 import asyncio
 import json
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -11,6 +12,7 @@ from evoh import Edit, Finding
 BRIEFING = evoh.Briefing(
     evoh.Task("t", "train"), evoh.Observation("A room.", "heat an egg"), evoh.EnvironmentInfo(("train",))
 )
+LAB = SimpleNamespace(models=None, environment=BRIEFING.environment)
 
 
 def skill(name, text, usage=1):
@@ -167,6 +169,55 @@ def test_background_edits_land_at_the_next_boundary(experience, tmp_path, restar
         return [[edit.text for edit in edits] for edits in rounds], store.consolidator.given
 
     assert asyncio.run(two_batches()) == ([[], ["x"], ["y"]], [["a"], ["b"]])
+
+
+def test_consolidation_that_keeps_failing_stops_the_run_and_a_success_resets_the_count(experience):
+    store = experience(consolidator=Proposes(None, None, [], None, None, None, []))
+    for _ in range(5):
+        learn(store, played(store))
+    with pytest.raises(evoh.EvohError, match="failed in 3 rounds in a row"):
+        learn(store, played(store))
+    learn(store, played(store))
+    assert len(store.consolidator.given[-1]) == 4
+
+
+def test_a_batch_larger_than_the_waiting_room_is_consolidated_whole(experience):
+    store = experience(consolidator=Proposes(None, []))
+    learn(store, played(store, name="old"))
+    edits = learn(store, *[played(store)] * 2100)
+    assert store.consolidator.given[1] == ["t"] * 2100
+    assert edits[0].text == "The evidence of 1 episodes was dropped."
+
+
+def test_fit_goes_through_recorded_episodes_in_batches():
+    method = evoh.create("method", "bpe", batch=32)
+    method.experience.consolidator = Proposes(*[[]] * 16)
+    asyncio.run(method.fit([], [played(method.experience)] * 500, LAB))
+    assert [len(batch) for batch in method.experience.consolidator.given] == [32] * 15 + [20]
+
+
+@pytest.mark.parametrize(
+    ("query", "things"),
+    [
+        ("remote control", ["remotecontrol"]),
+        ("lamp", ["desklamp"]),
+        ("where are the potatoes?", ["potato"]),
+        ("knives, boxes", ["knife", "box"]),
+        ("potato and desk lamps", ["potato", "desklamp"]),
+        ("pot", []),
+    ],
+)
+def test_recall_finds_a_prior_however_its_thing_is_spelt(experience, query, things):
+    names = ("remotecontrol", "desklamp", "potato", "knife", "butterknife", "box", "tissuebox")
+    store = experience({"search_priorities": {name: ["shelf"] for name in names}})
+    assert [hint.thing for hint in recall(store, query).hints] == things
+
+
+def test_loading_names_what_would_be_evicted_or_never_shown(experience, capsys):
+    experience({"general_skills": [skill(name, name) for name in "abc"], "notes": ["Try the sink."]}, capacity=2)
+    warnings = " ".join(capsys.readouterr().err.split())
+    assert "has 3 general_skills, and the capacity is 2" in warnings
+    assert "the 1 `notes`" in warnings
 
 
 def test_priors_written_in_capitals_meet_the_games_words(experience):
