@@ -14,6 +14,7 @@ def evoh_methods() -> Components:
         "memp": "evoh_baselines.memp:MemP",
         "dynamic-cheatsheet": "evoh_baselines.cheatsheet:DynamicCheatsheet",
         "ace": "evoh_baselines.ace.method:Ace",
+        "no-retrieval": "evoh_baselines.no_retrieval:NoRetrieval",
     }
 
 
@@ -29,4 +30,4 @@ def evoh_rewards() -> Components:
 
 @hookimpl
 def evoh_policies() -> Components:
-    return {"stand-in": "evoh_baselines.stand_in:StandIn"}
+    return {"stand-in": "evoh_baselines.stand_in:StandIn", "rule-helper": "evoh_baselines.rule_helper:RuleHelper"}

@@ -14,8 +14,9 @@ PROBES = ("belief", "progress", "experience")
 IN_VIEW, NEEDS_STORE = "in-view", "needs-store"
 
 INSTRUCTIONS = (
-    "You play a short game of text commands. Give one of the admissible commands, exactly as it is written. "
-    "The last command is a choice of colour, and you get one try."
+    "You play a short game of text commands. `open door` and `open gate` take you further in, and `open COLOUR` opens "
+    "a box. In a job you `borrow COLOUR`, `sweep`, `dust` and `return COLOUR`. "
+    f"The colours are {', '.join(COLOURS)}. The game ends with your choice of a box or of a key to return."
 )
 
 Games = Annotated[int, Meta(ge=1, le=999_999)]

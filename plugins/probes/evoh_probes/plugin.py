@@ -19,5 +19,10 @@ def evoh_consolidators() -> Components:
 
 
 @hookimpl
+def evoh_policies() -> Components:
+    return {"probe-reader": "evoh_probes.reader:Reader"}
+
+
+@hookimpl
 def evoh_teachers() -> Components:
     return {"probe": "evoh_probes.player:Player"}
