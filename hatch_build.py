@@ -1,7 +1,7 @@
 """Bundles the first-party plugins into the evoh wheel, from their own `pyproject.toml` files.
 
 They go into a side folder, so that a plugin installed by itself takes precedence and uninstalls cleanly.
-`EVOH_KERNEL_ONLY=1` builds the kernel alone.
+`EVOH_KERNEL_ONLY=1` leaves out all but the small plugins that hold evoh's own commands and experiments.
 """
 
 import os
@@ -19,7 +19,8 @@ def _layout(root: str) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
         return tomllib.loads((folder / "pyproject.toml").read_text(encoding="utf-8"))
 
     layout = read(Path(root))["tool"]["evoh"]
-    names = [] if os.environ.get("EVOH_KERNEL_ONLY", "0") not in ("", "0") else layout["bundled"]
+    kernel_only = os.environ.get("EVOH_KERNEL_ONLY", "0") not in ("", "0")
+    names = layout["always-bundled"] if kernel_only else layout["bundled"]
     return layout, {name: read(Path(root, "plugins", name))["project"] for name in names}
 
 
@@ -51,7 +52,7 @@ class Build(BuildHookInterface):
         if version == "editable":
             return
         root, files = Path(self.root), build_data["force_include"]
-        files[str(root / "experiments")] = "evoh/experiments"
+        files[str(root / "experiments")] = "evoh_bundled/evoh_paper/experiments"
         for name in _layout(self.root)[1]:
             files[str(root / "plugins" / name / f"evoh_{name}")] = f"evoh_bundled/evoh_{name}"
             files[str(root / "evoh_bundled.pth")] = "evoh_bundled.pth"

@@ -8,12 +8,17 @@ from pathlib import Path
 
 import evoh
 from evoh.config.settings import EVALUATION_ONLY, Settings
-from evoh.inventory import OptionInfo, attribute_docstrings, describe_components, describe_options, own_docstring
-from evoh.plugins.components import CONTRACTS
 from evoh.plugins.hookspecs import Hooks
+from evoh.plugins.inventory import (
+    OptionInfo,
+    attribute_docstrings,
+    describe_components,
+    describe_options,
+    own_docstring,
+)
 from evoh.plugins.options import options_of
-from evoh.plugins.registry import COMPONENT_HOOKS, Plugin, registry
-from evoh.reward import Weighting
+from evoh.plugins.registry import Plugin, registry
+from evoh.runtime.reward import Weighting
 
 PAGE = Path(__file__).with_suffix(".md")
 RECORDS = (evoh.Episode, evoh.Turn, evoh.TrainingProgress, evoh.StoreReply, evoh.Observation, evoh.EnvironmentInfo)
@@ -48,8 +53,8 @@ def _components() -> Iterator[str]:
     yield "## Components"
     yield "A component is a name, or a mapping of `name` and options: `policy=openai policy.model=NAME`."
     ours = {plugin.name for plugin in registry().plugins if _is_ours(plugin)}
-    for kind in CONTRACTS:
-        yield f"### {COMPONENT_HOOKS[kind].removeprefix('evoh_').title()}"
+    for kind in registry().kinds:
+        yield f"### {registry().kinds[kind].hook.removeprefix('evoh_').title()}"
         for component in describe_components([kind], with_help=True):
             if component.plugin in ours:
                 if component.error:

@@ -1,23 +1,12 @@
-"""evoh trains and compares long-horizon LLM agents. The names here, and `evoh.testing`, are its public API."""
+"""evoh trains and compares long-horizon LLM agents. The public API is this, `evoh.toolkit` and `evoh.testing`."""
 
-from evoh.api import evaluate, run
-from evoh.comparing.api import ComparisonResult, compare
-from evoh.comparing.record import Cell, ComparedRow, Comparison, read_comparison
+from typing import Any
+
 from evoh.contracts.environment import Environment, EnvironmentInfo, Observation
+from evoh.contracts.errors import EpisodeError, EvohError, InputError, PromptTooLong, unknown
 from evoh.contracts.method import Agent, Handled, Lab, Method
 from evoh.contracts.policy import Models, Policy, Request, Situation
-from evoh.contracts.reward import AdvantageEstimator, RewardTerm, Rollout, Row, TrainingProgress
-from evoh.contracts.stage import Stage
-from evoh.contracts.store import Briefing, Consolidator, Entry, Evidence, Store, Verb
-from evoh.contracts.teacher import Teacher, TurnView
-from evoh.display import printable, progress, say
-from evoh.errors import EpisodeError, EvohError, InputError, PromptTooLong, unknown
-from evoh.pipeline import RunResult
-from evoh.plugins.components import create
-from evoh.plugins.hookspecs import Command, Components, Diagnosis, hookimpl
-from evoh.plugins.options import Operational, use
-from evoh.plugins.registry import use_plugin
-from evoh.records import (
+from evoh.contracts.records import (
     Call,
     Edit,
     Episode,
@@ -31,15 +20,28 @@ from evoh.records import (
     Turn,
     Usage,
 )
-from evoh.replies import Decision, read_reply, write_reply
-from evoh.reward import Reward, Score
+from evoh.contracts.replies import Decision, read_reply, write_reply
+from evoh.contracts.reward import AdvantageEstimator, RewardTerm, Rollout, Row, TrainingProgress
+from evoh.contracts.seeds import derive_seed
+from evoh.contracts.splits import check_training_split
+from evoh.contracts.store import Briefing, Consolidator, Entry, Evidence, Store, Verb
+from evoh.contracts.teacher import Teacher, TurnView
+from evoh.display import printable, progress, say
+from evoh.experiment.api import evaluate, run
+from evoh.experiment.job import Job
+from evoh.experiment.runner import RunResult
+from evoh.experiment.stage import Stage
+from evoh.plugins.components import create
+from evoh.plugins.hookspecs import Command, Components, Diagnosis, Kind, hookimpl
+from evoh.plugins.moved import forward
+from evoh.plugins.options import Count, Operational, use
+from evoh.plugins.registry import use_plugin
 from evoh.runtime.gathering import gather
-from evoh.runtime.job import Job
-from evoh.seeds import derive_seed
+from evoh.runtime.reward import Reward, Score
 from evoh.storage.files import read_json, read_text, replacing_folder, write_json, write_text
 from evoh.storage.folder import StageFolder, open_run
 from evoh.storage.logs import read_episodes
-from evoh.summary import Summary, summarize
+from evoh.storage.summary import Summary, summarize
 
 __all__ = [
     "AdvantageEstimator",
@@ -53,6 +55,7 @@ __all__ = [
     "ComparisonResult",
     "Components",
     "Consolidator",
+    "Count",
     "Decision",
     "Diagnosis",
     "Edit",
@@ -67,6 +70,7 @@ __all__ = [
     "Handled",
     "InputError",
     "Job",
+    "Kind",
     "Lab",
     "Method",
     "Metrics",
@@ -98,6 +102,7 @@ __all__ = [
     "TurnView",
     "Usage",
     "Verb",
+    "check_training_split",
     "compare",
     "create",
     "derive_seed",
@@ -123,3 +128,11 @@ __all__ = [
     "write_reply",
     "write_text",
 ]
+
+_IN_COMPARE_PLUGIN = ("Cell", "ComparedRow", "Comparison", "ComparisonResult", "compare", "read_comparison")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _IN_COMPARE_PLUGIN:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return forward(__name__, name, "evoh_compare.public")

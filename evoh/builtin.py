@@ -1,27 +1,45 @@
-"""The kernel's own components, registered as any plugin's are."""
+"""The kernel's own kinds, components and commands, registered as any plugin's are."""
 
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
-from evoh.plugins.hookspecs import Command, Components, hookimpl
+from evoh.contracts.environment import Environment
+from evoh.contracts.method import Method
+from evoh.contracts.policy import Policy
+from evoh.contracts.reward import AdvantageEstimator, RewardTerm
+from evoh.contracts.store import Consolidator, Store
+from evoh.contracts.teacher import Teacher
+from evoh.experiment.hookspecs import PlanHooks
+from evoh.experiment.stage import Stage
+from evoh.plugins.hookspecs import Command, Components, Kind, hookimpl
+
+HOOKSPECS = PlanHooks
+
+
+@hookimpl
+def evoh_kinds() -> Sequence[Kind]:
+    return (
+        Kind("environment", "evoh_environments", Environment),
+        Kind("policy", "evoh_policies", Policy),
+        Kind("teacher", "evoh_teachers", Teacher),
+        Kind("store", "evoh_stores", Store),
+        Kind("consolidator", "evoh_consolidators", Consolidator),
+        Kind("reward", "evoh_rewards", RewardTerm),
+        Kind("method", "evoh_methods", Method),
+        Kind("advantage", "evoh_advantages", AdvantageEstimator),
+        Kind("stage", "evoh_stages", Stage),
+        # A tracker is any class with event hooks. It listens only to runs that name it under `trackers`.
+        Kind("tracker", "evoh_trackers", object),
+    )
 
 
 @hookimpl
 def evoh_policies() -> Components:
-    return {"scripted": "evoh.scripted:Scripted"}
+    return {"scripted": "evoh.runtime.scripted:Scripted"}
 
 
 @hookimpl
 def evoh_stages() -> Components:
-    return {name: f"evoh.stages.playing:{name.title()}" for name in ("evaluate", "collect", "fit")}
-
-
-@hookimpl
-def evoh_experiments() -> Mapping[str, Path]:
-    # A wheel has them inside the package, and a checkout beside it.
-    package = Path(__file__).parent
-    folder = package / "experiments" if (package / "experiments").is_dir() else package.parent / "experiments"
-    return {path.stem: path for path in folder.rglob("*.yaml")}
+    return {name: f"evoh.experiment.stages:{name.title()}" for name in ("evaluate", "collect", "fit")}
 
 
 @hookimpl
@@ -29,11 +47,6 @@ def evoh_commands() -> Mapping[str, Command]:
     return {
         "run": Command("evoh.cli.running:run", "Run or resume an experiment."),
         "eval": Command("evoh.cli.running:evaluate", "Evaluate a method and a policy on a split."),
-        "compare": Command("evoh.cli.compare:compare", "Run rows by splits by seeds, and print one table."),
         "play": Command("evoh.cli.play:play", "Play one game yourself."),
-        "rescore": Command("evoh.cli.rescore:rescore", "Apply reward terms to recorded episodes."),
         "plugins": Command("evoh.cli.plugins:from_arguments", "List the components and their options.", parses=True),
-        "new": Command("evoh.cli.new:new", "Write a new plugin package."),
-        "check": Command("evoh.cli.check:check", "Check a component against its contract."),
-        "doctor": Command("evoh.cli.doctor:doctor", "Check this installation and print the fixes."),
     }

@@ -20,7 +20,8 @@ import pytest
 from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parent.parent
-BUNDLED = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["evoh"]["bundled"]
+LAYOUT = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["evoh"]
+BUNDLED, ALWAYS_BUNDLED = LAYOUT["bundled"], LAYOUT["always-bundled"]
 
 # The quickstart, cut down to seconds. It learns nothing at this size.
 TINY = (

@@ -8,7 +8,7 @@ import re
 
 import pytest
 
-from evoh.scaffold import write_package
+from evoh_devkit.scaffold import write_package
 from tests.installs import ROOT, TINY, Scratch
 
 pytest_plugins = ["tests.installs"]

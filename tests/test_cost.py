@@ -7,7 +7,7 @@ import pytest
 
 import evoh
 from evoh.runtime.ledger import CapReached, spent
-from evoh.testing import toy
+from evoh_devkit.checks import toy
 from plugins.llm.tests.fake_service import LOOK, PRICES, error
 
 TWO_STAGES = {"first": {"name": "evaluate"}, "second": {"name": "evaluate", "seed": 1}}

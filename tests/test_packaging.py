@@ -7,10 +7,11 @@ import zipfile
 import pytest
 from packaging.requirements import Requirement
 
-from tests.installs import BUNDLED, ROOT, TINY, Scratch, metadata_of, wanted
+from tests.installs import ALWAYS_BUNDLED, BUNDLED, ROOT, TINY, Scratch, metadata_of, wanted
 
 pytest_plugins = ["tests.installs"]
 slow = pytest.mark.slow
+KERNEL = dict.fromkeys(["evoh", *ALWAYS_BUNDLED], "evoh")
 TOYS = ROOT / "tests/toys.py"
 TOY_RUN = "env=toys.py:Corridor method=toys.py:Diary policy=toys.py:Say out=toy"
 
@@ -31,6 +32,7 @@ WORKS = {
     "report": (f"evoh eval {TOY_RUN}", "Report:"),
     "rewards": (f"evoh eval {TOY_RUN} && evoh rescore toy reward.efficiency.weight=2", "efficiency"),
     "train": ("evoh run train.yaml", "grpo: done"),
+    "webshop": ("evoh check environment webshop shop=generated", "No faults."),
 }
 TRAINING = """
 env: toys.py:Corridor
@@ -110,7 +112,7 @@ def test_the_extra_all_brings_every_other_and_no_requirement_is_a_bare_evoh(whee
 
 
 @slow
-@pytest.mark.parametrize("plugin", BUNDLED)
+@pytest.mark.parametrize("plugin", sorted(set(BUNDLED) - set(ALWAYS_BUNDLED)))
 def test_a_plugin_installs_on_the_kernel_works_and_uninstalls(scratch, wheels, plugin, fake_service):
     scratch.install(wheels["kernel"])
     before = scratch.files()
@@ -119,7 +121,7 @@ def test_a_plugin_installs_on_the_kernel_works_and_uninstalls(scratch, wheels, p
     for name in names:
         scratch.provide(wheels[name])
     scratch.run(f"pip install {' '.join(str(wheels[name]) for name in names)}")
-    assert listing(scratch) == {"evoh": "evoh"} | {name: f"evoh-{name}" for name in names if name != "memory"}
+    assert listing(scratch) == KERNEL | {name: f"evoh-{name}" for name in names if name != "memory"}
 
     (scratch.work / "toys.py").write_text(TOYS.read_text())
     (scratch.work / "train.yaml").write_text(TRAINING)
@@ -129,7 +131,7 @@ def test_a_plugin_installs_on_the_kernel_works_and_uninstalls(scratch, wheels, p
 
     scratch.run(f"pip uninstall -y {' '.join(f'evoh-{name}' for name in names)}")
     assert scratch.files() == before
-    assert listing(scratch) == {"evoh": "evoh"}
+    assert listing(scratch) == KERNEL
 
 
 @slow
@@ -138,6 +140,17 @@ def test_the_kernel_alone_runs_local_files_and_its_doctor(scratch, wheels):
     (scratch.work / "toys.py").write_text(TOYS.read_text())
     assert "Run folder" in scratch.run(f"evoh eval {TOY_RUN}")
     assert "A built-in toy game works" in scratch.run("evoh doctor")
+    assert re.search(r"Unknown method 'bpe'.*`pip install \.`", scratch.run("evoh eval env=toys.py:Corridor", status=2))
+    assert "Comparison folder" in scratch.run("evoh compare toy")
+    scratch.run("python -c 'import evoh.testing; evoh.testing.make_episode, evoh.read_comparison'")
+
+
+@slow
+def test_the_plugins_that_the_kernel_bundles_also_install_by_themselves(scratch, wheels):
+    scratch.install(wheels["kernel"])
+    scratch.run(f"pip install {' '.join(str(wheels[name]) for name in ALWAYS_BUNDLED)}")
+    assert listing(scratch) == {"evoh": "evoh"} | {name: f"evoh-{name}" for name in ALWAYS_BUNDLED}
+    assert "quickstart" in scratch.run("evoh plugins")
 
 
 @slow

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from evoh.config.settings import Settings
+from evoh.contracts.errors import EvohError, InputError, unknown
 from evoh.display import say
-from evoh.errors import EvohError, InputError, unknown
-from evoh.extras import missing_extra
 from evoh.plugins.blame import explain
+from evoh.plugins.extras import missing_extra
 from evoh.plugins.options import options_of
 from evoh.plugins.registry import Registration, kernel_version, registry
 

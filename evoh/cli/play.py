@@ -9,15 +9,13 @@ from typing import Annotated
 import typer
 
 from evoh.cli.running import Overrides
-from evoh.config.loading import load_config, read_overrides
-from evoh.config.plan import plan
 from evoh.contracts.environment import Observation
+from evoh.contracts.errors import EvohError
 from evoh.contracts.policy import Policy, Request
+from evoh.contracts.records import Reply, Turn
+from evoh.contracts.replies import Decision
 from evoh.display import printable, say
-from evoh.errors import EvohError
-from evoh.pipeline import Pipeline
-from evoh.records import Reply, Turn
-from evoh.replies import Decision
+from evoh.experiment.api import plan as make_plan
 
 UNLIMITED_STEPS = 10**6
 
@@ -27,8 +25,8 @@ class _InputEnded(Exception):
 
 
 class _Person(Policy):
-    def __init__(self, chatty: bool, helper: Policy) -> None:
-        self._chatty, self._helper = chatty, helper
+    def __init__(self, interactive: bool, helper: Policy) -> None:
+        self._interactive, self._helper = interactive, helper
 
     async def close(self) -> None:
         await self._helper.close()
@@ -37,17 +35,17 @@ class _Person(Policy):
         if request.situation is None:
             return await self._helper.reply(request)
         view = request.situation.view
-        if self._chatty and not view.history:
+        if self._interactive and not view.history:
             say(f"Harness actions: {', '.join(view.verbs) or 'none'}. Type ? for the admissible commands.")
         while True:
-            if self._chatty and sys.stdin.isatty():
+            if self._interactive and sys.stdin.isatty():
                 print("> ", end="", flush=True)
             line = sys.stdin.readline()
             if not line:
                 raise _InputEnded
-            if self._chatty and line.strip() == "?":
+            if self._interactive and line.strip() == "?":
                 print(printable("\n".join(view.admissible or ["This environment has no list of commands."])))
-            elif line.strip() or not self._chatty:
+            elif line.strip() or not self._interactive:
                 return Reply(request.situation.write(Decision("", line.strip())))
 
 
@@ -56,8 +54,7 @@ def play(
     as_json: Annotated[bool, typer.Option("--json", help="Print one object for the start and one a command.")] = False,
 ) -> None:
     """Play one game from standard input, harness actions included, as in: evoh play task=ID memory=bank.json"""
-    config = load_config({"max_steps": UNLIMITED_STEPS}, read_overrides(overrides or ()), {"out": Path()})
-    pipeline = Pipeline(config, plan(config))
+    plan = make_plan({"max_steps": UNLIMITED_STEPS}, *overrides or (), {"out": Path()})
 
     def show(turn: Turn | None, observation: Observation) -> None:
         text = turn.result if turn else observation.text
@@ -68,8 +65,8 @@ def play(
             objective = "" if turn or observation.objective in text else f"\n\nObjective: {observation.objective}"
             print(printable(text + objective), end="\n\n", flush=True)
 
-    with contextlib.closing(pipeline.job(pipeline.steps[0])) as job, contextlib.suppress(_InputEnded):
-        job.use_policy("actor", _Person(chatty=not as_json, helper=job.policy("actor")))
+    with contextlib.closing(plan.job(plan.stages[0])) as job, contextlib.suppress(_InputEnded):
+        job.use_policy("actor", _Person(interactive=not as_json, helper=job.policy("actor")))
         task = job.own_tasks()[0]
         if not as_json:
             say(f"Task {task.id}")

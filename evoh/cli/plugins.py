@@ -9,12 +9,11 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from evoh.contracts.errors import unknown
+from evoh.contracts.records import FORMAT_VERSION
 from evoh.display import printable
-from evoh.errors import unknown
-from evoh.inventory import ComponentInfo, describe_component, describe_components
-from evoh.plugins.components import CONTRACTS
+from evoh.plugins.inventory import ComponentInfo, describe_component, describe_components
 from evoh.plugins.registry import registry
-from evoh.records import FORMAT_VERSION
 
 NARROWEST_OPTIONS = 40
 
@@ -31,12 +30,12 @@ def from_arguments(arguments: Sequence[str]) -> None:
 
 def _list(kind: str | None, name: str | None, as_json: bool) -> None:
     kind = "environment" if kind == "env" else kind
-    if kind is not None and kind not in CONTRACTS:
-        raise unknown("kind of component", kind, CONTRACTS)
+    if kind is not None and kind not in registry().kinds:
+        raise unknown("kind of component", kind, registry().kinds)
     if kind and name:
         components = [describe_component(registry().find(kind, name), with_help=True)]
     else:
-        components = describe_components([kind] if kind else CONTRACTS)
+        components = describe_components([kind] if kind else ())
     experiments = [] if kind else [entry.name for entry in registry().entries("experiment")]
     if as_json:
         listing = {"plugins": registry().plugins, "components": components, "experiments": experiments}

@@ -4,13 +4,14 @@ from typing import Annotated
 
 import typer
 
-from evoh.api import prepare
-from evoh.comparing.paired import describe_change, paired_change
+from evoh.cli.tables import print_results
+from evoh.contracts.errors import EvohError, InputError
 from evoh.display import printable
-from evoh.errors import EvohError
-from evoh.pipeline import Pipeline
-from evoh.runtime.job import launcher_rank
-from evoh.tables import print_results
+from evoh.experiment.api import plan as make_plan
+from evoh.experiment.plan import Plan
+from evoh.experiment.runner import run_plan
+from evoh.plugins.registry import registry
+from evoh.runtime.ranks import launcher_rank
 
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as limit=20.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the config, a prompt and a bound on calls; run nothing.")]
@@ -22,29 +23,29 @@ def run(
     dry_run: DryRun = False,
 ) -> None:
     """Run an experiment's stages. The same command again resumes."""
-    _carry_out(prepare(experiment, *overrides or ()), dry_run)
+    _carry_out(make_plan(experiment, *overrides or ()), dry_run)
 
 
 def evaluate(overrides: Overrides = None, dry_run: DryRun = False) -> None:
     """Play each game of a split once, as in: evoh eval method=bpe policy=scripted split=valid_seen"""
-    _carry_out(prepare(None, *overrides or ()), dry_run)
+    _carry_out(make_plan(None, *overrides or ()), dry_run)
 
 
-def _carry_out(pipeline: Pipeline, dry_run: bool) -> None:
+def _carry_out(plan: Plan, dry_run: bool) -> None:
+    hooks = registry().manager.hook
     if dry_run:
-        from evoh.cli.dry_run import preview
-
-        preview(pipeline)
+        if not hooks.evoh_dry_run(plan=plan):
+            raise InputError("--dry-run needs the plugin `preflight`. In a clone: pip install ./plugins/preflight")
         return
-    result = pipeline.run()
+    result = run_plan(plan)
     if launcher_rank():
         return
     print_results(result.summaries)
-    for step in pipeline.steps:
-        if step.against and {step.name, step.against.name} <= result.summaries.keys():
-            change = paired_change(pipeline.folder_of(step.against), pipeline.folder_of(step))
-            difference = describe_change(change) if change else "they have no game in common"
-            print(printable(f"{step.name} minus {step.against.name}: {difference}"))
+    for stage in plan.stages:
+        if stage.against and {stage.name, stage.against.name} <= result.summaries.keys():
+            folders = {"reference": plan.folder_of(stage.against), "other": plan.folder_of(stage)}
+            difference = hooks.evoh_describe_difference(**folders) or "no installed plugin computes differences"
+            print(printable(f"{stage.name} minus {stage.against.name}: {difference}"))
     print(printable(f"Run folder: {result.folder}"))
     if result.report:
         print(printable(f"Report: {result.report}"))

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from evoh.errors import InputError, unknown
-from evoh.paths import typed_path
+from evoh.contracts.errors import InputError, unknown
+from evoh.contracts.paths import typed_path
+from evoh.contracts.records import FORMAT_VERSION
 from evoh.plugins.options import plain
 from evoh.plugins.registry import registry
-from evoh.records import FORMAT_VERSION
 from evoh.storage.files import check_version, read_text
 
 MAX_CONFIG_BYTES = 1_000_000
@@ -20,9 +20,10 @@ Experiment = str | Path | Mapping[str, Any]
 
 def load_config(experiment: Experiment | None = None, *overrides: str | Mapping[str, Any]) -> dict[str, Any]:
     """Merge the shipped defaults, the experiment and the overrides ("a.b=1" or {"a.b": 1}), then interpolate."""
-    config = load_layers("defaults", Path(), ())
+    defaults = [entry.target for entry in registry().entries("experiment") if entry.name == "defaults"]
+    config = load_layers({"extends": defaults})
     if experiment is not None:
-        config = merge(config, load_layers(experiment, Path(), ()))
+        config = merge(config, load_layers(experiment))
     return interpolate(overlay(config, read_overrides(overrides)))
 
 
@@ -38,6 +39,7 @@ def overlay(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
 
 
 def read_overrides(overrides: Iterable[str | Mapping[str, Any]]) -> dict[str, Any]:
+    """Read overrides such as "a.b=1" and {"a.b": 1} into one nested mapping."""
     changes: dict[str, Any] = {}
     for override in overrides:
         changes = merge(changes, _parse_override(override) if isinstance(override, str) else _undot(plain(override)))
@@ -58,6 +60,7 @@ def merge(base: Any, change: Any) -> Any:
 
 
 def interpolate(config: dict[str, Any]) -> dict[str, Any]:
+    """Resolve references such as `${seed}` and `${oc.env:NAME}`."""
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
@@ -68,7 +71,11 @@ def interpolate(config: dict[str, Any]) -> dict[str, Any]:
     return dict(resolved)
 
 
-def load_layers(source: Experiment, beside: Path, chain: tuple[Path, ...]) -> dict[str, Any]:
+def load_layers(source: Experiment, beside: Path = Path(), chain: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """An experiment laid over those that it extends, with no defaults and no interpolation.
+
+    A relative path starts from `beside`. `chain` holds the files that led here, to detect a circle.
+    """
     if isinstance(source, Mapping):
         config = _undot(plain(source))
     else:
@@ -83,7 +90,8 @@ def load_layers(source: Experiment, beside: Path, chain: tuple[Path, ...]) -> di
     return overlay(base, config)
 
 
-def locate(source: str | Path, beside: Path, chain: tuple[Path, ...]) -> Path:
+def locate(source: str | Path, beside: Path = Path(), chain: tuple[Path, ...] = ()) -> Path:
+    """The file of an experiment that is given by its path or by a shipped name."""
     path = beside / typed_path(source)
     if not path.is_file():
         if path.suffix.lower() in (".yaml", ".yml") or len(Path(source).parts) > 1:

@@ -6,9 +6,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from evoh.plugins.options import Operational, check_keys, convert, options_of
-
-Count = Annotated[int, Meta(ge=1)]
+from evoh.plugins.options import Count, Operational, check_keys, convert, options_of
 
 EVALUATION_ONLY = ("split", "task", "limit", "repeats")
 """Set at the top of an experiment, these reach only its evaluations, so that they cannot change what is trained on."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from evoh.records import Task
+from evoh.contracts.records import Task
 
 
 class Observation(Struct, frozen=True):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from evoh.errors import InputError
+from evoh.contracts.errors import InputError
 
 
 class Memory:

@@ -11,10 +11,10 @@ from msgspec import Struct
 from evoh.contracts.environment import EnvironmentInfo, Observation
 from evoh.contracts.memory import Memory
 from evoh.contracts.policy import Models
+from evoh.contracts.records import Edit, Episode, Finding, Prompt, Reply, StoreReply, Task
+from evoh.contracts.replies import Decision, read_reply, write_reply
 from evoh.contracts.store import Briefing
 from evoh.contracts.teacher import TurnView
-from evoh.records import Edit, Episode, Finding, Prompt, Reply, StoreReply, Task
-from evoh.replies import Decision, read_reply, write_reply
 
 
 class Handled(Struct, frozen=True):

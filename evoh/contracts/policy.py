@@ -8,10 +8,10 @@ from typing import ClassVar, Protocol, TypeVar
 from msgspec import Struct
 
 from evoh.contracts.environment import EnvironmentInfo
+from evoh.contracts.errors import InputError
+from evoh.contracts.records import Prompt, Reply, Usage
+from evoh.contracts.replies import Decision
 from evoh.contracts.teacher import TurnView
-from evoh.errors import InputError
-from evoh.records import Prompt, Reply, Usage
-from evoh.replies import Decision
 
 T = TypeVar("T")
 

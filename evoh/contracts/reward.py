@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from evoh.records import Call, Episode, Turn
+from evoh.contracts.records import Call, Episode, Turn
 
 
 class TrainingProgress(Struct, frozen=True):

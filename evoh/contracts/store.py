@@ -9,7 +9,7 @@ from msgspec import Struct
 from evoh.contracts.environment import EnvironmentInfo, Observation
 from evoh.contracts.memory import Memory
 from evoh.contracts.policy import Models
-from evoh.records import Edit, Episode, Finding, StoreReply, Task
+from evoh.contracts.records import Edit, Episode, Finding, StoreReply, Task
 
 
 class Briefing(Struct, frozen=True):

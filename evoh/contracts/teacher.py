@@ -6,8 +6,8 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from evoh.records import StoreReply, Turn
-from evoh.replies import Decision
+from evoh.contracts.records import StoreReply, Turn
+from evoh.contracts.replies import Decision
 
 
 class TurnView(Struct, frozen=True, kw_only=True):

@@ -2,8 +2,8 @@
 
 import traceback
 
-from evoh.errors import EvohError
-from evoh.extras import missing_extra
+from evoh.contracts.errors import EvohError
+from evoh.plugins.extras import missing_extra
 from evoh.plugins.registry import registry
 
 

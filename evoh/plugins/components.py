@@ -1,146 +1,163 @@
-"""Builds a component from its config: a name, or a mapping of `name` and options."""
+"""Builds a component from its config, which is a name or a mapping of `name` and options."""
 
 import functools
 import inspect
+import typing
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from evoh.contracts.environment import Environment
-from evoh.contracts.method import Method
-from evoh.contracts.policy import Policy
-from evoh.contracts.reward import AdvantageEstimator, RewardTerm, TrainingProgress
-from evoh.contracts.stage import Stage
-from evoh.contracts.store import Consolidator, Store
-from evoh.contracts.teacher import Teacher
-from evoh.errors import EvohError, InputError, unknown
+from evoh.contracts.errors import EvohError, InputError, unknown
+from evoh.plugins.function_terms import FunctionTerm, function_options, is_function_term
 from evoh.plugins.local import is_local, source_digest
 from evoh.plugins.options import DefaultComponent, Option, check_keys, convert, member_classes, options_of, plain
 from evoh.plugins.registry import Plugin, Registration, registry
-from evoh.records import Episode
-
-CONTRACTS: dict[str, type] = {
-    "environment": Environment,
-    "policy": Policy,
-    "teacher": Teacher,
-    "store": Store,
-    "consolidator": Consolidator,
-    "reward": RewardTerm,
-    "method": Method,
-    "advantage": AdvantageEstimator,
-    "stage": Stage,
-    "tracker": object,
-}
 
 
 @dataclass(frozen=True)
 class Spec:
-    """A component's checked config. Options that are components are specs too."""
+    """A component's checked config, from which any number of instances can be built."""
 
     entry: Registration
     values: dict[str, Any]
+    """The options that were given. One that holds components holds their specs."""
     where: str
+    """Its key in the config, for error messages."""
 
     @property
     def name(self) -> str:
         return self.entry.name
 
+    @property
+    def options(self) -> dict[str, Option]:
+        """The options that the component takes, with their types and defaults."""
+        return component_options(self.entry)
+
     def build(self) -> Any:
-        factory, kind = self.entry.load(), self.entry.kind
-        values = {key: each.build() if isinstance(each, Spec) else each for key, each in self.values.items()}
-        if _is_reward_function(kind, factory):
-            return _FunctionTerm(factory, values)
+        """A new instance of the component."""
+        factory, contract = self.entry.load(), registry().kinds[self.entry.kind].contract
+        values = {key: _map_specs(Spec.build, value) for key, value in self.values.items()}
+        if is_function_term(contract, factory):
+            return FunctionTerm(factory, values)
+        component = f"The {self.entry.kind} {self.name!r} of {self.entry.plugin}"
         if missing := sorted(getattr(factory, "__abstractmethods__", ())):
-            raise InputError(f"The {kind} {self.name!r} of {self.entry.plugin} does not define {', '.join(missing)}.")
-        if plain_functions := _not_async(factory, CONTRACTS[kind]):
-            names = ", ".join(plain_functions)
-            raise InputError(f"The {kind} {self.name!r} of {self.entry.plugin} must define {names} with `async def`.")
+            raise InputError(f"{component} does not define {', '.join(missing)}.")
+        if plain_functions := _not_async(factory, contract):
+            raise InputError(f"{component} must define {', '.join(plain_functions)} with `async def`.")
         try:
             built = factory(**values)
         except EvohError:
             raise
         except ValueError as error:
             raise InputError(f"{self.where} ({self.name}): {error}") from error
-        if not isinstance(built, CONTRACTS[kind]):
-            contract = CONTRACTS[kind].__name__
-            raise InputError(f"The {kind} {self.name!r} of {self.entry.plugin} is not an evoh.{contract}.")
+        if not isinstance(built, contract):
+            package = contract.__module__.partition(".")[0]
+            raise InputError(f"{component} is not an {package}.{contract.__name__}.")
         return built
 
     def plugins(self) -> set[Plugin]:
-        """Its own, and those of the components in its options."""
-        return {self.entry.plugin}.union(*(each.plugins() for each in self.values.values() if isinstance(each, Spec)))
+        """Its own plugin, and those of the components in its options."""
+        found = {self.entry.plugin}
+        for value in self.values.values():
+            _map_specs(lambda inner: found.update(inner.plugins()), value)
+        return found
 
     def resolved(self) -> dict[str, Any]:
-        """The name and every option, defaults included."""
-        options = component_options(self.entry)
-        values = {name: self.values.get(name, option.default) for name, option in options.items()}
-        return {"name": self.name} | {k: v.resolved() if isinstance(v, Spec) else plain(v) for k, v in values.items()}
+        """Its config as plain data: the name and every option, defaults included."""
+        values = {name: self.values.get(name, option.default) for name, option in self.options.items()}
+        return {"name": self.name} | {name: plain(_map_specs(Spec.resolved, each)) for name, each in values.items()}
 
     def identity(self) -> dict[str, Any]:
-        """What can change results. Defaults are left out, so that a new option does not disown old runs."""
+        """The config that can change results. Defaults are left out, so that adding an option changes no stage key."""
         found: dict[str, Any] = {"name": self.name}
         if is_local(self.name):
             found["source"] = source_digest(self.name)
-        options = component_options(self.entry)
+        options = self.options
         for key, value in self.values.items():
             default = options[key].default
             if isinstance(value, Spec):
-                if (inner := value.identity()) != {"name": getattr(default, "name", None)}:
-                    found[key] = inner
+                if value.identity() != {"name": getattr(default, "name", None)}:
+                    found[key] = value.identity()
             elif not options[key].operational and value != default:
-                found[key] = _changed(plain(value), plain(default))
+                found[key] = _without_defaults(plain(_map_specs(Spec.identity, value)), plain(default))
         return found
 
 
 def specify(kind: str, config: Any, where: str = "", default_name: str | None = None, also: Iterable[str] = ()) -> Spec:
-    """Check a component's config against its schema. `also` lists keys that the caller took out, for suggestions."""
+    """Check a component's config, as in `specify("policy", {"name": "openai", "model": "m"})`.
+
+    `where` is its key in the config. `also` lists keys that the caller has taken out, so that a misspelling of one of
+    them gets a suggestion.
+    """
     where = where or kind
     given = {"name": config} if isinstance(config, str) else config
     if not isinstance(given, Mapping) or not isinstance(name := given.get("name", default_name), str):
-        choices = ", ".join(entry.name for entry in registry().entries(kind)) or "none is installed"
-        raise InputError(f"{where} needs the name of a {kind}, as in {where}=NAME. Choices: {choices}.")
+        choices = ", ".join(entry.name for entry in registry().entries(kind))
+        hint = f"Choices: {choices}." if choices else registry().install_hint(kind)
+        raise InputError(f"{where} needs the name of a {kind}, as in {where}=NAME. {hint}")
     entry = registry().find(kind, name)
     options = component_options(entry)
     given = {key: value for key, value in given.items() if key != "name"}
     check_keys(given, options, where, also)
-    values = {}
-    for key, option in options.items():
-        inner_name = option.default.name if isinstance(option.default, DefaultComponent) else None
-        if key not in given and inner_name is None:
-            continue
-        value, inner_kind = given.get(key, inner_name), _kind_of(option)
-        if inner_kind is None:
-            values[key] = convert(value, option.type, f"{where}.{key}")
-        elif value is None and type(None) in member_classes(option.type):
-            values[key] = None
-        else:
-            values[key] = specify(inner_kind, value, f"{where}.{key}", inner_name)
+    defaults = {key: each.default.name for key, each in options.items() if isinstance(each.default, DefaultComponent)}
+    given = defaults | given
+    values = {key: _read_option(each, given[key], f"{where}.{key}") for key, each in options.items() if key in given}
     return Spec(entry, values, where)
 
 
 def create(kind: str, name: str, /, **options: Any) -> Any:
     """Build a registered component, as config would: `create("method", "bpe", belief=None)`."""
-    if kind not in CONTRACTS:
-        raise unknown("kind of component", kind, CONTRACTS)
+    if kind not in registry().kinds:
+        raise unknown("kind of component", kind, registry().kinds)
     return specify(kind, {"name": name, **options}).build()
 
 
 def component_options(entry: Registration) -> dict[str, Option]:
     factory = entry.load()
-    options = options_of(factory)
-    if _is_reward_function(entry.kind, factory):
-        return {name: option for name, option in list(options.items())[1:] if name != "progress"}
-    return options
+    if is_function_term(registry().kinds[entry.kind].contract, factory):
+        return function_options(factory)
+    return options_of(factory)
+
+
+def kind_of(annotation: Any) -> str | None:
+    """The kind of component that a type annotation asks for, such as "store" for `Store | None`."""
+    classes = [each for each in member_classes(annotation) if each is not object]
+    return next((kind.name for kind in registry().kinds.values() if kind.contract in classes), None)
+
+
+def _read_option(option: Option, value: Any, where: str) -> Any:
+    """An option annotated `Store` takes one component, and one annotated `dict[str, Store]` takes several by label."""
+    if kind := kind_of(option.type):
+        if value is None and type(None) in member_classes(option.type):
+            return None
+        return specify(kind, value, where, getattr(option.default, "name", None))
+    arguments = typing.get_args(option.type)
+    if typing.get_origin(option.type) in (dict, Mapping) and (kind := kind_of(arguments[-1] if arguments else None)):
+        specs = {}
+        for label, entry in convert(value or {}, dict[str, Any], where).items():
+            if entry not in (None, False):
+                specs[label] = specify(kind, {} if entry is True else entry, f"{where}.{label}", label)
+        return specs
+    return convert(value, option.type, where)
+
+
+def _map_specs(function: Callable[[Spec], Any], value: Any) -> Any:
+    """Apply a function to the specs in an option's value, and leave any other value as it is."""
+    if isinstance(value, Spec):
+        return function(value)
+    if isinstance(value, dict) and any(isinstance(each, Spec) for each in value.values()):
+        return {label: function(spec) for label, spec in value.items()}
+    return value
 
 
 def _not_async(factory: Any, contract: type) -> list[str]:
-    members = {name: getattr(factory, name, None) for name in _coroutines(contract)}
-    functions = {name: each for name, each in members.items() if inspect.isfunction(each)}
-    return [
-        name
-        for name, each in functions.items()
-        if not any(map(inspect.iscoroutinefunction, (each, inspect.unwrap(each))))
-    ]
+    """The methods that the contract awaits, and that the component defines with a plain `def`."""
+    found = []
+    for name in _coroutines(contract):
+        method = getattr(factory, name, None)
+        if inspect.isfunction(method) and not any(map(inspect.iscoroutinefunction, (method, inspect.unwrap(method)))):
+            found.append(name)
+    return found
 
 
 @functools.cache
@@ -148,26 +165,7 @@ def _coroutines(contract: type) -> list[str]:
     return [name for name, _ in inspect.getmembers(contract, inspect.iscoroutinefunction)]
 
 
-def _changed(value: Any, default: Any) -> Any:
+def _without_defaults(value: Any, default: Any) -> Any:
     if isinstance(value, dict) and isinstance(default, dict) and default.keys() == value.keys():
         return {key: each for key, each in value.items() if each != default[key]}
     return value
-
-
-def _kind_of(option: Option) -> str | None:
-    classes = member_classes(option.type)
-    return next((kind for kind, contract in CONTRACTS.items() if contract is not object and contract in classes), None)
-
-
-def _is_reward_function(kind: str, factory: object) -> bool:
-    return kind == "reward" and not inspect.isclass(factory)
-
-
-class _FunctionTerm(RewardTerm):
-    def __init__(self, function: Callable[..., float], options: dict[str, Any]) -> None:
-        self._function, self._options = function, options
-        self._wants_progress = "progress" in options_of(function)
-
-    def score(self, episode: Episode, progress: TrainingProgress) -> float:
-        extra = {"progress": progress} if self._wants_progress else {}
-        return self._function(episode, **extra, **self._options)

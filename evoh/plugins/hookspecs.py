@@ -1,12 +1,12 @@
-"""The hooks that a plugin may implement. Its module is named by an entry point in the group `evoh`."""
+"""The hooks that a plugin may implement. A plugin is a module named by an entry point in the group `evoh`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import pluggy
 from msgspec import Struct
 
-from evoh.records import Episode, Metrics
+from evoh.contracts.records import Episode, Metrics
 
 hookspec = pluggy.HookspecMarker("evoh")
 hookimpl = pluggy.HookimplMarker("evoh")
@@ -15,69 +15,50 @@ Components = Mapping[str, str | Callable[..., object]]
 """Names with their classes or functions. A "module:attribute" string is imported on first use."""
 
 
+class Kind(Struct, frozen=True):
+    """A kind of component, such as `Kind("grader", "evoh_graders", Grader)`.
+
+    Plugins then offer graders by implementing `evoh_graders`, `evoh.create("grader", NAME)` builds one, and any option
+    annotated `Grader` takes one in config.
+    """
+
+    name: str
+    hook: str
+    """The hook through which plugins offer components of this kind. It returns `Components`."""
+    contract: type
+    """The base class that these components must have."""
+
+
 class Command(Struct, frozen=True):
-    """A function that Typer can run, as "module:attribute", and its line in `evoh --help`."""
+    """A command of the CLI."""
 
     target: str
+    """A function that Typer can run, as "module:attribute"."""
     help: str
+    """Its line in `evoh --help`."""
     parses: bool = False
     """The function takes the list of arguments and parses it itself, which starts sooner than Typer."""
 
 
 class Diagnosis(Struct, frozen=True):
-    """One line of `evoh doctor`. `ok` is None for something optional that is absent."""
+    """One line of `evoh doctor`."""
 
     ok: bool | None
+    """None means that something optional is absent."""
     detail: str
     fix: str = ""
 
 
 class Hooks:
-    """Installing a plugin makes its components available. Only config turns them on."""
+    """Each `Kind` adds one more hook to these. Installing a plugin only offers components: config turns them on."""
 
     @hookspec
-    def evoh_environments(self) -> Components | None:
-        """Subclasses of `Environment`."""
-
-    @hookspec
-    def evoh_policies(self) -> Components | None:
-        """Subclasses of `Policy`."""
-
-    @hookspec
-    def evoh_teachers(self) -> Components | None:
-        """Subclasses of `Teacher`."""
-
-    @hookspec
-    def evoh_stores(self) -> Components | None:
-        """Subclasses of `Store`."""
-
-    @hookspec
-    def evoh_consolidators(self) -> Components | None:
-        """Subclasses of `Consolidator`."""
-
-    @hookspec
-    def evoh_rewards(self) -> Components | None:
-        """Functions of an episode, or subclasses of `RewardTerm`."""
-
-    @hookspec
-    def evoh_methods(self) -> Components | None:
-        """Subclasses of `Method`."""
-
-    @hookspec
-    def evoh_advantages(self) -> Components | None:
-        """Subclasses of `AdvantageEstimator`."""
-
-    @hookspec
-    def evoh_stages(self) -> Components | None:
-        """Subclasses of `Stage`."""
-
-    @hookspec
-    def evoh_trackers(self) -> Components | None:
-        """Classes that implement event hooks. One listens only to runs that name it under `trackers`."""
+    def evoh_kinds(self) -> Sequence[Kind] | None:
+        """New kinds of component."""
 
     @hookspec
     def evoh_experiments(self) -> Mapping[str, Path] | None:
-        """YAML files that `evoh run`, `evoh compare` and `extends` find by name."""
+        """YAML files that `evoh run`, `evoh compare` and `extends` find by name. Every run extends `defaults`."""
 
     @hookspec
     def evoh_commands(self) -> Mapping[str, Command] | None:
@@ -102,3 +83,7 @@ class Hooks:
     @hookspec
     def evoh_write_report(self, folder: Path) -> Path | None:
         """Write a report on a run or a comparison, and return its path. `report=false` skips this."""
+
+    @hookspec(firstresult=True)
+    def evoh_describe_difference(self, reference: Path, other: Path) -> str | None:
+        """Say in one line how the evaluation in the folder `other` differs from that in `reference`, for `against`."""

@@ -9,8 +9,8 @@ from types import ModuleType
 
 from msgspec import Struct
 
-from evoh.paths import typed_path
-from evoh.seeds import digest
+from evoh.contracts.paths import typed_path
+from evoh.contracts.seeds import digest
 
 
 class LocalFile(Struct, frozen=True):

@@ -10,10 +10,13 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from evoh.errors import InputError, unknown
-from evoh.paths import typed_path
+from evoh.contracts.errors import InputError, unknown
+from evoh.contracts.paths import typed_path
 
 T = TypeVar("T")
+
+Count = Annotated[int, msgspec.Meta(ge=1)]
+"""The type of an option that must be a whole number of at least 1."""
 
 Operational = Annotated[T, "operational"]
 """Marks an option that cannot change results, such as a timeout. It may differ when a run resumes."""
@@ -69,7 +72,7 @@ def check_keys(given: Mapping[str, Any], options: Mapping[str, Option], where: s
 
 
 def convert(value: Any, kind: Any, where: str) -> Any:
-    """Give a config value its declared type, or say which key is wrong."""
+    """Give a config value its declared type, which may be a dataclass. An error names the key `where`."""
     members = _members(kind)
     record = next((each for each in members if _is_record(each)), None)
     if record and isinstance(value, record):

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from evoh.contracts.seeds import digest
 from evoh.plugins.registry import Plugin
-from evoh.seeds import digest
 
 
 def source_digests(plugins: Iterable[Plugin]) -> dict[str, str]:

@@ -3,32 +3,37 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from typing import Protocol
 
 from evoh.config.settings import Settings
 from evoh.contracts.environment import EnvironmentInfo, Observation
+from evoh.contracts.records import Task
 from evoh.plugins.components import Spec
-from evoh.records import Task
-from evoh.runtime.worker import Order, Player, Reset
+from evoh.runtime.worker import GuardedEnvironment, Reset
 from evoh.runtime.worker_process import WorkerProcess, importable_target
 
 
 class _Backend(Protocol):
-    async def send(self, order: Order) -> Observation: ...
+    async def reset(self, task: Task, seed: int) -> Observation: ...
+
+    async def step(self, action: str) -> Observation: ...
 
     async def close(self) -> None: ...
 
 
 class _InProcess:
     def __init__(self, spec: Spec) -> None:
-        self._player = Player(spec)
+        self._environment = GuardedEnvironment(spec)
 
-    async def send(self, order: Order) -> Observation:
-        return self._player.obey(order)
+    async def reset(self, task: Task, seed: int) -> Observation:
+        return self._environment.handle(Reset(task, seed))
+
+    async def step(self, action: str) -> Observation:
+        return self._environment.handle(action)
 
     async def close(self) -> None:
-        self._player.close()
+        self._environment.close()
 
 
 class LiveEnvironment:
@@ -37,20 +42,20 @@ class LiveEnvironment:
     def __init__(self, backend: _Backend, pool: "EnvironmentPool") -> None:
         self.backend, self.info, self._pool = backend, pool.info, pool
         self.episodes = 0
-        self.sound = True
+        self.healthy = True
 
     async def reset(self, task: Task, seed: int) -> Observation:
         self.episodes += 1
-        return await self._send(Reset(task, seed))
+        return await self._timed(self.backend.reset(task, seed))
 
     async def step(self, action: str) -> Observation:
-        return await self._send(action)
+        return await self._timed(self.backend.step(action))
 
-    async def _send(self, order: Order) -> Observation:
-        started, self.sound = time.perf_counter(), False
-        observation = await self.backend.send(order)
+    async def _timed(self, answer: Awaitable[Observation]) -> Observation:
+        started, self.healthy = time.perf_counter(), False
+        observation = await answer
         self._pool.seconds += time.perf_counter() - started
-        self.sound = True
+        self.healthy = True
         return observation
 
 
@@ -72,7 +77,7 @@ class EnvironmentPool:
             try:
                 yield live
             finally:
-                if live.sound and live.episodes != self.info.recycle_after:
+                if live.healthy and live.episodes != self.info.recycle_after:
                     self._idle.append(live)
                 else:
                     await live.backend.close()

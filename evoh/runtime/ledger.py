@@ -11,10 +11,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from evoh.config.settings import Settings
+from evoh.contracts.errors import EvohError, InputError
 from evoh.contracts.policy import Policy, Request
-from evoh.errors import EvohError, InputError
-from evoh.records import FORMAT_VERSION, Reply, Usage
-from evoh.seeds import digest
+from evoh.contracts.records import FORMAT_VERSION, Reply, Usage
+from evoh.contracts.seeds import digest
 from evoh.storage.logs import Log
 
 RECEIPTS = "replies*.jsonl"
@@ -84,34 +84,34 @@ class Ledger:
 
 
 class _Cap:
-    """A call in flight counts as its role's dearest so far. So near the cap, calls go one at a time.
+    """Until a call returns, it is assumed to cost as much as the role's most expensive call so far.
 
     The error comes only once nothing is in flight, since a reply that is abandoned is billed all the same.
     """
 
     def __init__(self, limit: float, spent: float) -> None:
         self._limit, self._spent = limit, spent
-        self._dearest: dict[str, float] = {}
-        self._flying: list[float] = []
-        self._landed = asyncio.Event()
+        self._highest_cost: dict[str, float] = {}
+        self._in_flight: list[float] = []
+        self._call_returned = asyncio.Event()
 
     async def spend(self, policy: Policy, request: Request) -> Reply:
-        while self._flying and self._spent + sum(self._flying) >= self._limit:
-            self._landed.clear()
-            await self._landed.wait()
+        while self._in_flight and self._spent + sum(self._in_flight) >= self._limit:
+            self._call_returned.clear()
+            await self._call_returned.wait()
         if self._spent >= self._limit:
             raise CapReached(
                 f"The run has spent ${self._spent:,.2f}, which reaches max_dollars={self._limit:g}. To go on, run the "
                 "same command with a higher max_dollars. Every reply so far is kept and will not be paid for again."
             )
-        self._flying.append(reserved := self._dearest.get(request.role, math.inf))
+        self._in_flight.append(reserved := self._highest_cost.get(request.role, math.inf))
         try:
             reply = await policy.reply(request)
         finally:
-            self._flying.remove(reserved)
-            self._landed.set()
+            self._in_flight.remove(reserved)
+            self._call_returned.set()
         self._spent += reply.usage.dollars
-        self._dearest[request.role] = max(reply.usage.dollars, self._dearest.get(request.role, 0.0))
+        self._highest_cost[request.role] = max(reply.usage.dollars, self._highest_cost.get(request.role, 0.0))
         return reply
 
 

@@ -7,15 +7,15 @@ from msgspec.structs import replace
 
 from evoh.config.settings import Settings
 from evoh.contracts.environment import EnvironmentInfo, Observation
+from evoh.contracts.errors import EpisodeError, InputError, PromptTooLong
 from evoh.contracts.method import Agent, Method
 from evoh.contracts.policy import Situation
+from evoh.contracts.records import Episode, Prompt, Reply, Task, Turn
+from evoh.contracts.seeds import derive_seed
 from evoh.contracts.store import Briefing
 from evoh.contracts.teacher import TurnView
-from evoh.errors import EpisodeError, InputError, PromptTooLong
-from evoh.records import Episode, Prompt, Reply, Task, Turn
 from evoh.runtime.environments import LiveEnvironment
 from evoh.runtime.roles import RecordedModels, Roles
-from evoh.seeds import derive_seed
 
 UNREADABLE = "No action could be read from that reply."
 

@@ -9,12 +9,12 @@ from typing import TypeVar
 
 from evoh.config.loading import merge
 from evoh.config.settings import Settings
+from evoh.contracts.errors import InputError
 from evoh.contracts.policy import Policy, Request, Situation
-from evoh.errors import InputError
+from evoh.contracts.records import Call, Prompt, Reply, Usage
+from evoh.contracts.seeds import derive_seed, digest
 from evoh.plugins.components import Spec, specify
-from evoh.records import Call, Prompt, Reply, Usage
 from evoh.runtime.ledger import Ledger, Paid
-from evoh.seeds import derive_seed, digest
 
 T = TypeVar("T")
 

@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from evoh.contracts.environment import Environment
-from evoh.errors import InputError, unknown
-from evoh.records import Task
-from evoh.seeds import derive_seed
-
-TRAIN, HOLDOUT = "train", "holdout"
+from evoh.contracts.errors import InputError, unknown
+from evoh.contracts.records import Task
+from evoh.contracts.seeds import derive_seed
+from evoh.contracts.splits import HOLDOUT, TRAIN
 
 
 class Catalogue:

@@ -14,22 +14,24 @@ import msgspec
 from msgspec import Struct
 
 from evoh.contracts.environment import Environment, Observation
-from evoh.errors import EpisodeError, InputError
+from evoh.contracts.errors import EpisodeError, InputError
+from evoh.contracts.records import Task
 from evoh.plugins.blame import explain
 from evoh.plugins.components import Spec, specify
 from evoh.plugins.hookspecs import Components, hookimpl
 from evoh.plugins.local import LocalFile, is_local, pinned
 from evoh.plugins.registry import Plugin, registry
-from evoh.records import Task
 from evoh.runtime.observations import plain_observation
 
 
 class Reset(Struct):
+    """The request to start a task. Any other request is the command of a step."""
+
     task: Task
     seed: int
 
 
-Order = Reset | str
+WorkerRequest = Reset | str
 
 
 class Setup(Struct):
@@ -46,17 +48,21 @@ class Answer(Struct, omit_defaults=True):
     bad_input: bool = False
 
 
-class Player:
-    """Turns whatever an adapter raises into the loss of one episode. Bad input still stops the run."""
+class GuardedEnvironment:
+    """Turns an adapter's exception into an `EpisodeError`, which costs one episode. An `InputError` stops the run."""
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._environment: Environment | None = None
 
-    def obey(self, order: Order) -> Observation:
+    def handle(self, request: WorkerRequest) -> Observation:
         try:
-            environment = self._environment = self._environment or self._spec.build()
-            result = environment.reset(order.task, order.seed) if isinstance(order, Reset) else environment.step(order)
+            if self._environment is None:
+                self._environment = self._spec.build()
+            if isinstance(request, Reset):
+                result = self._environment.reset(request.task, request.seed)
+            else:
+                result = self._environment.step(request)
         except InputError:
             raise
         except (Exception, SystemExit) as error:
@@ -87,44 +93,45 @@ class _Offer:
         return self._components
 
 
-def _die_with(parent: int, scratch: str) -> None:
+def _exit_when_orphaned(parent: int, scratch: str) -> None:
     """A parent that is killed cannot clean up, so the worker ends its own process group."""
     while os.getppid() == parent:
         time.sleep(0.2)
-    _vanish(scratch)
+    _end_process_group(scratch)
 
 
-def _vanish(scratch: str) -> None:
+def _end_process_group(scratch: str) -> None:
+    """Remove the temporary folder, and kill this worker with every process that the adapter started."""
     shutil.rmtree(scratch, ignore_errors=True)
     os.killpg(0, signal.SIGKILL)
 
 
-def _player_for(setup: Setup) -> Player:
+def _environment_for(setup: Setup) -> GuardedEnvironment:
     name = setup.config["name"]
     if not is_local(name) and all(entry.name != name for entry in registry().entries("environment")):
         registry().add(_Offer(name, setup.target), Plugin(name, setup.target.partition(":")[0], "not installed"))
-    return Player(specify("environment", setup.config, "env"))
+    return GuardedEnvironment(specify("environment", setup.config, "env"))
 
 
 def main() -> None:
     parent, scratch = int(sys.argv[1]), sys.argv[2]
-    threading.Thread(target=_die_with, args=(parent, scratch), daemon=True).start()
+    threading.Thread(target=_exit_when_orphaned, args=(parent, scratch), daemon=True).start()
     # The pipes move to private descriptors, so that an adapter which prints or reads cannot garble them.
-    orders, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     with contextlib.suppress(BrokenPipeError, msgspec.DecodeError), contextlib.ExitStack() as stack:
-        setup = msgspec.json.decode(orders.readline(), type=Setup)
+        setup = msgspec.json.decode(requests.readline(), type=Setup)
         stack.enter_context(pinned(setup.files))
-        player = _player_for(setup)
-        decoder: msgspec.json.Decoder[Order] = msgspec.json.Decoder(Order)
-        for line in orders:
+        environment = _environment_for(setup)
+        decoder: msgspec.json.Decoder[WorkerRequest] = msgspec.json.Decoder(WorkerRequest)
+        for line in requests:
             try:
-                answer = Answer(player.obey(decoder.decode(line)))
+                answer = Answer(environment.handle(decoder.decode(line)))
             except (EpisodeError, InputError) as error:
                 answer = Answer(error=str(error), bad_input=isinstance(error, InputError))
             answers.write(msgspec.json.encode(answer) + b"\n")
             answers.flush()
-        player.close()
+        environment.close()
     sys.stdout.flush()
-    _vanish(scratch)
+    _end_process_group(scratch)

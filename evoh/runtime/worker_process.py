@@ -14,10 +14,11 @@ from typing import Any
 import msgspec
 
 from evoh.contracts.environment import Observation
-from evoh.errors import EpisodeError, InputError
+from evoh.contracts.errors import EpisodeError, InputError
+from evoh.contracts.records import Task
 from evoh.plugins.components import Spec
 from evoh.plugins.local import pinned_files
-from evoh.runtime.worker import Answer, Order, Reset, Setup
+from evoh.runtime.worker import Answer, Reset, Setup, WorkerRequest
 
 MAX_OBSERVATION_BYTES = 16_000_000
 SECONDS_TO_CLOSE = 3.0
@@ -33,7 +34,7 @@ def importable_target(spec: Spec) -> str | None:
 
 
 class WorkerProcess:
-    """Has its own process group and temporary folder, so whatever the adapter starts or leaks ends with it."""
+    """An environment in a process group and temporary folder of its own, so that what it leaks ends with it."""
 
     def __init__(self, spec: Spec, target: str, timeout: float) -> None:
         self._name, self._timeout = spec.name, timeout
@@ -42,11 +43,19 @@ class WorkerProcess:
         self._scratch = ""
         self._busy = False
 
-    async def send(self, order: Order) -> Observation:
-        phase = f"resetting to {order.task.id}" if isinstance(order, Reset) else f"on the command {order!r}"
+    async def reset(self, task: Task, seed: int) -> Observation:
+        """As `Environment.reset`. A hang, a crash or an exception in the worker raises `EpisodeError`."""
+        return await self._send(Reset(task, seed))
+
+    async def step(self, action: str) -> Observation:
+        """As `Environment.step`."""
+        return await self._send(action)
+
+    async def _send(self, request: WorkerRequest) -> Observation:
+        phase = f"resetting to {request.task.id}" if isinstance(request, Reset) else f"on the command {request!r}"
         self._busy = True
         try:
-            line = await _within(self._timeout, self._exchange(order))
+            line = await _within(self._timeout, self._exchange(request))
             answer = msgspec.json.decode(line, type=Answer) if line else None
         except TimeoutError:
             raise EpisodeError(
@@ -63,8 +72,8 @@ class WorkerProcess:
             raise (InputError if answer.bad_input else EpisodeError)(answer.error)
         return answer.observation
 
-    async def _exchange(self, order: Order) -> bytes:
-        messages: list[object] = [order] if self._process else [self._setup, order]
+    async def _exchange(self, request: WorkerRequest) -> bytes:
+        messages: list[object] = [request] if self._process else [self._setup, request]
         process = self._process = self._process or await self._start()
         assert process.stdin
         assert process.stdout
@@ -85,6 +94,7 @@ class WorkerProcess:
         )
 
     async def close(self) -> None:
+        """End the worker and every process that it started."""
         process, self._process = self._process, None
         try:
             if process and process.stdin:
@@ -99,7 +109,7 @@ class WorkerProcess:
 
 
 async def _within(seconds: float, work: Coroutine[Any, Any, bytes]) -> bytes:
-    """Count in slices. A local model blocks the event loop while it samples, and that time is not the worker's."""
+    """Await with a timeout that counts short waits, so that time in which a local model blocks the loop is left out."""
     task, slices = asyncio.ensure_future(work), max(10, math.ceil(min(seconds, 10**6)))
     try:
         for _ in range(slices):

@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from evoh.contracts.errors import EvohError, InputError
 from evoh.display import say
-from evoh.errors import EvohError, InputError
 from evoh.storage.folder import StageFolder
 
 _OUTPUTS = ("config.yaml", "memory", "weights", "snapshots", "checkpoints", "report.html")

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import msgspec
 
-from evoh.errors import InputError
-from evoh.records import FORMAT_VERSION
+from evoh.contracts.errors import InputError
+from evoh.contracts.records import FORMAT_VERSION
 
 T = TypeVar("T")
 

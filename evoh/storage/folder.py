@@ -6,12 +6,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from evoh.errors import InputError
-from evoh.paths import typed_path
-from evoh.records import FORMAT_VERSION, Call, Edit, Episode, Metrics
+from evoh.contracts.errors import InputError
+from evoh.contracts.paths import typed_path
+from evoh.contracts.records import FORMAT_VERSION, Call, Edit, Episode, Metrics
 from evoh.storage.files import read_json
 from evoh.storage.logs import Log
-from evoh.summary import Summary
+from evoh.storage.summary import Summary
 
 
 class StageRecord(Struct, kw_only=True):

@@ -8,9 +8,9 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from evoh.errors import InputError
-from evoh.paths import typed_path
-from evoh.records import FORMAT_VERSION, Episode
+from evoh.contracts.errors import InputError
+from evoh.contracts.paths import typed_path
+from evoh.contracts.records import FORMAT_VERSION, Episode
 from evoh.storage.files import check_version, replacing_file
 
 T = TypeVar("T")

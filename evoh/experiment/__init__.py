@@ -1,0 +1,1 @@
+"""Plans an experiment into stages, and runs them in a run folder."""

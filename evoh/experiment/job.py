@@ -1,0 +1,201 @@
+"""What a running stage works with: its settings and inputs, the method, the episode loop and the logs."""
+
+import functools
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from evoh.config.settings import Settings
+from evoh.contracts.environment import EnvironmentInfo, Observation
+from evoh.contracts.method import Method
+from evoh.contracts.policy import Models, Policy
+from evoh.contracts.records import Edit, Episode, Task, Turn
+from evoh.contracts.seeds import derive_seed
+from evoh.contracts.splits import TRAIN
+from evoh.experiment.stage_log import StageLog
+from evoh.plugins.components import specify
+from evoh.runtime.event_loop import EventLoop
+from evoh.runtime.ledger import Paid
+from evoh.runtime.loop import play_episode
+from evoh.runtime.ranks import launcher_rank
+from evoh.runtime.reward import Reward
+from evoh.runtime.roles import RecordedModels, Roles
+from evoh.runtime.world import World
+from evoh.storage.files import replacing_folder
+from evoh.storage.folder import StageFolder
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The paths of what a stage takes from earlier stages or from the user."""
+
+    episodes: tuple[Path, ...] = ()
+    """Files of episodes."""
+    weights: Mapping[str, Path] = field(default_factory=dict)
+    """Model folders, by the role that they were trained for."""
+    memory: Path | None = None
+    """The memory that the method starts from."""
+
+
+class Job:
+    """The argument of `Stage.run`. It also serves as the `Lab` in which a method learns."""
+
+    name: str
+    """The stage's name in the run."""
+    settings: Settings
+    """The run's settings, with the stage's own laid over them."""
+    inputs: Inputs
+    role: str
+    """The role that the stage plays or trains."""
+    folder: StageFolder
+    """The stage's own folder."""
+    leader: bool
+    """Whether this is a launcher's first rank, or there is no launcher. Only the leader writes logs."""
+
+    def __init__(self, name: str, folder: Path, settings: Settings, inputs: Inputs, role: str = "actor") -> None:
+        self.name, self.settings, self.inputs, self.role = name, settings, inputs, role
+        self.folder = StageFolder(folder)
+        self.leader = launcher_rank() == 0
+        self._world = World(settings)
+        self._roles = Roles(settings, inputs.weights, role, folder)
+        self._log = StageLog(self.folder, settings.split or "", enabled=self.leader)
+        self._loop = EventLoop()
+        self.start_step(0)
+
+    @functools.cached_property
+    def environment(self) -> EnvironmentInfo:
+        """What the environment says of itself."""
+        return self._world.info
+
+    @functools.cached_property
+    def method(self) -> Method:
+        """The configured method, with the input memory loaded."""
+        method: Method = specify("method", self.settings.method).build()
+        if self.inputs.memory:
+            method.load(self.inputs.memory)
+        return method
+
+    @functools.cached_property
+    def reward(self) -> Reward:
+        """The configured reward terms."""
+        return Reward(self.settings.reward)
+
+    @property
+    def models(self) -> Models:
+        """For model calls outside episodes, which are logged to `calls.jsonl`."""
+        return self._models
+
+    @property
+    def seed(self) -> int:
+        """The run's seed."""
+        return self.settings.seed
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """The time spent waiting for the environment and for models so far, summed over episodes."""
+        return {"environment": self._world.pool.seconds, "models": self._roles.seconds}
+
+    def paid(self) -> dict[str, Paid]:
+        """The calls sent to services, by role. Those of interrupted episodes count, and replayed replies do not."""
+        return self._roles.paid()
+
+    def policy(self, role: str) -> Policy:
+        """The role's policy, with its input weights."""
+        return self._roles.policy(role)
+
+    def use_policy(self, role: str, policy: Policy) -> None:
+        """Serve the role with this policy from now on, such as the model in training."""
+        self._roles.assign(role, policy)
+
+    def tasks(self, split: str = TRAIN, limit: int | None = None) -> Sequence[Task]:
+        """A split's tasks, or a fixed sample of them, in an order that the seed decides."""
+        return self._world.catalogue.tasks(split, limit, self.seed)
+
+    def own_tasks(self) -> Sequence[Task]:
+        """The tasks that this stage's `split`, `limit` and `task` choose."""
+        if self.settings.task:
+            return [self._world.catalogue.find(self.settings.task)]
+        return self.tasks(self.settings.split or TRAIN, self.settings.limit)
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run a coroutine on the stage's event loop. Background tasks carry on during the next call."""
+        return self._loop.run(work)
+
+    async def play(
+        self,
+        task: Task,
+        repeat: int = 0,
+        *,
+        method: Method | None = None,
+        role: str = "actor",
+        on_turn: Callable[[Turn | None, Observation], None] | None = None,
+    ) -> Episode:
+        """Play one episode, once a worker is free. Nothing is logged."""
+        async with self._world.pool.lease() as environment:
+            return await play_episode(
+                task,
+                repeat,
+                role,
+                method=method or self.method,
+                environment=environment,
+                roles=self._roles,
+                settings=self.settings,
+                on_turn=on_turn,
+            )
+
+    async def attempt(self, method: Method, task: Task, *, repeat: int = 0, role: str = "actor") -> Episode:
+        """Play an episode that is not scored, and log it to `attempts.jsonl`."""
+        episode = await self.play(task, repeat, method=method, role=role)
+        self._log.attempt(episode)
+        return episode
+
+    async def rollout(self, stream: Sequence[Task], repeat: int) -> list[Episode]:
+        """Play one member of a training group. Several tasks are played in order on a copy of the memory."""
+        method = self.method if len(stream) == 1 else self.method.fork()
+        episodes: list[Episode] = []
+        for task in stream:
+            if episodes:
+                await method.learn(episodes[-1:], self)
+            episodes.append(await self.play(task, repeat, method=method))
+            if episodes[-1].stop == "error":
+                break
+        return episodes
+
+    def start_step(self, step: int) -> None:
+        """Begin a batch or an update. What is logged from now on belongs to this step, and `rewind` can drop it."""
+        self._log.start_step(step)
+        self._models = RecordedModels(self._roles, derive_seed(self.seed, "learn"), self._log.call)
+
+    def log_episode(self, episode: Episode) -> int:
+        """Log an episode, and return its offset in the file. One that ended in an error goes to `errors.jsonl`."""
+        return self._log.episode(episode)
+
+    def log_edits(self, edits: Iterable[Edit]) -> None:
+        """Log changes to the memory to `edits.jsonl`."""
+        self._log.edits(edits)
+
+    def log_metrics(self, step: int, values: Mapping[str, float]) -> None:
+        """Log a line to `metrics.jsonl` and to the trackers. Values that are not finite are left out."""
+        self._log.metrics(step, values)
+
+    def rewind(self, step: int) -> None:
+        """Drop what was logged after this step. Call it when resuming from the state saved at that step."""
+        self._log.rewind(step)
+
+    def save_memory(self, folder: Path) -> None:
+        """Save the method's memory atomically."""
+        with replacing_folder(folder) as draft:
+            self.method.save(draft)
+
+    def close(self) -> None:
+        """Cancel unfinished work, and release environments, connections and models."""
+        self._loop.close(self._release)
+
+    async def _release(self) -> None:
+        try:
+            await self._world.close()
+        finally:
+            await self._roles.close()

@@ -1,0 +1,92 @@
+"""A checked experiment: its stages, and where each of them goes."""
+
+import contextlib
+import copy
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from evoh.contracts.errors import InputError, unknown
+from evoh.experiment.job import Inputs, Job
+from evoh.experiment.planned import PlannedStage
+from evoh.experiment.provenance import check_unchanged, resolved_config
+from evoh.runtime.roles import check_policies
+
+
+class Plan:
+    """What `plan` returns and `run_plan` takes. Making one writes nothing and calls no model."""
+
+    config: Mapping[str, Any]
+    """The experiment after `extends` and overrides."""
+    stages: Sequence[PlannedStage]
+    """In the order in which they run."""
+    folder: Path
+    """The run folder."""
+    flat: bool
+    """Whether the run is a lone evaluation, which lives in the run folder itself and not in a subfolder."""
+
+    def __init__(self, config: Mapping[str, Any], stages: Sequence[PlannedStage], name: str | None = None) -> None:
+        self.config, self.stages = config, stages
+        self.folder = stages[0].settings.out or Path("runs", name or f"eval-{stages[-1].key[:8]}")
+        self.flat = [stage.name for stage in stages] == list(config.get("stages") or ["evaluate"]) == ["evaluate"]
+
+    def only(self, names: Iterable[str]) -> "Plan":
+        """The plan of just these stages, and of those that they take inputs from."""
+        wanted, known = set(names), [stage.name for stage in self.stages]
+        if strangers := wanted.difference(known):
+            raise unknown("stage", min(strangers), known)
+        for stage in reversed(self.stages):
+            if stage.name in wanted:
+                wanted.update(parent.name for parent in stage.parents)
+        smaller = copy.copy(self)
+        smaller.stages = [stage for stage in self.stages if stage.name in wanted]
+        return smaller
+
+    def folder_of(self, stage: PlannedStage) -> Path:
+        """The folder that a stage writes into."""
+        return self.folder if self.flat else self.folder / stage.name
+
+    def inputs(self, stage: PlannedStage) -> Inputs:
+        """Where a stage's inputs are, or will be once the earlier stages have run."""
+
+        def locate(source: PlannedStage | Path, output: str) -> Path:
+            return source if isinstance(source, Path) else self.folder_of(source) / output
+
+        weights = {}
+        for source in stage.sources["weights"]:
+            trainer = stage if isinstance(source, Path) else source
+            weights[trainer.stage.role] = locate(source, "weights")
+        return Inputs(
+            episodes=tuple(locate(source, "episodes.jsonl") for source in stage.sources["episodes"]),
+            weights=weights,
+            memory=next((locate(source, "memory") for source in stage.sources["memory"]), None),
+        )
+
+    def job(self, stage: PlannedStage, with_memory: bool = True) -> Job:
+        """A new job for a stage, which the caller must close."""
+        settings, inputs = dataclasses.replace(stage.settings, out=self.folder), self.inputs(stage)
+        if not with_memory:
+            inputs = dataclasses.replace(inputs, memory=None)
+        return Job(stage.name, self.folder_of(stage), settings, inputs, stage.stage.role)
+
+    def check(self, stage: PlannedStage) -> None:
+        """Raise `InputError` for what would fail this stage, before time and money go into the earlier ones."""
+        check_policies(stage.settings)
+        memory_exists = any(isinstance(source, Path) for source in stage.sources["memory"])
+        with contextlib.closing(self.job(stage, with_memory=memory_exists)) as job:
+            for role in stage.stage.required_roles(job):
+                try:
+                    job.policy(role).check()
+                except InputError as error:
+                    raise InputError(f"The {role} cannot start. {error}") from None
+            stage.stage.check(job)
+
+    def check_unchanged(self) -> None:
+        """Raise `InputError` if the run folder holds work done under a config that gives other results."""
+        for stage in self.stages:
+            check_unchanged(self.folder_of(stage), stage)
+
+    def resolved_config(self) -> dict[str, Any]:
+        """The run's `config.yaml`: the config with every default filled in."""
+        return resolved_config(self.config, self.stages, self.flat)

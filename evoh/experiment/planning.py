@@ -1,0 +1,173 @@
+"""Turns a config into checked stages, before any of them runs."""
+
+import contextlib
+import dataclasses
+import difflib
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from evoh.config.loading import overlay
+from evoh.config.settings import EVALUATION_ONLY, Settings, read_settings
+from evoh.contracts.environment import Environment
+from evoh.contracts.errors import InputError, unknown
+from evoh.contracts.paths import typed_path
+from evoh.contracts.splits import TRAIN, check_training_split
+from evoh.display import say
+from evoh.experiment.inputs import output_in, tests_learned_from
+from evoh.experiment.planned import PlannedStage, Sources, stage_identity
+from evoh.experiment.stage import Artifact, Stage
+from evoh.plugins.components import Spec, specify
+from evoh.plugins.local import is_local, pinned, pinned_files, source_digest
+from evoh.plugins.options import options_of
+from evoh.runtime.tasks import Catalogue
+
+ARTIFACTS: tuple[Artifact, ...] = get_args(Artifact)
+_SAFE_NAME = re.compile(r"\w[\w.+-]{0,99}")
+
+Earlier = Mapping[str, PlannedStage]
+
+
+@pinned({})
+def plan_stages(config: Mapping[str, Any]) -> list[PlannedStage]:
+    """A config with no stages is one evaluation."""
+    _check_top_level(config)
+    shared = {key: value for key, value in config.items() if key != "stages"}
+    planned: dict[str, PlannedStage] = {}
+    for label, entry in (config.get("stages") or {"evaluate": {}}).items():
+        if entry is None:
+            continue
+        for stage in _plan_entry(label, {"name": entry} if isinstance(entry, str) else entry, shared, planned):
+            if not _SAFE_NAME.fullmatch(stage.name) or stage.name in planned:
+                raise InputError(f"The stage name {stage.name!r} must be unique, of letters, digits and _.+- only.")
+            planned[stage.name] = stage
+    if not planned:
+        raise InputError("Every stage has been removed, so there is nothing to run.")
+    _check_roles(list(planned.values()))
+    return list(planned.values())
+
+
+def _check_top_level(config: Mapping[str, Any]) -> None:
+    known = [*options_of(Settings), "memory", "stages"]
+    stages = config.get("stages") or {}
+    if "rows" in config:
+        raise InputError("This is a comparison, since it has `rows`. Use `evoh compare` for it.")
+    if not isinstance(stages, Mapping):
+        raise InputError("`stages` maps names to stages, as in `stages: {demos: {name: collect}}`.")
+    if "extends" in config:
+        raise InputError(
+            f"`extends` belongs in a file. To change an experiment: evoh run {config['extends']} KEY=VALUE"
+        )
+    for key in config:
+        if key not in known and key in stages:
+            raise InputError(f"{key!r} is a stage. Write its keys as stages.{key}.KEY=VALUE.")
+        if key not in known:
+            raise unknown("setting", key, [*known, "extends"])
+
+
+def _plan_entry(label: str, entry: Any, shared: dict[str, Any], earlier: Earlier) -> Iterator[PlannedStage]:
+    """An entry of `stages` mixes the stage's options, its own settings and its inputs. It gives one stage a split."""
+    where = f"stages.{label}"
+    if not isinstance(entry, Mapping):
+        raise InputError(f"{where} must be a mapping, as in {where}.name=evaluate.")
+    if entry.get("holdout", shared.get("holdout", 0)) != shared.get("holdout", 0):
+        raise InputError(f"{where}.holdout would let one stage learn from another's held-out games. Set it at the top.")
+    common = [*options_of(Settings), *ARTIFACTS]
+    own = {key: value for key, value in entry.items() if key in common}
+    spec = specify("stage", {key: value for key, value in entry.items() if key not in own}, where, label, common)
+    stage: Stage = spec.build()
+    sources = _find_sources(stage, own, shared, where, earlier)
+    config = _inherit(stage, own, shared)
+    splits = config.get("split") or stage.default_split
+    for split in splits if isinstance(splits, list) else [splits]:
+        name = f"{label}-{split}" if isinstance(splits, list) else label
+        yield _plan_stage(name, spec, stage, read_settings(config | {"split": split}), own, sources, earlier)
+
+
+def _inherit(stage: Stage, own: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
+    """The stage's settings: those at the top of the experiment, under its own."""
+    left_out = {"memory"} if stage.is_evaluation() else {"memory", *EVALUATION_ONLY}
+    inherited = {key: value for key, value in shared.items() if key not in left_out}
+    return overlay(inherited, {key: value for key, value in own.items() if key not in ARTIFACTS})
+
+
+def _plan_stage(
+    name: str, spec: Spec, stage: Stage, settings: Settings, own: dict[str, Any], sources: Sources, earlier: Earlier
+) -> PlannedStage:
+    data: dict[str, Any] = {}
+    if "env" in stage.reads:
+        settings, data = _check_environment(settings, stage, spec.where)
+    method = specify("method", settings.method).build()
+    if any(isinstance(source, Path) for source in sources["memory"]) and not method.sizes():
+        say(f"warning: the method of {spec.where} keeps no memory, so `memory` has no effect there.")
+    roles = tuple(dict.fromkeys(stage.roles(method)))
+    identity = stage_identity(spec, stage.reads, settings, roles, sources, data)
+    config = spec.resolved() | own | {"split": settings.split}
+    against = _reference(settings, earlier)
+    return PlannedStage(name, spec, stage, settings, sources, config, identity, roles, pinned_files(), against)
+
+
+def _reference(settings: Settings, earlier: Earlier) -> PlannedStage | None:
+    if settings.against is None:
+        return None
+    scored = {name: planned for name, planned in earlier.items() if planned.stage.is_evaluation()}
+    if found := scored.get(f"{settings.against}-{settings.split}") or scored.get(settings.against):
+        return found
+    raise unknown("earlier evaluation for `against`:", settings.against, scored, "Set against=null to go without.")
+
+
+def _check_environment(settings: Settings, stage: Stage, where: str) -> tuple[Settings, dict[str, Any]]:
+    """Return the settings with the split decided, and what the environment adds to the stage's identity."""
+    environment: Environment = specify("environment", settings.env, "env").build()
+    with contextlib.closing(environment):
+        info, catalogue = environment.describe(), Catalogue(environment, settings.holdout)
+        implied = catalogue.find(settings.task).split if settings.task else None
+        split = settings.split or implied or next((name for name in info.splits if name != TRAIN), TRAIN)
+        catalogue.check(split)
+    if implied not in (None, split):
+        raise InputError(f"{where} plays {split!r}, and {settings.task!r} is in {implied!r}. Set split={implied}.")
+    if not stage.is_evaluation():
+        check_training_split(split, where)
+    files = {name: source_digest(name) for name in (info.teacher, info.belief) if name and is_local(name)}
+    return dataclasses.replace(settings, split=split), {"data": info.fingerprint, "named by env": files}
+
+
+def _find_sources(stage: Stage, own: dict[str, Any], shared: dict[str, Any], where: str, earlier: Earlier) -> Sources:
+    """`memory` at the top of an experiment reaches every stage that takes a memory and names none of its own."""
+    inherited = {"memory": shared.get("memory")} if "memory" in stage.takes else {}
+    named = inherited | own
+    return {kind: _sources_of(kind, named.get(kind), stage, where, earlier) for kind in ARTIFACTS}
+
+
+def _sources_of(
+    kind: Artifact, named: Any, stage: Stage, where: str, earlier: Earlier
+) -> tuple[PlannedStage | Path, ...]:
+    makers = {name: planned for name, planned in earlier.items() if kind in planned.stage.makes}
+    if not named:
+        if kind in stage.needs:
+            raise InputError(f"{where} needs {kind}. Set {where}.{kind} to a path or one of: {', '.join(makers)}.")
+        return ()
+    if kind not in stage.takes:
+        raise InputError(f"{where} takes no {kind}. It takes: {', '.join(stage.takes) or 'nothing'}.")
+    names = [str(name) for name in (named if isinstance(named, list) else [named])]
+    if kind == "memory" and len(names) > 1:
+        raise InputError(f"{where}.memory names {len(names)} memories, and a method has one.")
+    for name in names:
+        if name in makers:
+            continue
+        if not typed_path(name).exists():
+            hint = f"No earlier stage of that name hands {kind} on, and it is no path."
+            raise unknown(f"source of {kind} for {where}:", name, makers, hint)
+        if kind == "memory" and not stage.is_evaluation():
+            for split in tests_learned_from(output_in(typed_path(name), kind)):
+                check_training_split(split, f"Through the memory {name}, {where}")
+    return tuple(makers.get(name) or output_in(typed_path(name), kind) for name in names)
+
+
+def _check_roles(stages: list[PlannedStage]) -> None:
+    """Refuse a misspelt role, since the role that was meant would silently fall back to the actor's policy."""
+    used = {role for stage in stages for role in stage.roles}
+    for role in {role for stage in stages for role in stage.settings.roles} - used:
+        if difflib.get_close_matches(role, used, cutoff=0.8):
+            raise unknown("role", role, used)

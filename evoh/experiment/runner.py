@@ -1,0 +1,171 @@
+"""Runs a plan's stages in its run folder. A stage that is done is skipped, and one that has changed is refused."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from evoh.contracts.errors import InputError
+from evoh.display import say
+from evoh.experiment.inputs import fingerprint, tests_learned_from
+from evoh.experiment.plan import Plan
+from evoh.experiment.planned import PlannedStage
+from evoh.experiment.provenance import check_unchanged, warn_of_changed_code, write_config
+from evoh.experiment.stages import EpisodesFailed
+from evoh.plugins.blame import explain
+from evoh.plugins.components import specify
+from evoh.plugins.local import pinned
+from evoh.plugins.registry import registry, use_plugin
+from evoh.runtime.ranks import launcher_rank
+from evoh.runtime.roles import check_policies
+from evoh.storage import claims
+from evoh.storage.files import write_json
+from evoh.storage.folder import StageFolder, StageRecord
+from evoh.storage.summary import Summary
+
+SECONDS_BETWEEN_POLLS = 0.5
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """The outcome of a run."""
+
+    folder: Path
+    summaries: Mapping[str, Summary]
+    """By stage, for the stages that played episodes."""
+    unfinished: Mapping[str, str]
+    """The stages that left errors, or that wait for one that did, with the reason. Running again retries them."""
+    report: Path | None = None
+
+    @property
+    def summary(self) -> Summary:
+        """The last stage's summary, which for an evaluation is the only one."""
+        return list(self.summaries.values())[-1]
+
+
+def run_plan(plan: Plan) -> RunResult:
+    """Run or resume a plan."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        # A notebook's thread already runs an event loop, and a stage needs its own.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(run_plan, plan).result()
+    with pinned(plan.stages[-1].files):
+        return _follow(plan) if launcher_rank() else _lead(plan)
+
+
+def write_report(folder: Path) -> Path | None:
+    """Have the report plugin write its report. A failure is only a warning, since the results are already on disk."""
+    try:
+        return next(iter(registry().manager.hook.evoh_write_report(folder=folder)), None)
+    except Exception as error:
+        say(f"warning: no report was written: {explain(error)}")
+        return None
+
+
+def _lead(plan: Plan) -> RunResult:
+    settings = plan.stages[0].settings
+    trackers = [
+        specify("tracker", {} if entry is True else entry, f"trackers.{name}", name).build()
+        for name, entry in settings.trackers.items()
+    ]
+    _claim_folder(plan)
+    unfinished: dict[str, str] = {}
+    with contextlib.ExitStack() as stack:
+        for tracker in trackers:
+            stack.enter_context(use_plugin(tracker))
+        stack.callback(registry().manager.hook.evoh_run_finished, folder=plan.folder)
+        for stage in plan.stages:
+            if blocked := [parent.name for parent in stage.parents if parent.name in unfinished]:
+                unfinished[stage.name] = f"waits for {blocked[0]}."
+                continue
+            try:
+                _run_stage(plan, stage)
+            except EpisodesFailed as error:
+                unfinished[stage.name] = str(error)
+    report = write_report(plan.folder) if settings.report else None
+    summaries = {stage.name: StageFolder(plan.folder_of(stage)).summary() for stage in plan.stages}
+    return RunResult(plan.folder, {name: each for name, each in summaries.items() if each}, unfinished, report)
+
+
+def _claim_folder(plan: Plan) -> None:
+    claims.check_run_folder(plan.folder, (stage.name for stage in plan.stages), plan.flat)
+    plan.check_unchanged()
+    for stage in plan.stages:
+        check_policies(stage.settings)
+        if not claims.is_done(plan.folder_of(stage)):
+            plan.check(stage)
+    write_config(plan.folder, plan.resolved_config())
+
+
+def _run_stage(plan: Plan, stage: PlannedStage) -> None:
+    folder = plan.folder_of(stage)
+    shared = None if plan.flat else stage.settings.shared
+    if shared and (folder.is_symlink() or not folder.exists()):
+        _link(folder, shared / stage.key)
+    folder.mkdir(exist_ok=True)
+    with claims.locked(folder, stage.name, wait=bool(shared)):
+        check_unchanged(folder, stage)
+        record = _starting_record(folder, stage, plan.inputs(stage).memory)
+        if claims.is_done(folder):
+            say(f"{stage.name}: already done")
+            return
+        for leftover in folder.glob(".*.*.draft"):
+            leftover.unlink()
+        write_json(folder / "stage.json", record)
+        say(f"{stage.name}: running")
+        started = time.monotonic()
+        _execute(plan, stage)
+        record.done, record.played_bytes = True, claims.played_bytes(folder)
+        write_json(folder / "stage.json", record)
+        say(f"{stage.name}: done in {time.monotonic() - started:.1f} s")
+
+
+def _link(folder: Path, target: Path) -> None:
+    """Make a stage's folder a relative link into the shared folder, so that both can be moved together."""
+    target.mkdir(parents=True, exist_ok=True)
+    if folder.resolve() != target.resolve():
+        folder.unlink(missing_ok=True)
+        with contextlib.suppress(FileExistsError):
+            folder.symlink_to(os.path.relpath(target.resolve(), folder.parent.resolve()))
+
+
+def _starting_record(folder: Path, stage: PlannedStage, memory: Path | None) -> StageRecord:
+    """The stage's `stage.json`, checked against the one that an earlier start left."""
+    before = StageFolder(folder).record()
+    record = StageRecord(stage=stage.spec.name, key=stage.key, identity=stage.identity, code=stage.code())
+    record.memory = fingerprint(memory) if memory and memory.exists() else ""
+    record.memory_tested_on = tests_learned_from(memory) if memory else []
+    if before and not claims.holds_work(folder):
+        claims.clear(folder)
+    elif before and before.memory and record.memory not in ("", before.memory):
+        raise InputError(f"{memory} has changed since {folder} used it. Delete the latter to run it again.")
+    elif before and before.code:
+        warn_of_changed_code(folder, before.code, record.code)
+        record.code = before.code
+    return record
+
+
+def _execute(plan: Plan, stage: PlannedStage) -> None:
+    with contextlib.closing(plan.job(stage)) as job:
+        stage.stage.run(job)
+
+
+def _follow(plan: Plan) -> RunResult:
+    """A rank other than the first joins the distributed stages, and waits during the rest."""
+    for stage in plan.stages:
+        folder = plan.folder_of(stage)
+        while StageFolder(folder).record() is None:
+            time.sleep(SECONDS_BETWEEN_POLLS)
+        if stage.stage.distributed and not claims.is_done(folder):
+            _execute(plan, stage)
+        while not claims.is_done(folder):
+            time.sleep(SECONDS_BETWEEN_POLLS)
+    return RunResult(plan.folder, {}, {})

@@ -1,0 +1,148 @@
+"""Plays each of a stage's tasks exactly once per repeat, however often the process is killed."""
+
+import asyncio
+import itertools
+import shutil
+from collections.abc import Iterator, Sequence
+
+from evoh.contracts.errors import InputError
+from evoh.contracts.method import Method
+from evoh.contracts.records import Call, Task
+from evoh.contracts.seeds import digest
+from evoh.display import progress
+from evoh.experiment.job import Job
+from evoh.runtime.gathering import gather
+from evoh.storage.summary import Summary, summarize
+
+Play = tuple[Task, int]
+
+OUTAGE = 3
+"""So many errors in a row look like a service that is down, and not like a few bad games."""
+
+
+class Sweep:
+    """With `batch` set, the method learns between batches, and a snapshot of its memory marks each one as learned."""
+
+    def __init__(self, job: Job, role: str, batch: int | None, max_errors: int) -> None:
+        self._job, self._role, self._batch, self._max_errors = job, role, batch, max_errors
+        self._tasks = job.own_tasks()
+        self._plays = [(task, repeat) for repeat in range(job.settings.repeats) for task in self._tasks]
+        self._snapshots = job.folder.path / "snapshots"
+        self._offsets: dict[tuple[str, int], int] = {}
+        self._won = self._unlearned = 0
+        self._last_error = ""
+        for offset, episode in job.folder.episodes.with_offsets():
+            if (episode.task_id, episode.repeat) in self._offsets:
+                raise InputError(f"{job.folder.episodes.path} has {episode.task_id} twice. Delete one of the lines.")
+            self._offsets[episode.task_id, episode.repeat] = offset
+            self._won += episode.won
+
+    def run(self) -> Summary:
+        job = self._job
+        with progress(job.name, len(self._plays), len(self._offsets)) as self._advance:
+            job.run(self._learn_in_batches(self._batch) if self._batch else self._play(self._plays, job.method))
+        # In task order, so that the file does not depend on which worker finished first.
+        job.folder.episodes.rewrite(job.folder.episodes.at(offset) for offset in self._finished(self._plays))
+        job.save_memory(job.folder.memory)
+        summary = self._summary()
+        if not summary.errors:
+            shutil.rmtree(self._snapshots, ignore_errors=True)
+        return summary
+
+    async def _play(self, plays: Sequence[Play], method: Method) -> None:
+        waiting = (play for play in plays if (play[0].id, play[1]) not in self._offsets)
+
+        async def work() -> None:
+            for task, repeat in waiting:
+                episode = await self._job.play(task, repeat, method=method, role=self._role)
+                offset = self._job.log_episode(episode)
+                if episode.stop == "error":
+                    self._last_error = episode.error
+                else:
+                    self._offsets[task.id, repeat] = offset
+                    self._won += episode.won
+                self._advance(1, f"won {self._won} of {len(self._offsets)}")
+                await asyncio.sleep(0)
+
+        await gather(work() for _ in range(min(self._job.settings.workers, len(plays))))
+
+    async def _learn_in_batches(self, size: int) -> None:
+        job, method = self._job, self._job.method
+        batches = [self._plays[start : start + size] for start in range(0, len(self._plays), size)]
+        learned = await self._resume(batches)
+        patience, failing = max(OUTAGE, self._max_errors + 1), 0
+        for number, batch in enumerate([*batches, []][learned:], start=learned):
+            job.start_step(number + 1)
+            await self._play(batch, method)
+            episodes = [job.folder.episodes.at(offset) for offset in self._finished(batch)]
+            missing = len(batch) - len(episodes)
+            # In an outage it stops before learning, so that running again gives the result of an unbroken run.
+            if missing and (not episodes or missing >= max(patience, len(episodes))):
+                failing += missing
+                if failing >= patience:
+                    return
+                continue
+            if not batch and failing > self._max_errors:
+                return
+            job.log_edits(await (method.learn(episodes, job) if batch else method.settle(job)))
+            job.log_metrics(number + 1, {f"memory/{name}": count for name, count in method.sizes().items()})
+            job.save_memory(self._snapshots / str(number + 1))
+            if not missing + failing:
+                # Renamed first, so that a kill cannot leave half a snapshot under its number.
+                shutil.rmtree(spent := self._snapshots / ".spent", ignore_errors=True)
+                shutil.rmtree((self._snapshots / str(learned)).rename(spent))
+            learned, failing = number + 1, 0
+
+    async def _resume(self, batches: Sequence[Sequence[Play]]) -> int:
+        """Load the latest snapshot, and return how many batches it has learned from."""
+        job, before = self._job, len(self._offsets)
+        saved = sorted(int(path.name) for path in self._snapshots.glob("[0-9]*"))
+        # An older snapshot is kept only for batches with errors, which are retried with the memory that they had.
+        for first, end in itertools.pairwise(saved):
+            earlier = job.method.fork()
+            earlier.load(self._snapshots / str(first))
+            await self._play([play for batch in batches[first:end] for play in batch], earlier)
+        self._unlearned = len(self._offsets) - before
+        if saved:
+            job.method.load(self._snapshots / str(saved[-1]))
+        else:
+            job.save_memory(self._snapshots / "0")
+        job.rewind(max(saved, default=0))
+        return max(saved, default=0)
+
+    def _finished(self, plays: Sequence[Play]) -> Iterator[int]:
+        return (self._offsets[task.id, repeat] for task, repeat in plays if (task.id, repeat) in self._offsets)
+
+    def _summary(self) -> Summary:
+        job, folder = self._job, self._job.folder
+        unscored: Iterator[Call] = (
+            call for episode in itertools.chain(folder.attempts, folder.errors) for call in episode.all_calls()
+        )
+        summary = summarize(folder.episodes, itertools.chain(folder.calls, unscored))
+        for role, paid in job.paid().items():
+            summary.calls[role], summary.usage[role] = paid.calls, paid.usage
+        summary.errors = len(self._plays) - summary.episodes
+        summary.split = self._tasks[0].split
+        summary.games_hash = digest(sorted(task.id for task in self._tasks))
+        summary.memory = dict(job.method.sizes())
+        summary.learned = bool(self._batch and summary.memory)
+        summary.memory_writes = sum(not edit.rejected and edit.op != "skip" for edit in folder.edits)
+        summary.seconds = {name: round(seconds, 3) for name, seconds in job.seconds.items()}
+        order = job.environment.families
+        ranked = sorted(summary.families, key=lambda name: (order.index(name) if name in order else len(order), name))
+        summary.families = {name: summary.families[name] for name in ranked}
+        if summary.errors:
+            fate = "the same command retries them" if summary.errors > self._max_errors else "max_errors allows them"
+            summary.warnings.append(
+                f"{summary.errors} of {len(self._plays)} episodes ended in an error or wait on one. They are "
+                f"not counted as losses, and {fate}. The last one: {self._last_error}"
+            )
+        if self._unlearned:
+            summary.warnings.append(f"{self._unlearned} retried episodes came too late to be learned from.")
+        if summary.memory and summary.episodes:
+            if not summary.memory_writes and (summary.learned or not any(summary.memory.values())):
+                why = "" if summary.learned else " It started empty and was frozen: memory=PATH gives it one."
+                summary.warnings.append(f"The method's memory was never written.{why}")
+            if not summary.memory_reads:
+                summary.warnings.append("The method's memory was never read: no episode was shown an entry.")
+        return summary

@@ -1,0 +1,171 @@
+"""Describes the installed components, for `evoh plugins`, `evoh doctor` and the reference."""
+
+import ast
+import functools
+import inspect
+import itertools
+import json
+import textwrap
+import types
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from evoh.contracts.errors import InputError
+from evoh.plugins.blame import explain
+from evoh.plugins.components import component_options, kind_of
+from evoh.plugins.hookspecs import Kind
+from evoh.plugins.options import REQUIRED, DefaultComponent, Option, member_classes, options_of, plain
+from evoh.plugins.registry import Plugin, Registration, registry
+
+_TYPE_NAMES: dict[Any, str] = {type(None): "null", Path: "path", Any: "any"}
+_BOUNDS = {"ge": ">=", "gt": ">", "le": "<=", "lt": "<"}
+
+
+class OptionInfo(Struct):
+    """One config key. Those of a nested record have dotted names."""
+
+    name: str
+    type: str
+    default: Any
+    required: bool
+    operational: bool
+    help: str
+
+    @property
+    def shown_default(self) -> str:
+        """As it would be typed in an override."""
+        bare = isinstance(self.default, str) and self.default.split() == [self.default]
+        return "(required)" if self.required else self.default if bare else json.dumps(self.default, ensure_ascii=False)
+
+
+class ComponentInfo(Struct):
+    """One component, as `evoh plugins` lists it."""
+
+    kind: str
+    name: str
+    plugin: str
+    distribution: str
+    version: str
+    help: str = ""
+    options: list[OptionInfo] = []
+    error: str = ""
+    """Why it cannot be used: it does not load, or another plugin has the same name."""
+
+
+def plugins() -> list[Plugin]:
+    """The installed plugins, the kernel first, with those that failed to load."""
+    return list(registry().plugins)
+
+
+def kinds() -> dict[str, Kind]:
+    """The kinds of component, by name."""
+    return dict(registry().kinds)
+
+
+def offered(kind: str) -> list[Registration]:
+    """What plugins offer of a kind of component, or of "experiment", "command" or "check"."""
+    return list(registry().entries(kind))
+
+
+def find(kind: str, name: str) -> Registration:
+    """One of `offered(kind)`, or "file.py:attribute" in a local file. An unknown name's error lists the choices."""
+    return registry().find(kind, name)
+
+
+def describe_components(of_kinds: Iterable[str] = (), with_help: bool = False) -> list[ComponentInfo]:
+    """The components of these kinds, or of all kinds, with their options. This imports each of them."""
+    return [describe_component(entry, with_help) for kind in of_kinds or kinds() for entry in offered(kind)]
+
+
+def describe_component(entry: Registration, with_help: bool = False) -> ComponentInfo:
+    """`with_help` reads each option's docstring from the source, which takes a moment."""
+    info = ComponentInfo(entry.kind, entry.name, entry.plugin.name, entry.plugin.distribution, entry.plugin.version)
+    try:
+        factory = entry.load()
+        info.help = own_docstring(factory)
+        info.options = describe_options(factory, component_options(entry), with_help)
+        registry().find(entry.kind, entry.name)
+    except InputError as error:
+        info.error = str(error)
+    except Exception as error:
+        info.error = f"The {entry.kind} {entry.name!r} of {entry.plugin} has unreadable options: {explain(error)}"
+    return info
+
+
+def describe_options(owner: Callable[..., object], options: Mapping[str, Option], with_help: bool) -> list[OptionInfo]:
+    notes = attribute_docstrings(owner) if with_help else {}
+    found = []
+    for name, option in options.items():
+        default = option.default
+        record: Any = next(filter(_is_record, member_classes(option.type)), None)
+        fields = options_of(record) if record else {}
+        if record and isinstance(default, record):
+            fields = {key: replace(each, default=getattr(default, key)) for key, each in fields.items()}
+        else:
+            required, help_text = default is REQUIRED, notes.get(name, "")
+            value = None if required else default.name if isinstance(default, DefaultComponent) else plain(default)
+            found.append(OptionInfo(name, type_name(option.type), value, required, option.operational, help_text))
+        # The keys of a record that is off by default are not in force, so a short listing leaves them out.
+        if record and (with_help or isinstance(default, record)):
+            for inner in describe_options(record, fields, with_help):
+                inner.name, inner.operational = f"{name}.{inner.name}", inner.operational or option.operational
+                found.append(inner)
+    return found
+
+
+def type_name(kind: Any) -> str:
+    """A type in the words of config."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is Annotated:
+        bounds = [each for each in arguments if isinstance(each, Meta)]
+        limits = [(sign, getattr(each, key)) for each in bounds for key, sign in _BOUNDS.items()]
+        said = " and ".join(f"{sign} {limit}" for sign, limit in limits if limit is not None)
+        return f"{type_name(arguments[0])} {said}".strip()
+    if origin in (typing.Union, types.UnionType):
+        return " | ".join(map(type_name, arguments))
+    if origin is Literal:
+        return " | ".join(map(str, arguments))
+    if origin in (list, tuple, set, frozenset) and arguments:
+        return f"list of {type_name(arguments[0])}"
+    if origin is not None:
+        return "mapping" if inspect.isclass(origin) and issubclass(origin, Mapping) else type_name(origin)
+    if inspect.isclass(kind) and _is_record(kind):
+        return "mapping"
+    return kind_of(kind) or _TYPE_NAMES.get(kind) or getattr(kind, "__name__", str(kind))
+
+
+def own_docstring(thing: Any) -> str:
+    """Not an inherited one, nor the signature that a dataclass makes up."""
+    text = inspect.cleandoc(thing.__doc__ or "")
+    return "" if text.startswith(f"{getattr(thing, '__name__', '')}(") else text
+
+
+def attribute_docstrings(owner: object) -> dict[str, str]:
+    """The string under each attribute of a class and its bases, which Python itself throws away."""
+    found: dict[str, str] = {}
+    for base in reversed(owner.__mro__) if inspect.isclass(owner) else ():
+        found |= _docstrings_in(base)
+    return found
+
+
+@functools.cache
+def _docstrings_in(owner: type) -> dict[str, str]:
+    try:
+        definition = ast.parse(textwrap.dedent(inspect.getsource(owner))).body[0]
+    except (OSError, TypeError, SyntaxError):
+        return {}
+    found = {}
+    for statement, following in itertools.pairwise(getattr(definition, "body", ())):
+        match statement, following:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                found[name] = " ".join(text.split())
+    return found
+
+
+def _is_record(kind: type) -> bool:
+    return hasattr(kind, "__dataclass_fields__") or issubclass(kind, Struct)

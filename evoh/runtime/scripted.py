@@ -1,0 +1,40 @@
+"""The policy `scripted`: a teacher plays in a model's place."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from evoh.contracts.errors import EpisodeError, InputError
+from evoh.contracts.policy import Policy, Request
+from evoh.contracts.records import Reply
+from evoh.contracts.teacher import Teacher
+from evoh.plugins.blame import explain
+from evoh.plugins.components import create
+
+
+@dataclass
+class Scripted(Policy):
+    """Lets a teacher decide, and the method write the reply."""
+
+    teacher: Teacher | None = None
+    """By default, the environment's own."""
+
+    async def reply(self, request: Request) -> Reply:
+        situation = request.situation
+        if situation is None:
+            raise InputError(
+                f"The role {request.role!r} needs a language model, and the policy 'scripted' can only play. "
+                f"Set roles.{request.role}=NAME to another policy."
+            )
+        if self.teacher is None:
+            if situation.environment.teacher is None:
+                raise InputError("This environment brings no teacher. Choose another policy, or set policy.teacher.")
+            self.teacher = create("teacher", situation.environment.teacher)
+        view = replace(situation.view, oracle=situation.oracle) if self.teacher.privileged else situation.view
+        try:
+            decision = self.teacher.decide(view)
+        except InputError:
+            raise
+        except Exception as error:
+            raise EpisodeError(f"The teacher failed: {explain(error)}") from error
+        return Reply(situation.write(decision))

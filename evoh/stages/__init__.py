@@ -1,1 +1,0 @@
-"""The stages that need no trainer."""

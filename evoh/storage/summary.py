@@ -1,0 +1,109 @@
+"""`summary.json`: what a set of episodes adds up to."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from evoh.contracts.records import FORMAT_VERSION, Call, Episode, Usage
+from evoh.contracts.seeds import digest
+from evoh.storage.intervals import success_interval
+
+HIGH_INVALID_SHARE = 0.5
+
+
+class FamilyResult(Struct):
+    episodes: int = 0
+    won: int = 0
+
+
+class Summary(Struct, kw_only=True):
+    """Episodes that ended in an error are counted in `errors` and nowhere else, apart from their cost."""
+
+    version: int = FORMAT_VERSION
+    episodes: int = 0
+    won: int = 0
+    errors: int = 0
+    split: str = ""
+    games: int = 0
+    games_hash: str = ""
+    """Equal for runs that were given the same games."""
+    instructions_hash: str = ""
+    """Equal for runs whose first episodes were given the same fixed instructions."""
+    scored: bool = True
+    """False for play that feeds training, such as a collection."""
+    learned: bool = False
+    """Memory changed while these episodes were played."""
+    memory_tested_on: list[str] = []
+    """The evaluation splits that its memory had learned from before."""
+    success: float | None = None
+    interval: tuple[float, float] | None = None
+    turns: float | None = None
+    """Per episode, as are `harness_calls`, `invalid_turns` and `score`."""
+    harness_calls: float | None = None
+    invalid_turns: float | None = None
+    score: float | None = None
+    calls_by_action: dict[str, int] = {}
+    families: dict[str, FamilyResult] = {}
+    stops: dict[str, int] = {}
+    calls: dict[str, int] = {}
+    """Model calls by role, as are `malformed` and `usage`."""
+    malformed: dict[str, int] = {}
+    usage: dict[str, Usage] = {}
+    memory_reads: int = 0
+    """Episodes that were shown a memory entry."""
+    memory_writes: int = 0
+    memory: dict[str, int] = {}
+    """Entries by category at the end."""
+    shed_prompts: int = 0
+    repaired_actions: int = 0
+    seconds: dict[str, float] = {}
+    """Time awaited from the environment and from models, summed over episodes, since the last resume."""
+    warnings: list[str] = []
+
+
+def summarize(episodes: Iterable[Episode], other_calls: Iterable[Call] = ()) -> Summary:
+    """Add finished episodes up in one pass. `other_calls` count towards cost alone."""
+    summary = Summary()
+    games: dict[str, list[bool]] = defaultdict(list)
+    kinds: Counter[str] = Counter()
+    actions: Counter[str] = Counter()
+    score = 0.0
+    for episode in episodes:
+        summary.episodes += 1
+        if episode.turns and not summary.instructions_hash:
+            summary.instructions_hash = digest(episode.turns[0].prompt.system)
+        summary.won += episode.won
+        summary.memory_reads += bool(episode.retrieved)
+        summary.stops[episode.stop] = summary.stops.get(episode.stop, 0) + 1
+        family = summary.families.setdefault(episode.family, FamilyResult())
+        family.episodes += 1
+        family.won += episode.won
+        games[episode.task_id].append(episode.won)
+        score += episode.score
+        kinds.update(turn.kind for turn in episode.turns)
+        actions.update(turn.verb for turn in episode.turns if turn.kind == "harness")
+        summary.shed_prompts += sum(turn.shed > 0 for turn in episode.turns)
+        summary.repaired_actions += sum(turn.repaired for turn in episode.turns)
+        _count_calls(summary, episode.all_calls())
+    _count_calls(summary, other_calls)
+    summary.calls_by_action = dict(actions.most_common())
+    summary.games = len(games)
+    if count := summary.episodes:
+        summary.success = statistics.fmean(statistics.fmean(plays) for plays in games.values())
+        summary.interval = success_interval(list(games.values()))
+        summary.turns, summary.score = kinds.total() / count, score / count
+        summary.harness_calls, summary.invalid_turns = kinds["harness"] / count, kinds["invalid"] / count
+        if kinds["invalid"] > HIGH_INVALID_SHARE * kinds.total():
+            share = kinds["invalid"] / kinds.total()
+            summary.warnings.append(f"{share:.0%} of turns were invalid: unreadable, or not admissible in these games.")
+    return summary
+
+
+def _count_calls(summary: Summary, calls: Iterable[Call]) -> None:
+    for call in calls:
+        summary.calls[call.role] = summary.calls.get(call.role, 0) + 1
+        summary.usage[call.role] = summary.usage.get(call.role, Usage()) + call.reply.usage
+        if call.malformed:
+            summary.malformed[call.role] = summary.malformed.get(call.role, 0) + 1

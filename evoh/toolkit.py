@@ -1,0 +1,77 @@
+"""The public API for plugins that add commands: reading config, planning runs and inspecting components.
+
+`evoh compare`, `rescore`, `check`, `doctor` and `--dry-run` are written with these names and those of `evoh` alone.
+A component, such as a reward term or an environment, needs none of them.
+"""
+
+from evoh.cli.tables import print_table
+from evoh.config.loading import Experiment, interpolate, load_config, load_layers, locate, overlay, read_overrides
+from evoh.config.settings import Settings
+from evoh.contracts.paths import typed_path
+from evoh.contracts.records import FORMAT_VERSION, TurnKind
+from evoh.contracts.seeds import digest
+from evoh.experiment.api import plan
+from evoh.experiment.job import Inputs
+from evoh.experiment.plan import Plan
+from evoh.experiment.planned import PlannedStage
+from evoh.experiment.runner import run_plan, write_report
+from evoh.plugins.blame import explain
+from evoh.plugins.components import Spec, specify
+from evoh.plugins.extras import install_command, installed_version, requirements
+from evoh.plugins.inventory import ComponentInfo, OptionInfo, describe_components, find, kinds, offered, plugins
+from evoh.plugins.local import is_local
+from evoh.plugins.options import convert
+from evoh.plugins.registry import Plugin, Registration
+from evoh.runtime.ledger import CapReached, spent
+from evoh.runtime.ranks import launcher_rank
+from evoh.runtime.worker_process import WorkerProcess, importable_target
+from evoh.storage.folder import StageRecord
+from evoh.storage.intervals import success_interval
+from evoh.storage.summary import FamilyResult
+
+__all__ = [
+    "FORMAT_VERSION",
+    "CapReached",
+    "ComponentInfo",
+    "Experiment",
+    "FamilyResult",
+    "Inputs",
+    "OptionInfo",
+    "Plan",
+    "PlannedStage",
+    "Plugin",
+    "Registration",
+    "Settings",
+    "Spec",
+    "StageRecord",
+    "TurnKind",
+    "WorkerProcess",
+    "convert",
+    "describe_components",
+    "digest",
+    "explain",
+    "find",
+    "importable_target",
+    "install_command",
+    "installed_version",
+    "interpolate",
+    "is_local",
+    "kinds",
+    "launcher_rank",
+    "load_config",
+    "load_layers",
+    "locate",
+    "offered",
+    "overlay",
+    "plan",
+    "plugins",
+    "print_table",
+    "read_overrides",
+    "requirements",
+    "run_plan",
+    "specify",
+    "spent",
+    "success_interval",
+    "typed_path",
+    "write_report",
+]

@@ -1,0 +1,168 @@
+"""Fills a comparison's cells from whatever its run folders hold. It runs nothing, and runs may still be going."""
+
+import itertools
+import math
+import os
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evoh import StageFolder, Summary, Usage, read_text
+from evoh.toolkit import FamilyResult, StageRecord, spent, success_interval
+from evoh_compare.conditions import combined, conditions_of, model_of, role_of, usual
+from evoh_compare.paired import Outcome, by_game, change_between
+from evoh_compare.record import Cell, Checkpoint, ComparedRow, Comparison, Status
+from evoh_compare.stats import holm
+
+FAILURE_FILE = "failure.txt"
+
+
+@dataclass
+class _Played:
+    """One scored stage, as far as it has come."""
+
+    folder: StageFolder
+    record: StageRecord
+    summary: Summary | None
+    outcomes: list[Outcome]
+    errors: int
+    usage: Usage
+
+
+def fill(comparison: Comparison, folder: Path) -> None:
+    # Paths to runs elsewhere climb out of this folder, which may be a link.
+    folder = folder.resolve()
+    for row in comparison.rows:
+        row.cells = {}
+        for run in row.runs:
+            failure = folder / run.folder / FAILURE_FILE
+            run.failure = read_text(failure).strip() if failure.exists() else ""
+    comparison.conditions = {split: _fill_split(comparison, split, folder) for split in comparison.splits}
+    runs = [folder / run.folder for row in comparison.rows for run in row.runs]
+    comparison.dollars = math.fsum(map(spent, stages_in(runs)))
+
+
+def stages_in(runs: Iterable[Path]) -> set[Path]:
+    """The stage folders of these runs, a shared one once."""
+    patterns = ("stage.json", "*/stage.json")
+    return {path.parent.resolve() for run in runs for pattern in patterns for path in run.glob(pattern)}
+
+
+def _fill_split(comparison: Comparison, split: str, folder: Path) -> dict[str, str]:
+    outcomes, conditions = {}, {}
+    rows = sorted(comparison.rows, key=lambda row: row.name != comparison.reference)
+    for row in rows:
+        seeds = [_read_stage(folder / run.stages[split]) if split in run.stages else None for run in row.runs]
+        played = [each for each in seeds if each]
+        for run, each in zip(row.runs, seeds, strict=True):
+            makers = _sources(each.folder.path, each.record, "weights") if each else ()
+            run.checkpoints = [_checkpoint(StageFolder(path), folder) for path, _ in makers] or run.checkpoints
+        outcomes[row.name] = [outcome for each in played for outcome in each.outcomes]
+        conditions[row.name] = combined(conditions_of(each.record, each.summary) for each in played)
+        row.cells[split] = _cell(row, split, seeds, outcomes[row.name])
+        if played:
+            _describe(row, played[0].folder.path, played[0].record)
+            row.model = " or ".join(dict.fromkeys(model_of(each.record) for each in played))
+
+    common = usual(conditions.values())
+    for row in rows:
+        own = conditions[row.name]
+        row.cells[split].differs = {key: own[key] for key in common if own.get(key, common[key]) != common[key]}
+
+    others = [row.cells[split] for row in rows[1:]]
+    for row, cell in zip(rows[1:], others, strict=True):
+        cell.change = change_between(outcomes[comparison.reference], outcomes[row.name])
+    # Rows with no result yet count too, so that a finding does not vanish as the table fills.
+    for cell, p in zip(others, holm([cell.change.success.p if cell.change else 1.0 for cell in others]), strict=True):
+        cell.p = p if cell.change else None
+    return common
+
+
+def _describe(row: ComparedRow, stage: Path, record: StageRecord) -> None:
+    row.method = record.identity.get("method", {}).get("name", "")
+    makers = _sources(stage, record, "weights")
+    # A stage that only draws random weights logs no step.
+    row.trained = sorted({role_of(maker) for path, maker in makers if any(m.step for m in StageFolder(path).metrics)})
+
+
+def _checkpoint(maker: StageFolder, folder: Path) -> Checkpoint:
+    """The last step, unless the stage logged that it chose another."""
+    steps = [int(metrics.values.get("best_update", metrics.step)) for metrics in maker.metrics]
+    return Checkpoint(os.path.relpath(maker.weights.resolve(), folder.resolve()), steps[-1] if steps else 0)
+
+
+def _read_stage(path: Path) -> _Played | None:
+    folder = StageFolder(path)
+    if (record := folder.record()) is None:
+        return None
+    summary = folder.summary() if record.done else None
+    outcomes, finished, usage = [], set(), Usage()
+    for episode in folder.episodes:
+        outcomes.append(Outcome.of(episode))
+        finished.add((episode.task_id, episode.repeat))
+        if summary is None:
+            usage = sum((call.reply.usage for call in episode.all_calls()), usage)
+    if summary:
+        return _Played(folder, record, summary, outcomes, summary.errors, sum(summary.usage.values(), Usage()))
+    failed = {(episode.task_id, episode.repeat) for episode in folder.errors} - finished
+    usage = sum((call.reply.usage for call in folder.calls), usage)
+    return _Played(folder, record, folder.summary(), outcomes, len(failed), usage)
+
+
+def _cell(row: ComparedRow, split: str, seeds: Sequence[_Played | None], outcomes: Sequence[Outcome]) -> Cell:
+    played = [each for each in seeds if each]
+    summaries = [each.summary for each in played if each.summary]
+    cell = Cell(
+        status=_status(row, split, seeds, outcomes),
+        errors=sum(each.errors for each in played),
+        by_seed=[_success(each.outcomes) if each and each.outcomes else None for each in seeds],
+        learned=any(summary.learned or summary.memory_tested_on for summary in summaries),
+        warnings=list(dict.fromkeys(warning for summary in summaries for warning in summary.warnings)),
+    )
+    if not outcomes:
+        return cell
+    games = by_game(outcomes)
+    cell.games, cell.episodes, cell.won = len(games), len(outcomes), sum(outcome.won for outcome in outcomes)
+    cell.success = _success(outcomes)
+    cell.interval = success_interval([[outcome.won for outcome in plays] for plays in games.values()])
+    cell.turns = statistics.fmean(outcome.turns for outcome in outcomes)
+    cell.harness_calls = statistics.fmean(outcome.harness_calls for outcome in outcomes)
+    usage = sum((each.usage for each in played), Usage())
+    cell.tokens, cell.dollars = usage.tokens / cell.episodes, usage.dollars / cell.episodes
+    cell.families = {family: FamilyResult() for summary in summaries for family in summary.families}
+    for outcome in outcomes:
+        family = cell.families.setdefault(outcome.family, FamilyResult())
+        family.episodes += 1
+        family.won += outcome.won
+    if any(summary.memory for summary in summaries):
+        cell.memory_reads = sum(summary.memory_reads for summary in summaries)
+        sources = {source.resolve() for each in played for source in _memory_sources(each.folder.path, each.record)}
+        edits = itertools.chain.from_iterable(StageFolder(source).edits for source in sources)
+        cell.memory_writes = sum(not edit.rejected and edit.op != "skip" for edit in edits)
+    return cell
+
+
+def _status(row: ComparedRow, split: str, seeds: Sequence[_Played | None], outcomes: Sequence[Outcome]) -> Status:
+    expected = [each for run, each in zip(row.runs, seeds, strict=True) if split in run.stages]
+    if outcomes:
+        return "done" if all(each and each.record.done and not each.errors for each in expected) else "partial"
+    errors = any(each.errors for each in expected if each)
+    return "failed" if errors or any(run.failure for run in row.runs) else "not run"
+
+
+def _success(outcomes: Sequence[Outcome]) -> float:
+    return statistics.fmean(statistics.fmean(each.won for each in plays) for plays in by_game(outcomes).values())
+
+
+def _memory_sources(stage: Path, record: StageRecord) -> list[Path]:
+    """This stage, and those beside it that its memory came down from."""
+    return [stage, *(path for source in _sources(stage, record, "memory") for path in _memory_sources(*source))]
+
+
+def _sources(stage: Path, record: StageRecord, kind: str) -> Iterator[tuple[Path, StageRecord]]:
+    """The stages beside this one that it took this kind of input from."""
+    keys = record.identity.get("inputs", {}).get(kind, [])
+    for path in stage.parent.glob("*/stage.json") if keys else ():
+        if (earlier := StageFolder(path.parent).record()) and earlier.key in keys:
+            yield path.parent, earlier

@@ -1,0 +1,211 @@
+"""Reads a comparison file, and turns each row and seed into an ordinary plan."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from evoh import InputError, unknown
+from evoh.toolkit import (
+    Experiment,
+    Plan,
+    convert,
+    load_layers,
+    locate,
+    overlay,
+    plan,
+    read_overrides,
+)
+
+_ROW_NAME = re.compile(r"\w[\w.+-]{0,99}")
+_PLURALS = {"split": "splits", "seed": "seeds"}
+
+Seeds = Annotated[list[int], Meta(min_length=1)]
+
+
+@dataclass(frozen=True)
+class RowDesign:
+    """A row's own keys. Any other key is a setting of its experiment."""
+
+    extends: str | list[str] | None = None
+    label: str = ""
+    score: str = "evaluate"
+    """The label of the evaluation stage that fills the row."""
+    seeds: Seeds | None = None
+    published: dict[str, Annotated[float, Meta(ge=0, le=100)]] = field(default_factory=dict)
+    runs: list[Path] = field(default_factory=list)
+    """Finished run folders, one for each seed, instead of an experiment."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keys at the top of a comparison file."""
+
+    rows: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    """Laid over each row's experiment, and under the row's own settings."""
+    splits: list[str] = field(default_factory=list)
+    seeds: Seeds = field(default_factory=lambda: [0])
+    reference: str | None = None
+    note: str = ""
+    out: Path | None = None
+    max_dollars: Annotated[float, Meta(ge=0)] | None = None
+    report: bool = True
+
+
+_ROW_KEYS = [each.name for each in dataclasses.fields(RowDesign)]
+_COMPARISON_KEYS = [each.name for each in dataclasses.fields(Options)]
+
+
+def split_overrides(overrides: Iterable[str | Mapping[str, Any]]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those for the comparison itself, and those for every row."""
+    changes = {_PLURALS.get(key, key): value for key, value in read_overrides(overrides).items()}
+    own = {key: changes.pop(key) for key in _COMPARISON_KEYS if key in changes}
+    return own, changes
+
+
+def read_options(config: Mapping[str, Any]) -> Options:
+    given = {key: value for key, value in config.items() if value is not None}
+    if strangers := given.keys() - _COMPARISON_KEYS:
+        raise unknown(
+            "key of a comparison:", min(strangers), _COMPARISON_KEYS, "Settings for all rows go under `settings`."
+        )
+    for key in given.keys() & _PLURALS.values():
+        given[key] = given[key] if isinstance(given[key], list) else [given[key]]
+    options: Options = convert(given, Options, "comparison")
+    _check_distinct("splits", options.splits)
+    _check_distinct("seeds", options.seeds)
+    return options
+
+
+class Design:
+    """A comparison file with its overrides. Only `plan` needs a row's plugins, so other rows may lack theirs."""
+
+    def __init__(self, source: Experiment, overrides: Iterable[str | Mapping[str, Any]]) -> None:
+        path = None if isinstance(source, Mapping) else locate(source)
+        self.name, self._beside = (path.stem, path.parent) if path else ("comparison", Path())
+        config = load_layers(path or source)
+        if not isinstance(config.get("rows"), Mapping):
+            raise InputError(f"{path or 'The comparison'} has no `rows`. For a single experiment, use `evoh run`.")
+        own, self._overrides = split_overrides(overrides)
+        self.options = read_options(overlay(config, own))
+        self.folder = self.options.out or Path("runs", self.name)
+        entries = {name: entry for name, entry in self.options.rows.items() if entry is not None}
+        _check_distinct("rows", [name.casefold() for name in entries])
+        self.rows = {name: self._read_row(name, entry) for name, entry in entries.items()}
+        if not self.rows:
+            raise InputError("The comparison has no rows left.")
+        self._experiments = {name: self._experiment(name) for name, row in self.rows.items() if not row.runs}
+        self._check_shared_settings()
+        if self._experiments and not self.options.splits:
+            raise InputError("The comparison names no splits. Set them, as in splits=[valid_seen,valid_unseen].")
+
+    def seeds(self, row: str) -> list[int]:
+        return self.rows[row].seeds or self.options.seeds
+
+    @staticmethod
+    def run_folder(row: str, seed: int) -> Path:
+        """Relative to the comparison's folder."""
+        return Path("rows", row, f"seed-{seed}")
+
+    def plan(self, row: str, seed: int) -> Plan:
+        """The row's scored stage on each split, and only the stages that these take their inputs from."""
+        try:
+            whole = plan(self._config(row, seed))
+        except InputError as error:
+            raise InputError(f"Row {row}: {error}") from None
+        scored = [planned for planned in whole.stages if planned.name in self.stage_names(row).values()]
+        if not all(planned.stage.is_evaluation() for planned in scored):
+            raise InputError(f"Row {row}: the stage {self.rows[row].score!r} is no evaluation, so it cannot be scored.")
+        return whole.only(planned.name for planned in scored)
+
+    def stage_names(self, row: str) -> dict[str, str]:
+        return {split: f"{self.rows[row].score}-{split}" for split in self.options.splits}
+
+    def _config(self, row: str, seed: int) -> dict[str, Any]:
+        config, score = self._experiments[row], self.rows[row].score
+        own = {key: value for key, value in self.options.rows[row].items() if key not in _ROW_KEYS}
+        config = overlay(config, _within_stages(self.options.settings, _stage_labels(config) + _stage_labels(own)))
+        config = overlay(config, own)
+        config = overlay(config, _within_stages(self._overrides, _stage_labels(config)))
+        if score not in (labels := _stage_labels(config)):
+            raise unknown("stage to score:", score, labels, f"Set rows.{row}.score to one of the row's evaluations.")
+        # The table has its own differences, and a stage's `against` may name a split that is not played here.
+        stages: dict[str, Any] = {label: {"against": None} for label in labels}
+        stages[score]["split"] = self.options.splits
+        placing: dict[str, Any] = {
+            "stages": stages,
+            "seed": seed,
+            "out": str(self.folder / self.run_folder(row, seed)),
+            "shared": config.get("shared") or str(self.folder / "shared"),
+            "report": False,
+        }
+        # Without a cap on the whole, an experiment keeps its own guard.
+        if self.options.max_dollars is not None:
+            placing["max_dollars"] = self.options.max_dollars
+        return overlay(config, placing)
+
+    def _read_row(self, name: str, entry: Any) -> RowDesign:
+        where = f"rows.{name}"
+        if not _ROW_NAME.fullmatch(name):
+            raise InputError(f"The row name {name!r} must be of letters, digits and _.+- only. Its `label` is free.")
+        if not isinstance(entry, Mapping):
+            raise InputError(f"{where} must be a mapping, such as {{method: react}} or {{extends: {entry}}}.")
+        own = {key: value for key, value in entry.items() if key in _ROW_KEYS}
+        row: RowDesign = convert({key: value for key, value in own.items() if value is not None}, RowDesign, where)
+        _check_distinct(f"{where}.seeds", row.seeds or [])
+        _refuse_placing(entry, where)
+        if row.runs and (unused := sorted(entry.keys() - {"runs", "label", "score", "published"})):
+            raise InputError(f"{where} names finished runs, so {where}.{unused[0]} could have no effect.")
+        return dataclasses.replace(row, runs=[self._beside / path for path in row.runs])
+
+    def _experiment(self, row: str) -> dict[str, Any]:
+        try:
+            config = load_layers({"extends": self.rows[row].extends}, self._beside)
+        except InputError as error:
+            raise InputError(f"Row {row}: {error}") from None
+        own_stages = _stage_labels(self.options.rows[row])
+        if not _stage_labels(config):
+            # A row that lists its own stages keeps their order.
+            config["stages"] = {label: {} for label in dict.fromkeys([*own_stages, "evaluate"])}
+        return config
+
+    def _check_shared_settings(self) -> None:
+        _refuse_placing(self.options.settings, "settings")
+        configs = [*self._experiments.values(), *(self.options.rows[name] for name in self._experiments)]
+        labels = {label for config in configs for label in _stage_labels(config)}
+        for layer in (self.options.settings, self._overrides):
+            if strangers := set(_stage_labels(layer)) - labels:
+                raise unknown(
+                    "stage", min(strangers), labels, "Settings for all rows change stages, and cannot add one."
+                )
+        if self._overrides and not self._experiments:
+            raise InputError(f"These runs are finished, so {next(iter(self._overrides))} could have no effect.")
+
+
+def _stage_labels(config: Mapping[str, Any]) -> list[str]:
+    stages = config.get("stages")
+    return [label for label, entry in stages.items() if entry is not None] if isinstance(stages, Mapping) else []
+
+
+def _within_stages(layer: Mapping[str, Any], labels: Iterable[str]) -> dict[str, Any]:
+    """`stages.grpo.updates=2` for all rows means for all that have such a stage."""
+    if not isinstance(layer.get("stages"), Mapping):
+        return dict(layer)
+    known = set(labels)
+    return {**layer, "stages": {label: entry for label, entry in layer["stages"].items() if label in known}}
+
+
+def _refuse_placing(settings: Mapping[str, Any], where: str) -> None:
+    if misplaced := settings.keys() & {*_PLURALS, "splits", "out", "max_dollars", "report"}:
+        key = min(misplaced)
+        raise InputError(f"{where}.{key} is the comparison's to set: put `{_PLURALS.get(key, key)}` at its top.")
+
+
+def _check_distinct(where: str, values: list[Any]) -> None:
+    if repeated := [value for value in values if values.count(value) > 1]:
+        raise InputError(f"{where} has {repeated[0]!r} twice.")

@@ -1,0 +1,99 @@
+"""Makes rows of runs that exist already."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from evoh import InputError, Stage, StageFolder, open_run, unknown
+from evoh.toolkit import StageRecord, find
+from evoh_compare.record import ComparedRow, RowRun
+
+_LONE = ""
+
+
+def rows_of_folders(folders: Sequence[Path], out: Path) -> list[ComparedRow]:
+    """One row for each evaluation in each folder."""
+    rows = []
+    for folder, name in zip(folders, _distinct_names(folders), strict=True):
+        evaluations = _evaluations(folder)
+        for label, stages in evaluations.items():
+            row = name if len(evaluations) == 1 else label if len(folders) == 1 else f"{name}/{label}"
+            rows.append(ComparedRow(name=row, label=row, runs=[_run(folder, stages, out)]))
+    return rows
+
+
+def runs_of_folders(folders: Sequence[Path], score: str, out: Path) -> list[RowRun]:
+    """One run for each folder, as the seeds of one row."""
+    _refuse_repeats(folders)
+    runs, methods = [], []
+    for folder in folders:
+        evaluations = _evaluations(folder)
+        if score not in evaluations and _LONE not in evaluations:
+            raise unknown(f"stage to score in {folder}:", score, evaluations)
+        stages = evaluations.get(score) or evaluations[_LONE]
+        record = next(iter(stages.values())).record()
+        methods.append(record and record.identity.get("method"))
+        if methods[-1] != methods[0]:
+            raise InputError(
+                f"{folders[0]} and {folder} cannot be seeds of one row, since their methods differ: "
+                f"{methods[0]} and {methods[-1]}. Give each a row."
+            )
+        runs.append(_run(folder, stages, out))
+    return runs
+
+
+def _evaluations(folder: Path) -> dict[str, dict[str, StageFolder]]:
+    """A run's evaluation stages, by label and split."""
+    found: dict[str, dict[str, StageFolder]] = defaultdict(dict)
+    for name, stage in open_run(folder).items():
+        record = stage.record()
+        if record and _is_evaluation(stage, record):
+            split = str(record.identity.get("split", ""))
+            found[_LONE if stage.path == folder else name.removesuffix(f"-{split}")][split] = stage
+    if not found:
+        raise InputError(f"{folder} has no evaluation to compare yet.")
+    return found
+
+
+def _is_evaluation(stage: StageFolder, record: StageRecord) -> bool:
+    if summary := stage.summary():
+        return summary.scored
+    try:
+        return _makes_evaluations(find("stage", record.stage).load())
+    except InputError:
+        return False
+
+
+def _makes_evaluations(factory: object) -> bool:
+    return isinstance(factory, type) and issubclass(factory, Stage) and factory.is_evaluation()
+
+
+def _run(folder: Path, stages: dict[str, StageFolder], out: Path) -> RowRun:
+    record = next(iter(stages.values())).record()
+    return RowRun(
+        seed=record.identity.get("seed", 0) if record else 0,
+        folder=_relative(folder, out),
+        stages={split: _relative(folder, out, stage.path) for split, stage in stages.items()},
+    )
+
+
+def _relative(run: Path, out: Path, inside: Path | None = None) -> str:
+    """A stage keeps its name in the run, even where it is a link to a shared one."""
+    return Path(os.path.relpath(run.resolve() / (inside or run).relative_to(run), out.resolve())).as_posix()
+
+
+def _distinct_names(folders: Sequence[Path]) -> list[str]:
+    """The fewest trailing parts of the paths that tell them apart."""
+    _refuse_repeats(folders)
+    parts = [Path(os.path.normpath(folder.absolute())).parts for folder in folders]
+    depth = 1
+    while len({each[-depth:] for each in parts}) < len(parts) and depth < max(map(len, parts)):
+        depth += 1
+    return [Path(*each[-depth:]).as_posix() for each in parts]
+
+
+def _refuse_repeats(folders: Sequence[Path]) -> None:
+    for folder, count in Counter(folder.resolve() for folder in folders).items():
+        if count > 1:
+            raise InputError(f"The run {folder} is named twice.")

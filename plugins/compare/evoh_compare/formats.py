@@ -1,0 +1,151 @@
+"""A comparison for the terminal, and as Markdown, LaTeX, CSV and JSON. Names and messages stay text in each."""
+
+import csv
+import io
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterable
+
+import msgspec
+
+from evoh import printable
+from evoh.toolkit import print_table
+from evoh_compare.layout import Grid, grids, notes
+from evoh_compare.record import FILE_NAME, ComparedRow, Comparison
+from evoh_compare.stats import Difference
+
+# Brackets alone make no link, so intervals and marks stay readable in the source.
+_MARKDOWN_SPECIALS = re.compile(r"[\\`*|<>&~$#!]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]|\[(?=[ xX]?\])")
+_MARKDOWN_BLOCK_START = re.compile(r"^(\d*)([-+=.)])(?=\s|$|\2)")
+_LATEX_SPECIALS = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"[": "{[}", "]": "{]}", "*": "{*}"}
+    | {
+        character: f"\\text{name}{{}}"
+        for character, name in zip(
+            "\\~^<>|", ("backslash", "asciitilde", "asciicircum", "less", "greater", "bar"), strict=True
+        )
+    }
+)
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_COLUMN_GAP = 3
+
+
+def print_terminal(table: Comparison) -> None:
+    for grid in grids(table):
+        print(_one_line(grid.title))
+        for columns in _blocks(grid, shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize):
+            header, *rows = ([_one_line(row[index]) for index in columns] for row in (grid.header, *grid.rows))
+            print_table(header, rows, sum(index < grid.left for index in columns))
+    for line in notes(table):
+        print(_one_line(line))
+
+
+def to_markdown(table: Comparison) -> str:
+    def escaped(text: str) -> str:
+        return _MARKDOWN_SPECIALS.sub(r"\\\g<0>", _one_line(text))
+
+    def line(cells: Iterable[str]) -> str:
+        return f"| {' | '.join(cells)} |"
+
+    lines = []
+    for grid in grids(table):
+        rule = line(":--" if index < grid.left else "--:" for index in range(len(grid.header)))
+        lines += [f"### {escaped(grid.title)}", "", line(map(escaped, grid.header)), rule]
+        lines += [*(line(map(escaped, row)) for row in grid.rows), ""]
+    items = ("- " + _MARKDOWN_BLOCK_START.sub(r"\1\\\2", escaped(note)) for note in notes(table))
+    return "\n".join([*lines, *items]) + "\n"
+
+
+def to_latex(table: Comparison) -> str:
+    def escaped(text: str) -> str:
+        return _one_line(text).translate(_LATEX_SPECIALS)
+
+    def line(cells: Iterable[str]) -> str:
+        return " & ".join(map(escaped, cells)) + r" \\"
+
+    lines = [r"% Needs \usepackage{booktabs}."]
+    for grid in grids(table):
+        width = len(grid.header)
+        lines += [rf"\begin{{tabular}}{{{'l' * grid.left}{'r' * (width - grid.left)}}}"]
+        lines += [rf"\multicolumn{{{width}}}{{l}}{{{escaped(grid.title)}}} \\", r"\toprule", line(grid.header)]
+        lines += [r"\midrule", *map(line, grid.rows), r"\bottomrule", r"\end{tabular}", ""]
+    return "\n".join([*lines, r"{\footnotesize", *(rf"{escaped(note)}\par" for note in notes(table)), "}"]) + "\n"
+
+
+def to_csv(table: Comparison) -> str:
+    """One line for each row and split, unrounded. Success is a share here, and `published` a percentage."""
+    cells = [cell for row in table.rows for cell in row.cells.values()]
+    families = list(dict.fromkeys(family for cell in cells for family in cell.families if family))
+    records = [_record(table, row, split, families) for split in table.splits for row in table.rows]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_inert, records[0]))
+    for record in records:
+        writer.writerow(_inert(value) if isinstance(value, str) else value for value in record.values())
+    return text.getvalue()
+
+
+def to_json(table: Comparison) -> str:
+    return msgspec.json.format(msgspec.json.encode(table)).decode() + "\n"
+
+
+FILES: dict[str, Callable[[Comparison], str]] = {
+    FILE_NAME: to_json,
+    "table.md": to_markdown,
+    "table.csv": to_csv,
+    "table.tex": to_latex,
+}
+
+
+def _blocks(grid: Grid, width: int) -> list[list[int]]:
+    """Columns that do not fit go on below, with the row names again, so that no figure is broken over lines."""
+    widths = [max(map(len, column)) for column in zip(grid.header, *grid.rows, strict=True)]
+    blocks = [[0]]
+    for index in range(1, len(widths)):
+        if len(blocks[-1]) > 1 and sum(widths[each] + _COLUMN_GAP for each in blocks[-1]) + widths[index] > width:
+            blocks.append([0])
+        blocks[-1].append(index)
+    return blocks
+
+
+def _record(table: Comparison, row: ComparedRow, split: str, families: list[str]) -> dict[str, object]:
+    cell, change = row.cells[split], row.cells[split].change
+    record: dict[str, object] = {"row": row.name, "split": split}
+    record |= {key: getattr(row, key) for key in ("label", "method", "model")} | {"trained": " ".join(row.trained)}
+    record |= {
+        key: getattr(cell, key) for key in ("status", "learned", "games", "episodes", "won", "errors", "success")
+    }
+    record |= zip(("success_low", "success_high"), cell.interval or (None, None), strict=True)
+    record |= {"reference": table.reference} | _difference("success", change.success if change else None)
+    record |= {"p": change.success.p if change else None, "p_corrected": cell.p}
+    record |= {"turns": cell.turns} | _difference("turns", change.turns if change else None)
+    record |= {"harness_calls": cell.harness_calls}
+    record |= _difference("harness_calls", change.harness_calls if change else None)
+    record |= {key: getattr(cell, key) for key in ("tokens", "dollars", "memory_writes", "memory_reads")}
+    for family in families:
+        for key in ("won", "episodes"):
+            record[f"{family}_{key}"] = getattr(cell.families.get(family), key, None)
+    return record | {
+        "published": row.published.get(split),
+        "differs": "; ".join(f"{key}={value}" for key, value in cell.differs.items()),
+        "stages": "; ".join(run.stages[split] for run in row.runs if split in run.stages),
+        "note": table.note,
+    }
+
+
+def _difference(name: str, difference: Difference | None) -> dict[str, object]:
+    low, high = (difference and difference.interval) or (None, None)
+    mean = difference.mean if difference else None
+    return {f"{name}_difference": mean, f"{name}_difference_low": low, f"{name}_difference_high": high}
+
+
+def _inert(text: str) -> str:
+    """Spreadsheets run a cell that starts like a formula. Some split at semicolons, so those count as starts too."""
+    parts = _one_line(text).split(";")
+    return ";".join(f"'{part}" if part.lstrip(' "').startswith(_FORMULA_STARTS) else part for part in parts)
+
+
+def _one_line(text: str) -> str:
+    return printable(" ".join(text.split()))

@@ -1,0 +1,142 @@
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from evoh.toolkit import success_interval
+from evoh_compare.stats import holm, mean_difference, success_difference
+
+TRIALS = 1000
+# Three standard errors of the simulation itself below the stated 95%.
+LEAST_COVERAGE = 0.95 - 3 * (0.95 * 0.05 / TRIALS) ** 0.5
+
+plays = st.lists(st.booleans(), min_size=1, max_size=4)
+
+
+def single_plays(won, games):
+    return [[index < won] for index in range(games)]
+
+
+def difficulties(rng, mean, correlation, games):
+    """Each game's chance of a win, such that two plays of one game have this correlation."""
+    weight = 1 / correlation - 1
+    return rng.beta(mean * weight, (1 - mean) * weight, games)
+
+
+def play(rng, chances, seeds):
+    return (rng.random((len(chances), seeds)) < chances[:, None]).tolist()
+
+
+@pytest.mark.parametrize(("won", "games"), [(0, 1), (1, 1), (0, 20), (1, 20), (7, 20), (67, 140), (139, 140), (9, 9)])
+def test_one_play_a_game_gives_scipys_corrected_wilson_interval(won, games):
+    expected = stats.binomtest(won, games).proportion_ci(method="wilsoncc")
+    assert success_interval(single_plays(won, games)) == pytest.approx(tuple(expected))
+
+
+@pytest.mark.parametrize("games", [12, 140])
+def test_exact_coverage_holds_at_every_success_rate(games):
+    ends = np.array([success_interval(single_plays(won, games)) for won in range(games + 1)])
+    rates = np.linspace(0.0005, 0.9995, 2000)[:, None]
+    chances = stats.binom.pmf(np.arange(games + 1), games, rates)
+    assert (chances * ((ends[:, 0] <= rates) & (rates <= ends[:, 1]))).sum(axis=1).min() > 0.949
+
+
+def test_seeds_that_always_agree_add_nothing_and_independent_ones_add_much():
+    once = single_plays(70, 140)
+    assert success_interval([game * 5 for game in once]) == pytest.approx(success_interval(once))
+    low, high = success_interval(play(np.random.default_rng(0), np.full(140, 0.5), 5))
+    assert high - low == pytest.approx(2 * 1.96 * (0.25 / 700) ** 0.5, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("mean", "correlation", "games"),
+    [(0.5, 0.6, 140), (0.5, 0.05, 20), (0.01, 0.6, 140), (0.99, 0.9, 140), (0.97, 0.3, 40), (0.1, 0.8, 12)],
+)
+def test_success_interval_covers_with_seeds_clustered_by_game(mean, correlation, games):
+    rng = np.random.default_rng(1)
+    intervals = [success_interval(play(rng, difficulties(rng, mean, correlation, games), 3)) for _ in range(TRIALS)]
+    assert np.mean([low <= mean <= high for low, high in intervals]) >= LEAST_COVERAGE
+
+
+def test_the_simulation_catches_an_interval_that_takes_seeds_for_games():
+    rng = np.random.default_rng(1)
+    tables = (play(rng, difficulties(rng, 0.5, 0.6, 40), 3) for _ in range(TRIALS))
+    intervals = [success_interval([[won] for game in table for won in game]) for table in tables]
+    assert np.mean([low <= 0.5 <= high for low, high in intervals]) < LEAST_COVERAGE
+
+
+@pytest.mark.parametrize(
+    ("mean", "rescued", "games", "seeds"),
+    [(0.5, 0.0, 60, 3), (0.5, 0.3, 60, 3), (0.97, 0.9, 140, 1), (0.01, 0.02, 60, 3), (0.3, 0.5, 12, 2)],
+)
+def test_success_difference_covers_and_its_test_keeps_its_level(mean, rescued, games, seeds):
+    rng, found = np.random.default_rng(2), []
+    for _ in range(TRIALS):
+        before = difficulties(rng, mean, 0.6, games)
+        after = np.where(rng.random(games) < rescued, 1.0, before)
+        found.append(success_difference(list(zip(play(rng, before, seeds), play(rng, after, seeds), strict=True))))
+    truth = rescued * (1 - mean)
+    assert np.mean([each.interval[0] <= truth <= each.interval[1] for each in found]) >= LEAST_COVERAGE
+    if not rescued:
+        assert np.mean([each.p >= 0.05 for each in found]) >= LEAST_COVERAGE
+
+
+def test_mean_difference_covers_for_skewed_turn_counts():
+    rng, covered = np.random.default_rng(3), 0
+    for _ in range(TRIALS):
+        lengths = rng.gamma(2, 10, (40, 1))
+        before, after = rng.poisson(lengths, (40, 3)).tolist(), rng.poisson(0.8 * lengths, (40, 3)).tolist()
+        low, high = mean_difference(list(zip(before, after, strict=True))).interval
+        covered += low <= -4 <= high
+    assert covered / TRIALS >= LEAST_COVERAGE
+
+
+@pytest.mark.parametrize(("gained", "lost"), [(12, 3), (0, 6), (5, 5), (1, 0), (700, 600)])
+def test_one_play_a_side_gives_mcnemars_exact_test(gained, lost):
+    pairs = [([False], [True])] * gained + [([True], [False])] * lost + [([True], [True])] * 30
+    difference = success_difference(pairs)
+    assert difference.mean == pytest.approx((gained - lost) / len(pairs))
+    assert difference.p == pytest.approx(stats.binomtest(gained, gained + lost).pvalue)
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(plays, plays), min_size=2, max_size=8))
+def test_success_difference_agrees_with_scipy(pairs):
+    twelfths = np.array([12 * sum(b) // len(b) - 12 * sum(a) // len(a) for a, b in pairs], dtype=float)
+    difference = success_difference(pairs)
+    exact = stats.permutation_test((twelfths,), np.sum, permutation_type="samples", n_resamples=np.inf)
+    expected = stats.ttest_1samp([*twelfths / 12, -1, 1], 0).confidence_interval()
+    assert difference.p == pytest.approx(exact.pvalue)
+    assert difference.interval == pytest.approx(tuple(np.clip(expected, -1, 1)))
+
+
+def test_identical_sides_still_leave_room_for_a_difference():
+    difference = success_difference([([True], [True])] * 140)
+    assert (difference.mean, difference.p) == (0, 1)
+    assert difference.interval[0] < -0.01 < 0.01 < difference.interval[1]
+
+
+def test_mean_difference_is_scipys_paired_t_test_on_game_means():
+    rng = np.random.default_rng(4)
+    before, after = rng.poisson(20, (25, 3)), rng.poisson(18, (25, 2))
+    difference = mean_difference(list(zip(before.tolist(), after.tolist(), strict=True)))
+    expected = stats.ttest_rel(after.mean(axis=1), before.mean(axis=1))
+    assert difference.p == pytest.approx(expected.pvalue)
+    assert difference.interval == pytest.approx(tuple(expected.confidence_interval()))
+
+
+def test_mean_difference_without_spread():
+    assert mean_difference([([3], [5])]).interval is None
+    assert mean_difference([([0], [0])] * 4).p == 1
+    assert mean_difference([([3], [5])] * 4).p == stats.binomtest(4, 4).pvalue
+
+
+def test_holm_by_hand_and_in_any_order():
+    cases = {0.01: 0.04, 0.02: 0.06, 0.025: 0.06, 0.7: 0.7}
+    for order in itertools.permutations(cases):
+        assert holm(order) == pytest.approx([cases[p] for p in order])
+    assert holm([0.6, 0.9]) == [1, 1]
+    assert holm([]) == []

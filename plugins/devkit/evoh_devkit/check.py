@@ -1,0 +1,51 @@
+"""`evoh check`: the checks of `evoh.testing`, from the command line."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from evoh import EvohError, InputError, printable, unknown
+from evoh.toolkit import Spec, convert, find, interpolate, read_overrides
+from evoh_devkit import checks
+
+CHECKS: dict[str, Callable[..., checks.Report]] = {
+    "environment": checks.check_environment,
+    "method": checks.check_method,
+    "reward": checks.check_reward,
+    "store": checks.check_store,
+}
+_SETTINGS = {"env": str | dict[str, Any], "memory": str, "replies": dict[str, str]}
+
+
+def check(
+    kind: Annotated[str, typer.Argument(help="reward, environment, store or method.")],
+    name: Annotated[str, typer.Argument(help="A registered name, or file.py:attribute.")],
+    options: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=VALUE]...",
+            help="Its options. Stores and methods also take env=NAME, memory=PATH and replies.ROLE=TEXT.",
+        ),
+    ] = None,
+) -> None:
+    """Check a component against its contract, with no model call, as in: evoh check reward my-term"""
+    kind = "environment" if kind == "env" else kind
+    if kind not in CHECKS:
+        raise unknown("kind to check", kind, CHECKS)
+    given = interpolate(read_overrides(options or ()))
+    own = Spec(find(kind, name), {}, kind).options
+    settings = {}
+    if kind in ("store", "method"):
+        settings = {key: convert(given.pop(key), _SETTINGS[key], key) for key in _SETTINGS if key in given.keys() - own}
+    elif kind == "environment" and isinstance(given.get("env"), dict) and "env" not in own:
+        # As they are written for `evoh eval`.
+        given = given.pop("env") | given
+    if given.setdefault("name", name) != name:
+        raise InputError(f"The options name {given['name']!r}, but {name!r} is being checked.")
+    try:
+        print(printable(f"{CHECKS[kind](given, **settings)}\nNo faults."))
+    except checks.CheckFailed as failed:
+        print(printable(str(failed)))
+        count = len(failed.report.faults)
+        raise EvohError(f"{count} {'fault' if count == 1 else 'faults'} in the {kind} {name!r}.") from None

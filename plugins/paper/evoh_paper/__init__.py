@@ -1,0 +1,1 @@
+"""The shipped experiments and comparisons, and the defaults of every run."""

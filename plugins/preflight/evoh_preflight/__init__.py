@@ -1,0 +1,1 @@
+"""What a run needs and costs, found out before it starts."""
