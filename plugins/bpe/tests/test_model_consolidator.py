@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import evoh
 from evoh import Entry, Evidence
-from evoh.testing import toy
+from evoh_devkit.checks import toy
 from plugins.llm.tests.fake_service import PRICES, error, said
 
 BANK = {

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 import evoh
-from evoh.testing import toy
+from evoh_devkit.checks import toy
 
 
 @pytest.fixture(params=["openai", "anthropic"])

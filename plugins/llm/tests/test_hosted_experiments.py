@@ -3,7 +3,7 @@
 import pytest
 
 import evoh
-from evoh.testing import toy
+from evoh_devkit.checks import toy
 from plugins.llm.tests.fake_service import LOOK
 
 MODELS = {
