@@ -40,6 +40,8 @@ nav:
       - stages.md
       - adapters.md
       - own-agent.md
+      - serve.md
+      - bank.md
   - Look up:
       - reference.md
       - architecture.md

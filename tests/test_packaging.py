@@ -24,6 +24,7 @@ WORKS = {
         f"evoh eval {TOY_RUN} policy=openai policy.model=m policy.base_url=$SERVER limit=1",
         "Run folder",
     ),
+    "mcp": ("evoh bank add bank 'Eggs keep in the fridge.' && evoh bank search bank fridge", "own_001*"),
     "memory": (
         "python -c \"from evoh_memory.retrieval import search; print(search('egg', ['mug', 'egg'], 'bm25'))\"",
         "[Match(position=1,",

@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from evoh import Episode, InputError, summarize
+from evoh import InputError
+from evoh.toolkit import success_interval
 from evoh_report.stages import SESSIONS, StageData
 
 
@@ -47,9 +48,7 @@ def unpaired_difference(one: Sequence[bool], other: Sequence[bool]) -> tuple[flo
 
 def _rate_with_interval(outcomes: Sequence[bool]) -> tuple[float, float, float]:
     # Each session is its own task here, since recall is drawn for each session whatever its task.
-    summary = summarize(Episode(task_id=str(number), won=won) for number, won in enumerate(outcomes))
-    assert summary.interval is not None
-    return sum(outcomes) / len(outcomes), *summary.interval
+    return sum(outcomes) / len(outcomes), *success_interval([[won] for won in outcomes])
 
 
 def _describe(share: float, on: _Group, off: _Group) -> str:

@@ -1,0 +1,101 @@
+"""The calls with which a host begins an episode, reports on it and ends it, and the types that any call shares."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple, Protocol
+
+import msgspec
+from msgspec import Meta, Struct
+
+import evoh
+
+EPISODE_HEADER = "evoh-episode"
+TOKEN_VARIABLE = "EVOH_TOKEN"
+NOT_OPEN = "is not open"
+"""The words by which the hook command knows the error for an unknown episode."""
+
+MAX_RESULT_CHARACTERS = 100_000
+MAX_PROMPT_CHARACTERS = 400_000
+MAX_OBJECTIVE_CHARACTERS = 4_000
+
+Name = Annotated[str, Meta(max_length=200)]
+Text = Annotated[str, Meta(max_length=MAX_RESULT_CHARACTERS)]
+EpisodeId = Annotated[str, Meta(max_length=200, description="The id that begin_episode returned.")]
+
+
+class Begin(Struct, forbid_unknown_fields=True):
+    """Starts an episode, which is one attempt at one task, and returns its id. Call it before the other tools."""
+
+    objective: Annotated[str, Meta(min_length=1, max_length=MAX_OBJECTIVE_CHARACTERS, description="The task in words.")]
+    observation: Annotated[Text, Meta(description="What is known at the start.")] = ""
+    task: Annotated[Name, Meta(description="An id that attempts at the same task share.")] = ""
+    family: Annotated[Name, Meta(description="The kind of task. Tasks of one kind share their recipes.")] = ""
+    episode: Annotated[Name, Meta(description="An id of your choice. If it is open already, nothing changes.")] = ""
+
+
+class ToolReport(Struct, forbid_unknown_fields=True):
+    """Tells the memory what another tool returned, so that `track` can repeat it. A hook normally calls this."""
+
+    tool: Annotated[str, Meta(min_length=1, max_length=200)]
+    result: Text
+    arguments: dict[str, Any] | str = ""
+    failed: bool = False
+    episode: EpisodeId = ""
+
+
+class ModelReport(Struct, forbid_unknown_fields=True):
+    """Records a model's prompt and reply for later training. It is meant for hooks, and not for the model itself."""
+
+    prompt: Annotated[str, Meta(min_length=1, max_length=MAX_PROMPT_CHARACTERS)]
+    reply: Text
+    system: Text = ""
+    episode: EpisodeId = ""
+
+
+class End(Struct, forbid_unknown_fields=True):
+    """Ends the episode, so that its lessons can be learned. Give `won`, `score` or both, or else `error`."""
+
+    won: Annotated[bool, Meta(description="Whether the objective was met.")] | None = None
+    score: Annotated[float, Meta(description="Without `won`, a score of at least 1 is a win.")] | None = None
+    error: Annotated[Text, Meta(description="Why there is no outcome. Nothing is learned from the episode.")] = ""
+    wait: Annotated[bool, Meta(description="Return only once a consolidation that is due has been saved.")] = False
+    episode: EpisodeId = ""
+
+
+HOST_CALLS: dict[str, type[Begin | ToolReport | ModelReport | End]] = {
+    "begin_episode": Begin,
+    "report_tool_result": ToolReport,
+    "report_model_call": ModelReport,
+    "end_episode": End,
+}
+
+
+class Tool(NamedTuple):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    """A JSON schema of its arguments."""
+
+
+class ToolError(evoh.InputError):
+    """A call that was refused. The message says why, and the service goes on."""
+
+
+class Backend(Protocol):
+    """The service, in this process or behind a URL."""
+
+    def instructions(self) -> str: ...
+
+    def agent_tools(self) -> list[Tool]: ...
+
+    def call(self, name: str, arguments: Mapping[str, Any]) -> str: ...
+
+    def close(self) -> None: ...
+
+
+def host_tools() -> list[Tool]:
+    tools = []
+    for name, kind in HOST_CALLS.items():
+        schema = msgspec.json.schema(kind)["$defs"][kind.__name__]
+        del schema["title"]
+        tools.append(Tool(name, schema.pop("description"), schema))
+    return tools

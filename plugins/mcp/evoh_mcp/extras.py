@@ -1,0 +1,8 @@
+"""The error for an optional package that is not installed."""
+
+import importlib.util
+
+
+def require(module: str, requirement: str, needed_by: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise ImportError(f'{needed_by} needs a package that is not installed. Run: pip install "{requirement}"')

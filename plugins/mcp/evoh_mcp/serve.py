@@ -1,0 +1,77 @@
+"""`evoh serve`."""
+
+import asyncio
+import contextlib
+import ipaddress
+import logging
+import os
+import socket
+from typing import Annotated
+
+import typer
+
+import evoh
+from evoh.toolkit import read_overrides
+from evoh_mcp.calls import TOKEN_VARIABLE
+from evoh_mcp.extras import require
+from evoh_mcp.service import Service
+from evoh_mcp.settings import ServerSettings, read_settings
+
+SHORTEST_TOKEN = 16
+
+
+def serve(
+    pairs: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="memory=DIR [KEY=VALUE]...",
+            help=f"Other keys: {', '.join(ServerSettings.__struct_fields__[1:])}. See docs/serve.md.",
+        ),
+    ] = None,
+) -> None:
+    """Serve track, commit, recall and note over MCP: on stdio, or with transport=http on 127.0.0.1:8765."""
+    values = read_overrides(pairs or ())
+    settings = read_settings(values, ServerSettings)
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    if settings.transport == "stdio" and values.keys() & {"host", "port"}:
+        raise evoh.InputError("host and port apply only to HTTP. Add transport=http.")
+    loopback = is_loopback(settings.host)
+    if not loopback and len(token) < SHORTEST_TOKEN:
+        raise evoh.InputError(
+            f"Other machines may reach {settings.host}, so the server needs a token. Set the environment variable "
+            f"{TOKEN_VARIABLE} to a secret of at least {SHORTEST_TOKEN} characters, or leave out `host`."
+        )
+    try:
+        require("mcp", "mcp>=2.4", "`evoh serve`")
+    except ImportError as error:
+        raise evoh.InputError(str(error)) from None
+    from evoh_mcp import server
+
+    logging.basicConfig(format="warning: %(message)s")
+    with contextlib.closing(Service(settings, sole_client=settings.transport == "stdio")) as service:
+        if settings.transport == "stdio":
+            asyncio.run(server.serve_stdio(server.build_server(service)))
+            return
+        app = server.http_app(server.build_server(service), settings.host, token, loopback=loopback)
+        with _listen(settings.host, settings.port) as listener:
+            host = f"[{settings.host}]" if ":" in settings.host else settings.host
+            evoh.say(f"Serving {settings.memory} at http://{host}:{listener.getsockname()[1]}/mcp")
+            server.serve_http(app, listener)
+
+
+def is_loopback(host: str) -> bool:
+    """Any name but `localhost` counts as reachable from outside, whatever it resolves to."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise evoh.InputError(f"Cannot listen on {host}:{port}: {error.strerror}. Set another port or host.") from None
+    # Connections inherit this. Without it, each reply waits 40 ms between its headers and its body.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
