@@ -107,6 +107,7 @@ __all__ = [
     "create",
     "derive_seed",
     "evaluate",
+    "frame",
     "gather",
     "hookimpl",
     "open_run",
@@ -129,7 +130,7 @@ __all__ = [
     "write_text",
 ]
 
-_IN_COMPARE_PLUGIN = ("Cell", "ComparedRow", "Comparison", "ComparisonResult", "compare", "read_comparison")
+_IN_COMPARE_PLUGIN = ("Cell", "ComparedRow", "Comparison", "ComparisonResult", "compare", "frame", "read_comparison")
 
 
 def __getattr__(name: str) -> Any:

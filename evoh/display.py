@@ -10,12 +10,16 @@ from collections.abc import Callable, Iterator
 SECONDS_BETWEEN_LINES = 30.0
 SECONDS_OF_SILENCE = 10.0
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
-    """Show control characters instead of letting the terminal obey them."""
-    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+    """Write control characters, and those that reorder a line, as their codes, so that no terminal obeys them."""
+    return _CONTROL.sub(lambda match: _code(ord(match[0])), text)
+
+
+def _code(point: int) -> str:
+    return f"\\x{point:02x}" if point < 0x100 else f"\\u{point:04x}"
 
 
 def say(message: str) -> None:

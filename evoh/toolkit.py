@@ -27,7 +27,7 @@ from evoh.runtime.ranks import launcher_rank
 from evoh.runtime.worker_process import WorkerProcess, importable_target
 from evoh.storage.folder import StageRecord
 from evoh.storage.intervals import success_interval
-from evoh.storage.summary import FamilyResult
+from evoh.storage.summary import FamilyResult, scores_say_more
 
 __all__ = [
     "FORMAT_VERSION",
@@ -69,6 +69,7 @@ __all__ = [
     "read_overrides",
     "requirements",
     "run_plan",
+    "scores_say_more",
     "specify",
     "spent",
     "success_interval",

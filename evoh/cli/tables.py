@@ -6,6 +6,8 @@ from evoh.contracts.records import Usage
 from evoh.display import printable
 from evoh.storage.summary import Summary
 
+_SCORE_COLUMN = 5
+
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
     """Print text as text. The first `left` columns are left-aligned. A pipe gets full lines, however wide."""
@@ -29,8 +31,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int 
 def print_results(summaries: Mapping[str, Summary]) -> None:
     scored = {name: summary for name, summary in summaries.items() if summary.scored}
     if scored:
-        header = ("stage", "split", "won", "success, %", "95% interval", "turns", "harness calls", "errors")
-        print_table(header, [_result_row(name, summary) for name, summary in scored.items()], left=2)
+        header = ["stage", "split", "won", "success, %", "95% interval", "turns", "harness calls", "errors"]
+        rows = [_result_row(name, summary) for name, summary in scored.items()]
+        if any(summary.partial_scores for summary in scored.values()):
+            header.insert(_SCORE_COLUMN, "score")
+            for row, summary in zip(rows, scored.values(), strict=True):
+                row.insert(_SCORE_COLUMN, "-" if summary.score is None else f"{summary.score:.3f}")
+        print_table(header, rows, left=2)
         families = list(dict.fromkeys(family for each in scored.values() for family in each.families if family))
         if len(families) > 1:
             rows = [

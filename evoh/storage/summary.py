@@ -44,6 +44,8 @@ class Summary(Struct, kw_only=True):
     harness_calls: float | None = None
     invalid_turns: float | None = None
     score: float | None = None
+    partial_scores: bool = False
+    """Whether `score` says more than `success` does, as it does where a lost episode can earn part of the score."""
     calls_by_action: dict[str, int] = {}
     families: dict[str, FamilyResult] = {}
     stops: dict[str, int] = {}
@@ -69,7 +71,7 @@ def summarize(episodes: Iterable[Episode], other_calls: Iterable[Call] = ()) -> 
     games: dict[str, list[bool]] = defaultdict(list)
     kinds: Counter[str] = Counter()
     actions: Counter[str] = Counter()
-    score = 0.0
+    scores: list[tuple[bool, float]] = []
     for episode in episodes:
         summary.episodes += 1
         if episode.turns and not summary.instructions_hash:
@@ -81,7 +83,7 @@ def summarize(episodes: Iterable[Episode], other_calls: Iterable[Call] = ()) -> 
         family.episodes += 1
         family.won += episode.won
         games[episode.task_id].append(episode.won)
-        score += episode.score
+        scores.append((episode.won, episode.score))
         kinds.update(turn.kind for turn in episode.turns)
         actions.update(turn.verb for turn in episode.turns if turn.kind == "harness")
         summary.shed_prompts += sum(turn.shed > 0 for turn in episode.turns)
@@ -93,12 +95,20 @@ def summarize(episodes: Iterable[Episode], other_calls: Iterable[Call] = ()) -> 
     if count := summary.episodes:
         summary.success = statistics.fmean(statistics.fmean(plays) for plays in games.values())
         summary.interval = success_interval(list(games.values()))
-        summary.turns, summary.score = kinds.total() / count, score / count
+        summary.turns, summary.score = kinds.total() / count, sum(score for _, score in scores) / count
+        summary.partial_scores = scores_say_more(scores)
         summary.harness_calls, summary.invalid_turns = kinds["harness"] / count, kinds["invalid"] / count
         if kinds["invalid"] > HIGH_INVALID_SHARE * kinds.total():
             share = kinds["invalid"] / kinds.total()
             summary.warnings.append(f"{share:.0%} of turns were invalid: unreadable, or not admissible in these games.")
     return summary
+
+
+def scores_say_more(episodes: Iterable[tuple[bool, float]]) -> bool:
+    """Given whether each episode was won and its score: does any loss have a score, or do the wins' scores differ?"""
+    # Rounded, since a win's steps may add up to 1 only within a rounding error.
+    distinct = {(won, round(score, 6)) for won, score in episodes} - {(False, 0.0)}
+    return len(distinct) > 1 or any(not won for won, _ in distinct)
 
 
 def _count_calls(summary: Summary, calls: Iterable[Call]) -> None:

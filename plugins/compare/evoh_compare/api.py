@@ -25,6 +25,7 @@ from evoh_compare.cells import FAILURE_FILE, fill, stages_in
 from evoh_compare.design import Design, Options, read_options, split_overrides
 from evoh_compare.finished import rows_of_folders, runs_of_folders
 from evoh_compare.formats import FILES
+from evoh_compare.grid import refuse_idle_keys
 from evoh_compare.record import FILE_NAME, ComparedRow, Comparison, RowRun, read_comparison
 
 Overrides = Iterable[str | Mapping[str, Any]]
@@ -113,9 +114,7 @@ def carry_out(prepared: Prepared) -> ComparisonResult:
 
 
 def _prepare_design(design: Design, rows: Sequence[str], seeds: Sequence[int]) -> Prepared:
-    for name in rows:
-        if name not in design.rows:
-            raise unknown("row", name, design.rows)
+    rows = [point for name in rows for point in design.named(name)]
     picked = [name for name, row in design.rows.items() if not row.runs and (not rows or name in rows)]
     known_seeds = list(dict.fromkeys(seed for name in picked for seed in design.seeds(name)))
     for seed in seeds:
@@ -128,8 +127,20 @@ def _prepare_design(design: Design, rows: Sequence[str], seeds: Sequence[int]) -
         for name in picked
         if seed in design.seeds(name)
     }
+    _check_grids(design, plans)
     table = _outline(design.name, [_designed_row(design, name) for name in design.rows], design.options)
+    table.reference = next(
+        (each.name for each in design.points.values() if each.row == table.reference), table.reference
+    )
     return Prepared(design.folder, table, design.options, plans)
+
+
+def _check_grids(design: Design, plans: Mapping[tuple[str, int], Plan]) -> None:
+    """Only a grid whose points were all picked can be checked."""
+    keys = {name: tuple(stage.key for stage in plan.stages) for (name, _), plan in plans.items()}
+    for row in {point.row for point in design.points.values()}:
+        if keys.keys() >= set(names := design.named(row)):
+            refuse_idle_keys([design.points[name] for name in names], keys)
 
 
 def _designed_row(design: Design, name: str) -> ComparedRow:
@@ -139,7 +150,10 @@ def _designed_row(design: Design, name: str) -> ComparedRow:
         folder = design.run_folder(name, seed)
         stages = {split: (folder / stage).as_posix() for split, stage in design.stage_names(name).items()}
         runs.append(RowRun(seed=seed, folder=folder.as_posix(), stages=stages))
-    return ComparedRow(name=name, label=row.label or name, runs=runs, published=row.published)
+    compared = ComparedRow(name=name, label=row.label or name, runs=runs, published=row.published)
+    if point := design.points.get(name):
+        compared.grid, compared.point = point.row_label, point.values
+    return compared
 
 
 def _prepare_folders(folders: Sequence[Path], overrides: Overrides) -> Prepared:

@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import statistics
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +12,9 @@ from pathlib import Path
 from evoh import StageFolder, Summary, Usage, read_text
 from evoh.toolkit import FamilyResult, StageRecord, spent, success_interval
 from evoh_compare.conditions import combined, conditions_of, model_of, role_of, usual
-from evoh_compare.paired import Outcome, by_game, change_between
+from evoh_compare.paired import Outcome, by_game, change_between, has_partial_scores
 from evoh_compare.record import Cell, Checkpoint, ComparedRow, Comparison, Status
-from evoh_compare.stats import holm
+from evoh_compare.stats import holm, mean_interval
 
 FAILURE_FILE = "failure.txt"
 
@@ -65,6 +66,11 @@ def _fill_split(comparison: Comparison, split: str, folder: Path) -> dict[str, s
             _describe(row, played[0].folder.path, played[0].record)
             row.model = " or ".join(dict.fromkeys(model_of(each.record) for each in played))
 
+    if not has_partial_scores(outcome for each in outcomes.values() for outcome in each):
+        for row in rows:
+            row.cells[split].score = None
+            row.cells[split].intervals.pop("score", None)
+
     common = usual(conditions.values())
     for row in rows:
         own = conditions[row.name]
@@ -84,12 +90,31 @@ def _describe(row: ComparedRow, stage: Path, record: StageRecord) -> None:
     makers = _sources(stage, record, "weights")
     # A stage that only draws random weights logs no step.
     row.trained = sorted({role_of(maker) for path, maker in makers if any(m.step for m in StageFolder(path).metrics)})
+    row.weights = _whose_weights(row)
+    if not row.weights and record.identity.get("inputs", {}).get("weights"):
+        row.weights = "from outside the run"
+
+
+def _whose_weights(row: ComparedRow) -> str:
+    """As in "grpo, step 20". Seeds that chose different checkpoints give a range."""
+    steps = defaultdict(list)
+    for run in row.runs:
+        for checkpoint in run.checkpoints:
+            steps[checkpoint.stage].append(checkpoint.step)
+    parts = []
+    for stage, found in steps.items():
+        low, high = min(found), max(found)
+        when = "untrained" if not high else f"step {high}" if low == high else f"steps {low} to {high}"
+        parts.append(f"{stage}, {when}")
+    return "; ".join(parts)
 
 
 def _checkpoint(maker: StageFolder, folder: Path) -> Checkpoint:
     """The last step, unless the stage logged that it chose another."""
     steps = [int(metrics.values.get("best_update", metrics.step)) for metrics in maker.metrics]
-    return Checkpoint(os.path.relpath(maker.weights.resolve(), folder.resolve()), steps[-1] if steps else 0)
+    return Checkpoint(
+        os.path.relpath(maker.weights.resolve(), folder.resolve()), steps[-1] if steps else 0, maker.path.name
+    )
 
 
 def _read_stage(path: Path) -> _Played | None:
@@ -128,6 +153,10 @@ def _cell(row: ComparedRow, split: str, seeds: Sequence[_Played | None], outcome
     cell.interval = success_interval([[outcome.won for outcome in plays] for plays in games.values()])
     cell.turns = statistics.fmean(outcome.turns for outcome in outcomes)
     cell.harness_calls = statistics.fmean(outcome.harness_calls for outcome in outcomes)
+    cell.score = statistics.fmean(outcome.score for outcome in outcomes)
+    for figure in ("turns", "harness_calls", "score"):
+        if interval := mean_interval([[getattr(outcome, figure) for outcome in plays] for plays in games.values()]):
+            cell.intervals[figure] = interval
     usage = sum((each.usage for each in played), Usage())
     cell.tokens, cell.dollars = usage.tokens / cell.episodes, usage.dollars / cell.episodes
     cell.families = {family: FamilyResult() for summary in summaries for family in summary.families}

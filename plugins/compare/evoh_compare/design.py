@@ -20,6 +20,7 @@ from evoh.toolkit import (
     plan,
     read_overrides,
 )
+from evoh_compare.grid import expand_grids
 
 _ROW_NAME = re.compile(r"\w[\w.+-]{0,99}")
 _PLURALS = {"split": "splits", "seed": "seeds"}
@@ -39,6 +40,8 @@ class RowDesign:
     published: dict[str, Annotated[float, Meta(ge=0, le=100)]] = field(default_factory=dict)
     runs: list[Path] = field(default_factory=list)
     """Finished run folders, one for each seed, instead of an experiment."""
+    grid: dict[str, Any] | None = None
+    """Settings with lists of values. Each combination becomes a row."""
 
 
 @dataclass(frozen=True)
@@ -96,13 +99,21 @@ class Design:
         self.folder = self.options.out or Path("runs", self.name)
         entries = {name: entry for name, entry in self.options.rows.items() if entry is not None}
         _check_distinct("rows", [name.casefold() for name in entries])
-        self.rows = {name: self._read_row(name, entry) for name, entry in entries.items()}
+        self._entries, self.points = expand_grids(entries, self._overrides)
+        self.rows = {name: self._read_row(name, entry) for name, entry in self._entries.items()}
         if not self.rows:
             raise InputError("The comparison has no rows left.")
         self._experiments = {name: self._experiment(name) for name, row in self.rows.items() if not row.runs}
         self._check_shared_settings()
         if self._experiments and not self.options.splits:
             raise InputError("The comparison names no splits. Set them, as in splits=[valid_seen,valid_unseen].")
+
+    def named(self, name: str) -> list[str]:
+        """The row of this name or, if it has a grid, its points."""
+        found = [name] if name in self.rows else [each.name for each in self.points.values() if each.row == name]
+        if not found:
+            raise unknown("row", name, [*self.rows, *{point.row for point in self.points.values()}])
+        return found
 
     def seeds(self, row: str) -> list[int]:
         return self.rows[row].seeds or self.options.seeds
@@ -128,7 +139,7 @@ class Design:
 
     def _config(self, row: str, seed: int) -> dict[str, Any]:
         config, score = self._experiments[row], self.rows[row].score
-        own = {key: value for key, value in self.options.rows[row].items() if key not in _ROW_KEYS}
+        own = {key: value for key, value in self._entries[row].items() if key not in _ROW_KEYS}
         config = overlay(config, _within_stages(self.options.settings, _stage_labels(config) + _stage_labels(own)))
         config = overlay(config, own)
         config = overlay(config, _within_stages(self._overrides, _stage_labels(config)))
@@ -150,7 +161,7 @@ class Design:
         return overlay(config, placing)
 
     def _read_row(self, name: str, entry: Any) -> RowDesign:
-        where = f"rows.{name}"
+        where = f"rows.{self.points[name].row if name in self.points else name}"
         if not _ROW_NAME.fullmatch(name):
             raise InputError(f"The row name {name!r} must be of letters, digits and _.+- only. Its `label` is free.")
         if not isinstance(entry, Mapping):
@@ -168,7 +179,7 @@ class Design:
             config = load_layers({"extends": self.rows[row].extends}, self._beside)
         except InputError as error:
             raise InputError(f"Row {row}: {error}") from None
-        own_stages = _stage_labels(self.options.rows[row])
+        own_stages = _stage_labels(self._entries[row])
         if not _stage_labels(config):
             # A row that lists its own stages keeps their order.
             config["stages"] = {label: {} for label in dict.fromkeys([*own_stages, "evaluate"])}
@@ -176,7 +187,7 @@ class Design:
 
     def _check_shared_settings(self) -> None:
         _refuse_placing(self.options.settings, "settings")
-        configs = [*self._experiments.values(), *(self.options.rows[name] for name in self._experiments)]
+        configs = [*self._experiments.values(), *(self._entries[name] for name in self._experiments)]
         labels = {label for config in configs for label in _stage_labels(config)}
         for layer in (self.options.settings, self._overrides):
             if strangers := set(_stage_labels(layer)) - labels:

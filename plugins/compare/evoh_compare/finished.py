@@ -48,7 +48,7 @@ def _evaluations(folder: Path) -> dict[str, dict[str, StageFolder]]:
     found: dict[str, dict[str, StageFolder]] = defaultdict(dict)
     for name, stage in open_run(folder).items():
         record = stage.record()
-        if record and _is_evaluation(stage, record):
+        if record and is_evaluation(stage, record):
             split = str(record.identity.get("split", ""))
             found[_LONE if stage.path == folder else name.removesuffix(f"-{split}")][split] = stage
     if not found:
@@ -56,7 +56,7 @@ def _evaluations(folder: Path) -> dict[str, dict[str, StageFolder]]:
     return found
 
 
-def _is_evaluation(stage: StageFolder, record: StageRecord) -> bool:
+def is_evaluation(stage: StageFolder, record: StageRecord) -> bool:
     if summary := stage.summary():
         return summary.scored
     try:

@@ -2,49 +2,35 @@
 
 import csv
 import io
-import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable
 
 import msgspec
 
-from evoh import printable
 from evoh.toolkit import print_table
-from evoh_compare.layout import Grid, grids, notes
+from evoh_compare.grid import swept_columns
+from evoh_compare.inert import inert
+from evoh_compare.layout import MISSING, Grid, grids, notes
 from evoh_compare.record import FILE_NAME, ComparedRow, Comparison
 from evoh_compare.stats import Difference
 
-# Brackets alone make no link, so intervals and marks stay readable in the source.
-_MARKDOWN_SPECIALS = re.compile(r"[\\`*|<>&~$#!]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[:]|\[(?=[ xX]?\])")
-_MARKDOWN_BLOCK_START = re.compile(r"^(\d*)([-+=.)])(?=\s|$|\2)")
-_LATEX_SPECIALS = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {"[": "{[}", "]": "{]}", "*": "{*}"}
-    | {
-        character: f"\\text{name}{{}}"
-        for character, name in zip(
-            "\\~^<>|", ("backslash", "asciitilde", "asciicircum", "less", "greater", "bar"), strict=True
-        )
-    }
-)
-_FORMULA_STARTS = ("=", "+", "-", "@")
 _COLUMN_GAP = 3
 
 
 def print_terminal(table: Comparison) -> None:
     for grid in grids(table):
-        print(_one_line(grid.title))
+        print(inert(grid.title))
         for columns in _blocks(grid, shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize):
-            header, *rows = ([_one_line(row[index]) for index in columns] for row in (grid.header, *grid.rows))
+            header, *rows = ([inert(row[index]) for index in columns] for row in (grid.header, *grid.rows))
             print_table(header, rows, sum(index < grid.left for index in columns))
     for line in notes(table):
-        print(_one_line(line))
+        print(inert(line))
 
 
 def to_markdown(table: Comparison) -> str:
     def escaped(text: str) -> str:
-        return _MARKDOWN_SPECIALS.sub(r"\\\g<0>", _one_line(text))
+        return text if text == MISSING else inert(text, "markdown")
 
     def line(cells: Iterable[str]) -> str:
         return f"| {' | '.join(cells)} |"
@@ -54,13 +40,13 @@ def to_markdown(table: Comparison) -> str:
         rule = line(":--" if index < grid.left else "--:" for index in range(len(grid.header)))
         lines += [f"### {escaped(grid.title)}", "", line(map(escaped, grid.header)), rule]
         lines += [*(line(map(escaped, row)) for row in grid.rows), ""]
-    items = ("- " + _MARKDOWN_BLOCK_START.sub(r"\1\\\2", escaped(note)) for note in notes(table))
+    items = ("- " + inert(note, "markdown") for note in notes(table))
     return "\n".join([*lines, *items]) + "\n"
 
 
 def to_latex(table: Comparison) -> str:
     def escaped(text: str) -> str:
-        return _one_line(text).translate(_LATEX_SPECIALS)
+        return inert(text, "latex")
 
     def line(cells: Iterable[str]) -> str:
         return " & ".join(map(escaped, cells)) + r" \\"
@@ -79,11 +65,18 @@ def to_csv(table: Comparison) -> str:
     cells = [cell for row in table.rows for cell in row.cells.values()]
     families = list(dict.fromkeys(family for cell in cells for family in cell.families if family))
     records = [_record(table, row, split, families) for split in table.splits for row in table.rows]
+    swept = swept_columns(table, records[0])
+    records = [
+        {"row": record["row"], "split": record["split"]} | swept[str(record["row"])] | record for record in records
+    ]
+    return csv_text([records[0].keys(), *(record.values() for record in records)])
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """Rows as CSV in which no text can run as a formula. Numbers stay numbers."""
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_inert, records[0]))
-    for record in records:
-        writer.writerow(_inert(value) if isinstance(value, str) else value for value in record.values())
+    cells = ([inert(value, "csv") if isinstance(value, str) else value for value in row] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(cells)
     return text.getvalue()
 
 
@@ -123,11 +116,15 @@ def _record(table: Comparison, row: ComparedRow, split: str, families: list[str]
     record |= {"turns": cell.turns} | _difference("turns", change.turns if change else None)
     record |= {"harness_calls": cell.harness_calls}
     record |= _difference("harness_calls", change.harness_calls if change else None)
+    record |= {"score": cell.score} | _difference("score", change.score if change else None)
+    for figure in ("turns", "harness_calls", "score"):
+        record |= zip((f"{figure}_low", f"{figure}_high"), cell.intervals.get(figure, (None, None)), strict=True)
     record |= {key: getattr(cell, key) for key in ("tokens", "dollars", "memory_writes", "memory_reads")}
     for family in families:
         for key in ("won", "episodes"):
             record[f"{family}_{key}"] = getattr(cell.families.get(family), key, None)
     return record | {
+        "weights": row.weights,
         "published": row.published.get(split),
         "differs": "; ".join(f"{key}={value}" for key, value in cell.differs.items()),
         "stages": "; ".join(run.stages[split] for run in row.runs if split in run.stages),
@@ -139,13 +136,3 @@ def _difference(name: str, difference: Difference | None) -> dict[str, object]:
     low, high = (difference and difference.interval) or (None, None)
     mean = difference.mean if difference else None
     return {f"{name}_difference": mean, f"{name}_difference_low": low, f"{name}_difference_high": high}
-
-
-def _inert(text: str) -> str:
-    """Spreadsheets run a cell that starts like a formula. Some split at semicolons, so those count as starts too."""
-    parts = _one_line(text).split(";")
-    return ";".join(f"'{part}" if part.lstrip(' "').startswith(_FORMULA_STARTS) else part for part in parts)
-
-
-def _one_line(text: str) -> str:
-    return printable(" ".join(text.split()))

@@ -1,6 +1,6 @@
 """A comparison as grids of plain text and notes, which each format for people then escapes in its own way."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -22,27 +22,38 @@ class Grid:
     """So many columns hold words, and the rest figures."""
 
 
+def row_labels(table: Comparison) -> dict[str, str]:
+    """By row name, the row's label. Rows with equal labels get their names added."""
+    counts = Counter(row.label for row in table.rows)
+    return {row.name: row.label if counts[row.label] == 1 else f"{row.label} ({row.name})" for row in table.rows}
+
+
 def grids(table: Comparison) -> Iterator[Grid]:
     """For each split, the result and then what is behind it. A column with nothing in it is left out."""
     for split in table.splits:
-        yield _grid(table, split, split, {"model": _model}, _result_columns(table, split))
+        yield _grid(
+            table, split, split, {"model": _model, "weights": lambda row, _: row.weights}, _result_columns(table, split)
+        )
         families = dict.fromkeys(family for row in table.rows for family in row.cells[split].families if family)
-        details = {family: _family(family) for family in families} | _COST_COLUMNS
+        details = {_family_heading(family): _family(family) for family in families} | _COST_COLUMNS
         if any(row.cells[split].episodes for row in table.rows):
             yield _grid(table, split, f"{split}: wins by family, and cost per episode", {}, details)
 
 
 def notes(table: Comparison) -> list[str]:
     """All that a reader needs to know before trusting the figures."""
+    labels = row_labels(table)
     cells = [cell for row in table.rows for cell in row.cells.values()]
     lines = [f"{split}: {_listed(usual)}." for split, usual in table.conditions.items() if usual]
     lines.append("Intervals are 95%, with the game as the unit: its seeds and repeats are not independent samples.")
     if any(cell.change for cell in cells):
-        reference = next(row for row in table.rows if row.name == table.reference)
         lines.append(
-            f"Differences are from {reference.label}, in points, paired by game. p is from an exact sign-flip test, "
-            f"with Holm's correction for {len(table.rows) - 1} rows; the intervals have no such correction."
+            f"Differences are from {labels[table.reference]}, in points, paired by game. p is from an exact "
+            f"sign-flip test, with Holm's correction for {len(table.rows) - 1} rows; the intervals have no such "
+            "correction."
         )
+    if any(cell.score is not None for cell in cells):
+        lines.append("score: the environment's own score per episode, which gives credit for partial progress.")
     if any(cell.learned for cell in cells):
         lines.append("[learns] marks a row that goes on learning during the test.")
     if any(cell.memory_reads is not None for cell in cells):
@@ -52,7 +63,7 @@ def notes(table: Comparison) -> list[str]:
     if any(split in row.published for row in table.rows for split in table.splits):
         lines.append("Published figures are other people's, under their own conditions. They were not measured here.")
     for row in table.rows:
-        lines.extend(f"{row.label}: {line}" for line in _row_notes(row, table))
+        lines.extend(f"{labels[row.name]}: {line}" for line in _row_notes(row, table))
     if table.dollars:
         lines.append(f"All stages together, training and teachers included, cost ${table.dollars:,.2f}.")
     return [*lines, table.note.strip()] if table.note.strip() else lines
@@ -63,7 +74,8 @@ def _grid(table: Comparison, split: str, title: str, words: dict[str, Column], f
         found = [(name, [column(row, row.cells[split]) for row in table.rows]) for name, column in columns.items()]
         return [(name, values) for name, values in found if any(values)]
 
-    left = filled({"row": _label} | words)
+    labels = row_labels(table)
+    left = filled({"row": lambda row, cell: _marked(labels[row.name], cell)} | words)
     columns = left + filled(figures)
     rows = [[values[index] or MISSING for _, values in columns] for index in range(len(table.rows))]
     return Grid(title, [name for name, _ in columns], rows, len(left))
@@ -81,14 +93,18 @@ def _result_columns(table: Comparison, split: str) -> dict[str, Column]:
         "seeds": _seeds,
         "difference": difference,
         "p": lambda _, cell: f"<{SMALLEST_P}" if cell.p is not None and cell.p < SMALLEST_P else _number(cell.p, ".3f"),
+        "score": _score,
+        "score difference": lambda _, cell: (
+            signed(cell.change.score, digits=3) if cell.change and cell.change.score else ""
+        ),
         "errors": lambda _, cell: str(cell.errors or ""),
         "published": lambda row, _: _number(row.published.get(split), ".1f"),
     }
 
 
-def _label(row: ComparedRow, cell: Cell) -> str:
+def _marked(label: str, cell: Cell) -> str:
     marks = {"learns": cell.learned, "differs": cell.differs, "partial": cell.status == "partial"}
-    return " ".join([row.label, *(f"[{mark}]" for mark, applies in marks.items() if applies)])
+    return " ".join([label, *(f"[{mark}]" for mark, applies in marks.items() if applies)])
 
 
 def _model(row: ComparedRow, _: Cell) -> str:
@@ -103,9 +119,19 @@ def _success(_: ComparedRow, cell: Cell) -> str:
     return f"{100 * cell.success:.1f} [{100 * cell.interval[0]:.1f}, {100 * cell.interval[1]:.1f}]"
 
 
+def _score(_: ComparedRow, cell: Cell) -> str:
+    interval = cell.intervals.get("score")
+    return _number(cell.score, ".3f") + (f" [{interval[0]:z.3f}, {interval[1]:z.3f}]" if interval else "")
+
+
 def _seeds(_: ComparedRow, cell: Cell) -> str:
     found = [100 * success for success in cell.by_seed if success is not None]
     return f"{len(found)}: {min(found):.1f} to {max(found):.1f}" if len(found) > 1 else ""
+
+
+def _family_heading(name: str) -> str:
+    """A family may be called what another column is, such as "memory"."""
+    return f"{name} (family)" if name in _COST_COLUMNS or name == "row" else name
 
 
 def _family(name: str) -> Column:

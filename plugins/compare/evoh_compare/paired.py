@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evoh import Episode, read_episodes
+from evoh.toolkit import scores_say_more
 from evoh_compare.record import Change
 from evoh_compare.stats import Difference, Pairs, mean_difference, success_difference
 
@@ -18,10 +19,13 @@ class Outcome(NamedTuple):
     won: bool
     turns: int
     harness_calls: int
+    score: float
 
     @classmethod
     def of(cls, episode: Episode) -> "Outcome":
-        return cls(episode.task_id, episode.family, episode.won, len(episode.turns), episode.harness_calls)
+        return cls(
+            episode.task_id, episode.family, episode.won, len(episode.turns), episode.harness_calls, episode.score
+        )
 
 
 def by_game(outcomes: Iterable[Outcome]) -> dict[str, list[Outcome]]:
@@ -29,6 +33,10 @@ def by_game(outcomes: Iterable[Outcome]) -> dict[str, list[Outcome]]:
     for outcome in outcomes:
         games[outcome.game].append(outcome)
     return dict(games)
+
+
+def has_partial_scores(outcomes: Iterable[Outcome]) -> bool:
+    return scores_say_more((outcome.won, outcome.score) for outcome in outcomes)
 
 
 def change_between(reference: Iterable[Outcome], other: Iterable[Outcome]) -> Change | None:
@@ -41,10 +49,12 @@ def change_between(reference: Iterable[Outcome], other: Iterable[Outcome]) -> Ch
 
     if not common:
         return None
+    partial = has_partial_scores(each for game in common for each in before[game] + after[game])
     return Change(
         success_difference(pairs(lambda outcome: outcome.won)),
         mean_difference(pairs(lambda outcome: outcome.turns)),
         mean_difference(pairs(lambda outcome: outcome.harness_calls)),
+        mean_difference(pairs(lambda outcome: outcome.score)) if partial else None,
     )
 
 
@@ -54,8 +64,9 @@ def paired_change(reference: str | Path, other: str | Path) -> Change | None:
 
 
 def describe_change(change: Change) -> str:
+    score = f"score {signed(change.score, digits=3)}, " if change.score else ""
     return (
-        f"success {signed(change.success, 100)} points, turns {signed(change.turns)}, "
+        f"success {signed(change.success, 100)} points, {score}turns {signed(change.turns)}, "
         f"harness calls {signed(change.harness_calls, digits=2)}; paired over {change.success.games} games, "
         "with 95% intervals"
     )

@@ -1,7 +1,7 @@
 """`comparison.json`: the rows, where their runs are, and the cells. Every other format is a function of it."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -18,6 +18,8 @@ class Checkpoint(Struct, frozen=True):
     weights: str
     step: int
     """The training step or update that made them."""
+    stage: str = ""
+    """The name of the stage that made them."""
 
 
 class RowRun(Struct, kw_only=True):
@@ -38,6 +40,8 @@ class Change(Struct, frozen=True):
     success: Difference
     turns: Difference
     harness_calls: Difference
+    score: Difference | None = None
+    """None unless the environment gives partial scores."""
 
 
 class Cell(Struct, kw_only=True):
@@ -59,6 +63,10 @@ class Cell(Struct, kw_only=True):
     harness_calls: float | None = None
     tokens: float | None = None
     dollars: float | None = None
+    score: float | None = None
+    """The environment's score per episode. None unless its scores say more than its wins."""
+    intervals: dict[str, tuple[float, float]] = {}
+    """95% intervals for `turns`, `harness_calls` and `score`. One game gives none."""
     change: Change | None = None
     """This row minus the reference row."""
     p: float | None = None
@@ -84,6 +92,12 @@ class ComparedRow(Struct, kw_only=True):
     model: str = ""
     trained: list[str] = []
     """The roles whose weights an earlier stage of the run trained."""
+    weights: str = ""
+    """Whose weights played, as in "grpo, step 20". Empty for a model that was used as it is."""
+    grid: str = ""
+    """For a point of a grid, the label of the row that has the grid."""
+    point: dict[str, Any] = {}
+    """For a point of a grid, its value of each swept key."""
     cells: dict[str, Cell] = {}
     """By split."""
 

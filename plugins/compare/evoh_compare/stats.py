@@ -8,6 +8,7 @@ from fractions import Fraction
 from msgspec import Struct
 
 _UPPER_QUANTILE = 0.975
+_FIRST_QUANTILES = (12.7062, 4.3027, 3.1824, 2.7764, 2.5706, 2.4469, 2.3646, 2.3060)
 _MOST_SUMS = 500_000
 
 Pairs = Sequence[tuple[Sequence[float], Sequence[float]]]
@@ -52,6 +53,18 @@ def mean_difference(pairs: Pairs) -> Difference:
     return Difference(mean, _t_interval(gaps), p, games)
 
 
+def mean_interval(games: Sequence[Sequence[float]]) -> tuple[float, float] | None:
+    """A 95% interval for the mean over all plays, by Student's t with the game as the unit. One game gives none."""
+    if len(games) < 2:
+        return None
+    plays = sum(map(len, games))
+    mean = math.fsum(map(math.fsum, games)) / plays
+    # Each game's residual is the sum over its plays, so games that were played more often weigh more, as in the mean.
+    squares = math.fsum((math.fsum(values) - mean * len(values)) ** 2 for values in games)
+    half = _student_quantile(len(games) - 1) * math.sqrt(squares * len(games) / (len(games) - 1)) / plays
+    return mean - half, mean + half
+
+
 def holm(p_values: Sequence[float]) -> list[float]:
     """Correct for their number, so that the chance of any false finding among them stays at the chosen level."""
     corrected, highest = [1.0] * len(p_values), 0.0
@@ -70,6 +83,16 @@ def _t_interval(values: Sequence[float]) -> tuple[float, float]:
 
     half = float(stdtrit(len(values) - 1, _UPPER_QUANTILE)) * statistics.stdev(values) / math.sqrt(len(values))
     return statistics.fmean(values) - half, statistics.fmean(values) + half
+
+
+def _student_quantile(freedom: int) -> float:
+    """Student's 97.5% quantile, to four digits. Importing SciPy for it would double the time of a short evaluation."""
+    if freedom <= len(_FIRST_QUANTILES):
+        return _FIRST_QUANTILES[freedom - 1]
+    z = statistics.NormalDist().inv_cdf(_UPPER_QUANTILE)
+    # The Cornish-Fisher expansion.
+    terms = (z, (z**3 + z) / 4, (5 * z**5 + 16 * z**3 + 3 * z) / 96, (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384)
+    return sum(term / freedom**power for power, term in enumerate(terms))
 
 
 def _sign_flip_p(gaps: Sequence[Fraction]) -> float:

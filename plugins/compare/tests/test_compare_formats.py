@@ -71,7 +71,7 @@ def test_no_csv_cell_can_become_a_formula(text):
 @given(awkward)
 def test_latex_has_the_same_markup_whatever_the_text(text):
     def markup(table):
-        escapes = r"\\[&%$#_{}]|\{[\[\]*]\}|\\text(backslash|asciitilde|asciicircum|less|greater|bar)\{\}"
+        escapes = r"-\{\}|\\[&%$#_{}]|\{[\[\]*]\}|\\text(backslash|asciitilde|asciicircum|less|greater|bar)\{\}"
         return re.findall(r"\\\w*|[&%$#_{}^~\[\]*]", re.sub(rf"\\\\|{escapes}", "", formats.to_latex(table)))
 
     assert markup(table_with(f"a{text}")) == markup(table_with("a"))

@@ -251,4 +251,5 @@ def test_the_report_gives_the_effect_of_recall(cli, tmp_path, monkeypatch):
     )
     assert expected in cli("report", tmp_path / "sessions")
     packed = re.search(r'id="content">(.*?)<', (tmp_path / "sessions" / "report.html").read_text())[1]
-    assert json.loads(zlib.decompress(base64.b64decode(packed)))["results"][0]["remarks"] == [expected]
+    (line,) = json.loads(zlib.decompress(base64.b64decode(packed)))["tables"][0]["differences"]
+    assert line.endswith(expected)

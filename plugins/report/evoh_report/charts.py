@@ -5,10 +5,13 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 # Okabe and Ito's colours, which stay apart under colour blindness, with indigo and grey for their yellow and black.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9", "#332288", "#8a8f98")
 INK = "#1f2430"
+INTERVAL = "95% interval over games"
+BARS = "Bars are 95% intervals over games."
 SHAPES = 5
 DASHES = 4
 
@@ -52,7 +55,7 @@ class Chart(Struct, frozen=True, kw_only=True):
     joined: bool = False
     """A line joins the points of each series."""
     front: list[tuple[float, float]] = []
-    """The corners of a Pareto front."""
+    """The points on a Pareto front, from left to right."""
 
 
 class Section(Struct, frozen=True):
@@ -72,3 +75,18 @@ def styles(names: Iterable[str], first: int = 0) -> dict[str, Style]:
 def file_stem(*parts: str) -> str:
     """A name that is safe in a path, whatever the parts hold."""
     return re.sub(r"[^a-z0-9]+", "-", "-".join(parts).lower()).strip("-")[:100] or "chart"
+
+
+def with_distinct_names(sections: Sequence[Section]) -> list[Section]:
+    """Number the charts whose names have come out equal, so that each name on the page selects one plot."""
+    taken: set[str] = set()
+
+    def named(chart: Chart) -> Chart:
+        name, copies = chart.name, 1
+        while name in taken:
+            copies += 1
+            name = f"{chart.name}-{copies}"
+        taken.add(name)
+        return replace(chart, name=name)
+
+    return [replace(section, charts=[named(chart) for chart in section.charts]) for section in sections]

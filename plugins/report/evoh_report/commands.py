@@ -6,12 +6,9 @@ from typing import Annotated
 import typer
 
 from evoh import InputError, printable, say
-from evoh_report.page import DEFAULT_MEGABYTES, REPORT_FILE, write_page
+from evoh_report.page import DEFAULT_MEGABYTES, REPORT_FILE, figures_of, write_page
 from evoh_report.recall import recall_effects
-from evoh_report.result_charts import result_sections
-from evoh_report.results import evaluations
 from evoh_report.study import read_study
-from evoh_report.training import training_sections
 from evoh_report.transcript import find_episode, print_episode, recorded_episodes, turn_range
 
 MOST_MEGABYTES = 500
@@ -28,6 +25,9 @@ def report(
     megabytes: Annotated[
         float, typer.Option(min=0, max=MOST_MEGABYTES, help="Stop adding episodes' turns at this size.")
     ] = DEFAULT_MEGABYTES,
+    plot: Annotated[
+        list[str] | None, typer.Option(help="Write only this chart, by the name under it on the page. May be repeated.")
+    ] = None,
 ) -> None:
     """Write one HTML page on runs, finished or not. It opens offline and needs no other file."""
     page = (out or (runs[0] / REPORT_FILE if len(runs) == 1 else Path(REPORT_FILE))).expanduser()
@@ -38,20 +38,22 @@ def report(
     if not megabytes >= 0:
         raise InputError("--megabytes must be a number.")
     study = read_study(runs)
-    for fault in study.faults:
+    figures = figures_of(study, smooth)
+    for fault in [*study.faults, *figures.results.faults]:
         say(f"warning: {fault}")
-    if left_out := write_page(study, page, megabytes, smooth):
+    if left_out := write_page(study, page, megabytes, figures):
         say(f"{left_out:,} episodes are listed without their turns. Raise --megabytes, or print one with `evoh show`.")
     for run, _, stage in study.stages():
         for effect in recall_effects(stage):
             print(printable(f"{run.name}: {effect}"))
     print(printable(f"Report: {page}"))
-    if plots:
+    if plots or plot:
         from evoh_report.plots import write_plots
 
-        sections = [*result_sections(evaluations(study)), *training_sections(study, smooth)]
-        count = write_plots(sections, plots.expanduser())
-        print(printable(f"Plots: {plots} ({count} figures)"))
+        folder = plots.expanduser() if plots else page.parent / "plots"
+        written = write_plots([*figures.result_sections, *figures.training_sections], folder, plot or ())
+        lines = [f"Plot: {path}" for path in written] if plot else [f"Plots: {folder} ({len(written)} figures)"]
+        print(printable("\n".join(lines)))
 
 
 def show(

@@ -2,8 +2,8 @@
 
 import base64
 import hashlib
-import html
 import string
+from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,14 @@ from typing import Any
 from msgspec import Struct
 
 from evoh import write_text
+from evoh.toolkit import scores_say_more
+from evoh_compare.tables import inert
 from evoh_report.banks import Bank, banks_of
-from evoh_report.charts import Section
-from evoh_report.comparison import Table
+from evoh_report.charts import Section, with_distinct_names
 from evoh_report.outcomes import FAILURES, WON
 from evoh_report.packing import pack, pack_episodes
 from evoh_report.result_charts import result_sections
-from evoh_report.results import ResultRow, evaluations, families_of, result_row
+from evoh_report.results import Results, Table, read_results
 from evoh_report.stages import LogName, Played, StageData
 from evoh_report.study import Run, Study
 from evoh_report.training import training_sections
@@ -100,26 +101,40 @@ class _Content(Struct):
     sources: list[_Source]
     outcomes: list[str]
     partial_scores: bool
-    families: list[str]
-    results: list[ResultRow]
-    comparisons: list[Table]
+    tables: list[Table]
     result_sections: list[Section]
     training_sections: list[Section]
 
 
-def write_page(study: Study, path: Path, megabytes: float = DEFAULT_MEGABYTES, smooth: int = 1) -> int:
+@dataclass(frozen=True)
+class Figures:
+    """The tables and charts of a study. The page and the exported plots both draw from this."""
+
+    results: Results
+    result_sections: list[Section]
+    training_sections: list[Section]
+
+
+def figures_of(study: Study, smooth: int = 1) -> Figures:
+    results = read_results(study)
+    of_results = result_sections(results.evaluations)
+    sections = with_distinct_names([*of_results, *training_sections(study, smooth)])
+    return Figures(results, sections[: len(of_results)], sections[len(of_results) :])
+
+
+def write_page(study: Study, path: Path, megabytes: float = DEFAULT_MEGABYTES, figures: Figures | None = None) -> int:
     """Write the page, and return how many episodes it lists without their turns to stay within `megabytes`."""
     stages = list(dict.fromkeys(stage for _, _, stage in study.stages()))
     script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
     template = string.Template(_asset("page.html"))
     parts = {
-        "title": html.escape(study.title),
+        "title": inert(study.title, "html"),
         "script": script,
         "script_hash": _hash(script),
         "style": style,
         "style_hash": _hash(style),
-        "content": pack(_content(study, stages, smooth)),
+        "content": pack(_content(study, stages, figures or figures_of(study))),
     }
     total = sum(len(stage.played) for stage in stages)
     room = int(megabytes * 1e6) - len(template.substitute(parts, records="").encode())
@@ -135,20 +150,20 @@ def write_page(study: Study, path: Path, megabytes: float = DEFAULT_MEGABYTES, s
     return total - len(packed)
 
 
-def _content(study: Study, stages: list[StageData], smooth: int) -> _Content:
-    listed, banks = evaluations(study), banks_of(stages)
+def _content(study: Study, stages: list[StageData], figures: Figures) -> _Content:
+    banks = banks_of(stages)
     return _Content(
         title=study.title,
-        faults=study.faults,
+        faults=[*study.faults, *figures.results.faults],
         runs=[_run(run, stages) for run in study.runs],
         sources=[_source(stage, banks.get(stage)) for stage in stages],
         outcomes=[WON, *FAILURES],
-        partial_scores=False,
-        families=families_of(listed),
-        results=[result_row(each) for each in listed],
-        comparisons=study.comparisons,
-        result_sections=result_sections(listed),
-        training_sections=training_sections(study, smooth),
+        partial_scores=scores_say_more(
+            (each.outcome == WON, each.score) for stage in stages for each in stage.finished
+        ),
+        tables=figures.results.tables,
+        result_sections=figures.result_sections,
+        training_sections=figures.training_sections,
     )
 
 

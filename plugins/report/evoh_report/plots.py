@@ -1,6 +1,8 @@
 """The report's charts as PDF and PNG files for a paper, each with its numbers as CSV."""
 
+import math
 import textwrap
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,8 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from evoh import printable, write_text
-from evoh_report.charts import INK, Chart, Section
+from evoh import unknown, write_text
+from evoh_compare.tables import inert
+from evoh_report.charts import INK, Chart, Section, file_stem
 from evoh_report.spreadsheet import as_csv
 
 PANEL_INCHES = (4.4, 3.1)
@@ -19,6 +22,7 @@ MARKERS = ("o", "s", "^", "D", "v")
 DASHES = ("-", "--", ":", "-.")
 FEW_POINTS = 12
 CROWD = 40
+FRONT = "#5d6472"
 LONGEST_LABEL = 48
 
 _LOOK = {
@@ -43,30 +47,34 @@ _LOOK = {
 }
 
 
-def write_plots(sections: Sequence[Section], folder: Path) -> int:
-    """Write each chart, and `annealing` where a stage has both its panels. Return the number of figures."""
+def write_plots(sections: Sequence[Section], folder: Path, names: Sequence[str] = ()) -> list[Path]:
+    """Write the named figures, or all of them, and return the PDF files. `annealing` sets two charts side by side."""
     main = [chart for section in sections if not section.folded for chart in section.charts]
-    minor = [chart for section in sections if section.folded for chart in section.charts]
-    return _write(main, folder) + (_write(minor, folder / "other") if minor else 0)
-
-
-def _write(charts: Sequence[Chart], folder: Path) -> int:
-    folder.mkdir(parents=True, exist_ok=True)
-    figures: dict[str, list[Chart]] = {}
-    for chart in charts:
-        name, copies = chart.name, 1
-        while name in figures:
-            name = f"{chart.name}-{(copies := copies + 1)}"
-        figures[name] = [chart]
-        write_text(folder / f"{name}.csv", as_csv(chart))
-    if panels := _annealing(charts):
+    minor = {chart.name: [chart] for section in sections if section.folded for chart in section.charts}
+    figures = {chart.name: [chart] for chart in main} | minor
+    if panels := _annealing(main):
         figures["annealing"] = panels
+    chosen = dict.fromkeys(match for name in names for match in _matching(name, list(figures))) if names else figures
+    return [_write(figures[name], folder / "other" if name in minor and not names else folder, name) for name in chosen]
+
+
+def _matching(name: str, known: list[str]) -> list[str]:
+    """A whole name selects one figure. Its start, as in "success-against-turns", selects it on every split."""
+    stem = file_stem(name)
+    if matches := [stem] if stem in known else [each for each in known if each.startswith(f"{stem}-")]:
+        return matches
+    raise unknown("plot", name, known, "The report shows each chart's name below it.")
+
+
+def _write(panels: Sequence[Chart], folder: Path, name: str) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    for chart in panels:
+        write_text(folder / f"{chart.name}.csv", as_csv(chart))
     with matplotlib.rc_context(_LOOK):  # type: ignore[arg-type]
-        for name, panels in figures.items():
-            figure = _figure(panels)
-            figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None}, bbox_inches="tight")
-            figure.savefig(folder / f"{name}.png", dpi=DOTS_PER_INCH, bbox_inches="tight")
-    return len(figures)
+        figure = _figure(panels)
+        figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None}, bbox_inches="tight")
+        figure.savefig(folder / f"{name}.png", dpi=DOTS_PER_INCH, bbox_inches="tight")
+    return folder / f"{name}.pdf"
 
 
 def _annealing(charts: Sequence[Chart]) -> list[Chart]:
@@ -88,7 +96,7 @@ def _figure(panels: Sequence[Chart]) -> Figure:
     figure.subplots_adjust(wspace=0.26)
     for axes, chart in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
         {"lines": _lines, "points": _points, "bars": _bars}[chart.kind](axes, chart)
-        axes.set_title(textwrap.fill(printable(chart.title), LONGEST_LABEL))
+        axes.set_title(textwrap.fill(inert(chart.title), LONGEST_LABEL))
         if chart.legend:
             _legend(axes, chart, figure.get_figheight() * axes.get_position().height)
     return figure
@@ -96,38 +104,66 @@ def _figure(panels: Sequence[Chart]) -> Figure:
 
 def _lines(axes: Axes, chart: Chart) -> None:
     for each in chart.series:
-        colour, marker = each.style.colour, MARKERS[each.style.shape] if len(each.x) <= FEW_POINTS else ""
-        axes.plot(each.x, each.y, color=colour, ls=DASHES[each.style.dash], lw=1.5, marker=marker, ms=3.5)
+        colour, dash, marker = each.style.colour, DASHES[each.style.dash], MARKERS[each.style.shape]
+        marked = None if len(each.x) <= FEW_POINTS else [len(each.x) - 1]
+        axes.plot(each.x, each.y, color=colour, ls=dash, lw=1.5, marker=marker, markevery=marked, ms=3.5)
         if each.low:
-            axes.fill_between(each.x, each.low, each.high, color=colour, alpha=0.16, lw=0)
+            axes.fill_between(each.x, _drawn(each.low), _drawn(each.high), color=colour, alpha=0.16, lw=0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     _finish(axes, chart)
 
 
 def _points(axes: Axes, chart: Chart) -> None:
     count = len(chart.series)
-    spacing = min(0.18, 0.75 / max(count, 1)) if chart.categories else 0
+    values = [value for each in chart.series for value in each.x]
+    if chart.joined:
+        spacing = (max(values) - min(values)) * min(0.015, 0.09 / count)
+    else:
+        spacing = min(0.18, 0.75 / max(count, 1)) if chart.categories else 0
     size = 3 if count * len(chart.categories) > CROWD else 5
     for index, each in enumerate(chart.series):
         x = [value + spacing * (index - (count - 1) / 2) for value in each.x]
-        axes.vlines(x, each.low, each.high, color=each.style.colour, lw=1.1)
-        axes.plot(x, each.y, color=each.style.colour, ls="", marker=MARKERS[each.style.shape], ms=size)
+        dash = DASHES[each.style.dash] if chart.joined else ""
+        axes.vlines(x, _drawn(each.low), _drawn(each.high), color=each.style.colour, lw=1.1)
+        axes.plot(x, each.y, color=each.style.colour, ls=dash, lw=1.5, marker=MARKERS[each.style.shape], ms=size)
+    if not chart.categories and not chart.joined:
+        _uncover_equal_points(axes, chart)
+    if len(chart.front) > 1:
+        axes.step(*zip(*chart.front, strict=True), where="post", color=FRONT, ls="--", lw=1, zorder=1)
     if chart.categories:
         crowded = max(map(len, chart.categories)) * len(chart.categories) > LONGEST_LABEL
         labels = [_label(name) for name in chart.categories]
         axes.set_xticks(range(len(labels)), labels, rotation=30 if crowded else 0, ha="right" if crowded else "center")
         axes.set_xlim(-0.5, len(labels) - 0.5)
+    elif chart.joined:
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=all(float(value).is_integer() for value in values)))
     else:
-        axes.set_xlim(0, 1.1 * max(value for each in chart.series for value in each.x))
+        axes.set_xlim(0, 1.1 * max(values))
     _finish(axes, chart)
 
 
+def _uncover_equal_points(axes: Axes, chart: Chart) -> None:
+    """Where series have the same point, each marker is drawn larger than the one in front of it."""
+    piles = defaultdict(list)
+    for each, line in zip(chart.series, axes.lines, strict=True):
+        piles[each.x[0], each.y[0]].append(line)
+    for pile in (pile for pile in piles.values() if len(pile) > 1):
+        for depth, line in enumerate(reversed(pile)):
+            size = line.get_markersize() * (1 + min(0.6, 2.4 / len(pile)) * depth)
+            line.set(markersize=size, markeredgecolor="white", markeredgewidth=0.4, clip_on=False)
+
+
+def _drawn(ends: Sequence[float | None]) -> list[float]:
+    """Matplotlib draws nothing at NaN."""
+    return [math.nan if end is None else end for end in ends]
+
+
 def _finish(axes: Axes, chart: Chart) -> None:
-    axes.set(xlabel=printable(chart.x_label), ylabel=printable(chart.y_label))
+    axes.set(xlabel=inert(chart.x_label), ylabel=inert(chart.y_label))
     axes.grid(axis="y")
     if chart.percent:
         axes.set_ylim(-2, 102)
-    elif all(value >= 0 for each in chart.series for value in each.low or each.y):
+    elif all(value >= 0 for each in chart.series for value in each.y):
         axes.set_ylim(bottom=0)
 
 
@@ -137,12 +173,12 @@ def _bars(axes: Axes, chart: Chart) -> None:
         axes.barh(each.x, each.y, 0.62, left=ends, color=each.style.colour, edgecolor="white", lw=0.6)
         ends = [end + value for end, value in zip(ends, each.y, strict=True)]
     axes.set_yticks(range(len(ends)), [_label(name) for name in chart.categories])
-    axes.set(xlabel=printable(chart.y_label), xlim=(0, 1.05 * max(ends)), ylim=(len(ends) - 0.4, -0.6))
+    axes.set(xlabel=inert(chart.y_label), xlim=(0, 1.05 * max(ends)), ylim=(len(ends) - 0.4, -0.6))
     axes.grid(axis="x")
 
 
 def _legend(axes: Axes, chart: Chart, inches_high: float) -> None:
-    names = [_label(each.name) for each in chart.series]
+    names = [_label(each.name) for each in chart.series] + (["Pareto front"] if len(chart.front) > 1 else [])
     columns = max(1, min(len(names), 70 // (max(map(len, names)) + 5)))
     slanted = any(label.get_rotation() for label in axes.get_xticklabels())
     below = (0.9 if slanted else 0.42) / inches_high
@@ -160,5 +196,5 @@ def _legend(axes: Axes, chart: Chart, inches_high: float) -> None:
 
 
 def _label(text: str) -> str:
-    text, half = printable(" ".join(text.split())), LONGEST_LABEL // 2
+    text, half = inert(text), LONGEST_LABEL // 2
     return text if len(text) <= LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"

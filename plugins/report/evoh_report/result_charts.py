@@ -2,40 +2,42 @@
 
 import bisect
 import itertools
-import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from evoh_report.charts import PALETTE, Chart, Section, Series, Style, file_stem, styles
+from evoh import Episode, summarize
+from evoh_compare.tables import mean_interval
+from evoh_report.charts import BARS, INTERVAL, PALETTE, Chart, Section, Series, Style, file_stem, styles
 from evoh_report.outcomes import FAILURES, WON
-from evoh_report.results import Evaluation, families_of, result_row, success_of
+from evoh_report.results import Evaluation, families_of
 from evoh_report.stages import Played
+from evoh_report.tradeoffs import LABELS, cost_charts, sweep_charts
 
-Estimate = tuple[float, float, float]
+Estimate = tuple[float, float | None, float | None]
 """A value, and the ends of its interval."""
 
+DIFFICULTY_BINS = 4
 LENGTH_LIMITS = (5, 10, 20, 40)
 LENGTHS = ["≤ 5", *(name.replace("-", "\N{EN DASH}") for name in ("6-10", "11-20", "21-40")), "> 40"]
-_INTERVALS = "Bars are 95% intervals over games."
-_ERRORS = "Bars are one standard error over games."
-_CALLS = "Harness calls per episode"
-_COSTS = {"turns": "Turns per episode", "tokens": "Tokens per episode", "dollars": "Dollars per episode"}
+_CALLS = LABELS["harness_calls"]
 
 
 def result_sections(listed: Sequence[Evaluation]) -> list[Section]:
     looks = styles(each.name for each in listed)
     by_split: dict[str, list[Evaluation]] = defaultdict(list)
     for each in listed:
-        if each.finished:
+        if each.finished and each.cell.episodes:
             by_split[each.split].append(each)
     splits = [_SplitCharts(split, members, looks) for split, members in by_split.items()]
     # Methods with no harness would only crowd these charts with zeros.
     callers = [each for each in listed if any(played.harness_verbs for played in each.finished)]
     calling = [_SplitCharts(split, [each for each in callers if each.split == split], looks) for split in by_split]
+    costs = (cost_charts(split, members, looks) for split, members in by_split.items())
     sections = [
+        Section("Sweeps", _interleaved(sweep_charts(split, members) for split, members in by_split.items())),
         Section("Success and failure", [*_interleaved(split.success() for split in splits), *_failures(listed)]),
-        Section("What success costs", _interleaved(split.costs() for split in splits)),
+        Section("What success costs", _interleaved(costs)),
         Section("Harness calls", [*_by_action(callers), *_interleaved(split.calls() for split in calling)]),
     ]
     return [section for section in sections if section.charts]
@@ -59,22 +61,16 @@ class _SplitCharts:
             series = self._grouped(self._families, lambda each: each.family, _success)
             yield self._chart("Success by family", "Task family", series, self._families, percent=True)
 
-    def costs(self) -> Iterator[Chart]:
-        rows = [(result_row(each), _success(each.finished)) for each in self._members]
-        for cost, label in _COSTS.items():
-            series = [
-                Series(row.name, self._looks[row.name], [getattr(row, cost)], [rate], [low], [high])
-                for row, (rate, low, high) in rows
-            ]
-            if any(each.x[0] for each in series):
-                yield self._chart(f"Success against {cost}", label, series, [], percent=True)
-
     def calls(self) -> Iterator[Chart]:
         if not self._members:
             return
         if len(self._families) > 1:
             series = self._grouped(self._families, lambda each: each.family, _calls)
             yield self._chart("Harness calls by family", "Task family", series, self._families)
+        if bins := _difficulty_bins(played for member in self._members for played in member.finished):
+            names = list(dict.fromkeys(bins.values()))
+            series = self._grouped(names, lambda each: bins.get(each.difficulty, ""), _calls)
+            yield self._chart("Harness calls by difficulty", "The game's difficulty, fixed before play", series, names)
         series = self._grouped(LENGTHS, _length, _calls)
         lengths = LENGTHS[: int(max(each.x[-1] for each in series)) + 1]
         yield self._chart("Harness calls by episode length", "Turns other than harness calls", series, lengths)
@@ -99,7 +95,8 @@ class _SplitCharts:
             name=file_stem(title, self._split),
             kind="points",
             title=f"{title}, {self._split}" if self._split else title,
-            caption=_INTERVALS if percent else _ERRORS,
+            caption=BARS,
+            interval=INTERVAL,
             x_label=x_label,
             y_label="Success (%)" if percent else _CALLS,
             series=series,
@@ -109,7 +106,7 @@ class _SplitCharts:
 
 
 def _success(played: list[Played]) -> Estimate:
-    summary = success_of(played)
+    summary = summarize(Episode(task_id=each.task, won=each.outcome == WON) for each in played)
     assert summary.success is not None
     assert summary.interval
     return 100 * summary.success, 100 * summary.interval[0], 100 * summary.interval[1]
@@ -119,10 +116,22 @@ def _calls(played: list[Played]) -> Estimate:
     games = defaultdict(list)
     for each in played:
         games[each.task].append(len(each.harness_verbs))
-    means = [statistics.fmean(plays) for plays in games.values()]
-    mean = statistics.fmean(means)
-    error = statistics.stdev(means) / math.sqrt(len(means)) if len(means) > 1 else 0.0
-    return mean, mean - error, mean + error
+    low, high = mean_interval(list(games.values())) or (None, None)
+    return statistics.fmean(len(each.harness_verbs) for each in played), low, high
+
+
+def _difficulty_bins(played: Iterable[Played]) -> dict[float | None, str]:
+    """By difficulty, the name of its bin. Bins hold about equally many games, and are the same for every row."""
+    by_game = {each.task: each.difficulty for each in played if each.difficulty is not None}
+    ranked = sorted(by_game.values())
+    bins = defaultdict(list)
+    for value in dict.fromkeys(ranked):
+        bins[bisect.bisect_left(ranked, value) * DIFFICULTY_BINS // len(ranked)].append(value)
+    names: dict[float | None, str] = {}
+    for values in bins.values() if len(bins) > 1 else ():
+        ends = dict.fromkeys(f"{value:.3g}" for value in (values[0], values[-1]))
+        names |= dict.fromkeys(values, "\N{EN DASH}".join(ends))
+    return names
 
 
 def _length(played: Played) -> str:

@@ -1,26 +1,44 @@
-"""The results table: one row for each evaluation, pooled over seeds."""
+"""The results tables. `evoh_compare` computes and formats their figures, as it does for `table.md` and the terminal."""
 
-import statistics
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 from msgspec import Struct
 
-from evoh import Episode, Summary, summarize
+from evoh import InputError
+from evoh_compare.tables import (
+    Cell,
+    ComparedRow,
+    Comparison,
+    Outcome,
+    RowRun,
+    change_between,
+    describe_change,
+    fill,
+    grids,
+    notes,
+    row_labels,
+)
 from evoh_report.outcomes import WON
 from evoh_report.recall import recall_effects
-from evoh_report.stages import SESSIONS, Played, StageData
-from evoh_report.study import Study
+from evoh_report.stages import Played, StageData
+from evoh_report.study import Run, Study
 
 
 @dataclass
 class Evaluation:
-    """One scored stage of a group of runs. `name` is the same on each split, so that it keeps its colour."""
+    """One row on one split, over its seeds. `name` is the same on each split, so that it keeps its colour."""
 
     name: str
     split: str
-    stages: list[StageData] = field(default_factory=list)
+    row: ComparedRow
+    stages: list[StageData]
+
+    @property
+    def cell(self) -> Cell:
+        return self.row.cells[self.split]
 
     @property
     def finished(self) -> list[Played]:
@@ -31,85 +49,153 @@ class Evaluation:
         return [each for stage in self.stages for each in stage.errors]
 
 
-class ResultRow(Struct, frozen=True, kw_only=True):
-    """Means are per finished episode, and None if there is none."""
-
-    name: str
-    split: str
-    seeds: int
-    episodes: int
-    won: int
-    errors: int
-    success: float | None
-    interval: tuple[float, float] | None
-    families: dict[str, tuple[int, int]]
-    """Episodes won and played."""
-    turns: float | None
-    harness_calls: float | None
-    tokens: float | None
-    dollars: float | None
-    remarks: list[str]
+class TextGrid(Struct, frozen=True):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    left: int
 
 
-def evaluations(study: Study) -> list[Evaluation]:
-    found: dict[tuple[str, str, str], list[StageData]] = {}
-    for run, name, stage in study.stages():
-        group = run.rows.get(stage.folder.path.resolve()) if run.rows else run.group
-        if group and stage.scored and (played := stage.finished or stage.errors):
-            split = played[0].split
-            found.setdefault((group, name.removesuffix(f"-{split}"), split), []).append(stage)
-    per_split = Counter((group, split) for group, _, split in found)
-    several = {group for (group, _), count in per_split.items() if count > 1}
+class Table(Struct, frozen=True):
+    title: str
+    grids: list[TextGrid]
+    differences: list[str]
+    """The lines that the terminal prints: for evaluations with `against`, and on the effect of recall."""
+    notes: list[str]
 
-    def label(group: str, stage: str) -> str:
-        if group not in several:
-            return group
-        return stage if len(study.groups) == 1 else f"{group} · {stage}"
 
-    listed = [Evaluation(label(group, name), split, stages) for (group, name, split), stages in found.items()]
-    splits = list(dict.fromkeys(each.split for each in listed))
-    return sorted(listed, key=lambda each: splits.index(each.split))
+@dataclass
+class Results:
+    tables: list[Table]
+    evaluations: list[Evaluation]
+    faults: list[str]
+
+
+def read_results(study: Study) -> Results:
+    """A table for each comparison, and one for all other runs."""
+    results = Results([], [], [])
+    known = {stage.folder.path.resolve(): stage for _, _, stage in study.stages()}
+    for compared in study.comparisons:
+        if _filled(compared.table, compared.folder, results):
+            results.tables.append(_table(f"Comparison: {compared.table.name}", compared.table, []))
+            results.evaluations += _evaluations(compared.table, compared.folder, known, compared.prefix)
+    runs = [run for run in study.runs if not run.compared]
+    # If damage stops the table, the whole stages still get one.
+    for rows in (_rows_of(runs), _rows_of(runs, whole_only=True)):
+        table = _comparison_of(rows)
+        if table and _filled(table, Path(), results):
+            _name_weights(table, rows)
+            evaluations = list(_evaluations(table, Path(), known, ""))
+            results.tables.append(
+                _table("Evaluations", table, [*_differences(rows, evaluations), *_recall(evaluations)])
+            )
+            results.evaluations += evaluations
+            break
+    splits = list(dict.fromkeys(each.split for each in results.evaluations))
+    results.evaluations.sort(key=lambda each: splits.index(each.split))
+    return results
 
 
 def families_of(listed: Sequence[Evaluation]) -> list[str]:
-    """In the environment's order, which a finished stage's summary has."""
-    summaries = [stage.summary for each in listed for stage in each.stages if stage.summary]
-    played = sorted({episode.family for each in listed for episode in each.finished})
-    names = dict.fromkeys([*(name for summary in summaries for name in summary.families), *played])
-    return [name for name in names if name]
+    """In the environment's order, as in the table."""
+    return list(dict.fromkeys(name for each in listed for name in each.cell.families if name))
 
 
-def success_of(played: Sequence[Played]) -> Summary:
-    """The kernel's rate and interval, so that the page agrees with the terminal."""
-    return summarize(Episode(task_id=each.task, family=each.family, won=each.outcome == WON) for each in played)
+def _filled(table: Comparison, folder: Path, results: Results) -> bool:
+    try:
+        fill(table, folder)
+    except InputError as error:
+        results.faults.append(f"Results are missing, because a file cannot be read: {error}")
+        return False
+    return True
 
 
-def result_row(evaluation: Evaluation) -> ResultRow:
-    played, stages = evaluation.finished, evaluation.stages
-    summary, count = success_of(played), len(played)
-    return ResultRow(
-        name=evaluation.name,
-        split=evaluation.split,
-        seeds=len(stages),
-        episodes=count,
-        won=summary.won,
-        errors=len(evaluation.errors),
-        success=summary.success,
-        interval=summary.interval,
-        families={name: (each.won, each.episodes) for name, each in summary.families.items()},
-        turns=statistics.fmean(each.turns for each in played) if count else None,
-        harness_calls=statistics.fmean(len(each.harness_verbs) for each in played) if count else None,
-        tokens=sum(stage.tokens for stage in stages) / count if count else None,
-        dollars=sum(stage.dollars for stage in stages) / count if count else None,
-        remarks=_remarks(stages),
-    )
+def _table(title: str, table: Comparison, differences: list[str]) -> Table:
+    texts = [TextGrid(grid.title, [*grid.header], [[*row] for row in grid.rows], grid.left) for grid in grids(table)]
+    return Table(title, texts, differences, notes(table))
 
 
-def _remarks(stages: Sequence[StageData]) -> list[str]:
-    summaries = [stage.summary for stage in stages if stage.summary]
-    remarks = [effect for stage in stages for effect in recall_effects(stage)]
-    if any(stage.faults or not (stage.done or stage.component == SESSIONS) for stage in stages):
-        remarks.append("Incomplete: these figures cover the episodes that could be read so far.")
-    if any(summary.learned for summary in summaries):
-        remarks.append("Memory changed during this evaluation.")
-    return remarks + list(dict.fromkeys(warning for summary in summaries for warning in summary.warnings))
+def _evaluations(table: Comparison, folder: Path, known: dict[Path, StageData], prefix: str) -> Iterator[Evaluation]:
+    labels = row_labels(table)
+    for row in table.rows:
+        for split in table.splits:
+            paths = [(folder.resolve() / run.stages[split]).resolve() for run in row.runs if split in run.stages]
+            evaluation = Evaluation(prefix + labels[row.name], split, row, [known[p] for p in paths if p in known])
+            if evaluation.finished or evaluation.errors:
+                yield evaluation
+
+
+@dataclass
+class _RunRow:
+    """The row of one evaluation stage in a group of runs. `against` is the stage that it is compared with."""
+
+    row: ComparedRow
+    group: str
+    stage: str
+    against: str | None
+
+
+def _rows_of(runs: Sequence[Run], whole_only: bool = False) -> list[_RunRow]:
+    found: dict[tuple[str, str], dict[Run, RowRun]] = {}
+    against = {}
+    for run in runs:
+        for name, stage in run.stages.items():
+            played = stage.finished or stage.errors
+            if stage.scored and played and not (whole_only and stage.faults):
+                split = played[0].split
+                key = run.group, name.removesuffix(f"-{split}")
+                blank = RowRun(seed=run.config.get("seed", 0), folder=str(run.path.absolute()), stages={})
+                found.setdefault(key, {}).setdefault(run, blank).stages[split] = str(stage.folder.path.absolute())
+                against[key] = run.stage_setting(name, "against")
+    stages_by_group = Counter(group for group, _ in found)
+    rows = []
+    for (group, label), seeds in found.items():
+        name = group if stages_by_group[group] == 1 else label if len(stages_by_group) == 1 else f"{group} · {label}"
+        row = ComparedRow(name=name, label=name, runs=list(seeds.values()))
+        rows.append(_RunRow(row, group, label, against[group, label]))
+    return rows
+
+
+def _baseline_of(row: _RunRow, rows: Sequence[_RunRow]) -> ComparedRow | None:
+    return next((other.row for other in rows if (other.group, other.stage) == (row.group, row.against)), None)
+
+
+def _comparison_of(rows: Sequence[_RunRow]) -> Comparison | None:
+    """The reference is what the first run's last `against` names, or else the first row."""
+    if not rows:
+        return None
+    baselines = [_baseline_of(each, rows) for each in rows if each.group == rows[0].group]
+    reference = next(filter(None, reversed(baselines)), rows[0].row)
+    splits = dict.fromkeys(split for each in rows for run in each.row.runs for split in run.stages)
+    return Comparison(name="", splits=list(splits), reference=reference.name, rows=[each.row for each in rows])
+
+
+def _name_weights(table: Comparison, rows: Sequence[_RunRow]) -> None:
+    """A stage that is called just "evaluate" becomes "evaluate (grpo weights)", since legends have only the label."""
+    for each in rows:
+        makers = dict.fromkeys(checkpoint.stage for run in each.row.runs for checkpoint in run.checkpoints)
+        if makers and each.stage == "evaluate" and len(table.rows) > 1:
+            each.row.label += f" ({' and '.join(makers)} weights)"
+
+
+def _differences(rows: Sequence[_RunRow], evaluations: Sequence[Evaluation]) -> Iterator[str]:
+    by_row = {(each.row.name, each.split): each for each in evaluations}
+    for each in rows:
+        if baseline := _baseline_of(each, rows):
+            for split in each.row.cells:
+                after, before = by_row.get((each.row.name, split)), by_row.get((baseline.name, split))
+                if after and before and (change := change_between(_outcomes(before), _outcomes(after))):
+                    yield f"{after.name} minus {before.name} on {split}: {describe_change(change)}."
+
+
+def _recall(evaluations: Sequence[Evaluation]) -> list[str]:
+    return [
+        f"{each.name}: {effect}" for each in evaluations for stage in each.stages for effect in recall_effects(stage)
+    ]
+
+
+def _outcomes(evaluation: Evaluation) -> list[Outcome]:
+    return [
+        Outcome(each.task, each.family, each.outcome == WON, each.turns, len(each.harness_verbs), each.score)
+        for each in evaluation.finished
+    ]

@@ -1,24 +1,29 @@
 """A chart's numbers as CSV."""
 
-import csv
-import io
+import re
 
-from evoh import printable
-from evoh_report.charts import Chart
+from evoh_compare.tables import csv_text
+from evoh_report.charts import Chart, Series
+
+_NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?")
 
 
 def as_csv(chart: Chart) -> str:
-    text = io.StringIO()
-    rows = csv.writer(text, lineterminator="\n")
-    rows.writerow(["series", _cell(chart.x_label), _cell(chart.y_label), "low", "high"])
-    for each in chart.series:
-        for index, (x, y) in enumerate(zip(each.x, each.y, strict=True)):
-            interval = (each.low[index], each.high[index]) if each.low else ("", "")
-            rows.writerow([_cell(each.name), _cell(chart.categories[int(x)]) if chart.categories else x, y, *interval])
-    return text.getvalue()
+    """The column `interval` says what `low` and `high` are. A chart with a Pareto front also has `on_front`."""
+    header = ["series", chart.x_label, chart.y_label, "low", "high", "interval", *(["on_front"] if chart.front else [])]
+    return csv_text([header, *(_row(chart, each, index) for each in chart.series for index in range(len(each.x)))])
 
 
-def _cell(text: str) -> str:
-    """A spreadsheet runs a cell that starts with one of these as a formula, unless a quote comes first."""
-    text = printable(text)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith("\t") else text
+def _row(chart: Chart, series: Series, index: int) -> list[object]:
+    x, y = series.x[index], series.y[index]
+    low, high = (series.low[index], series.high[index]) if series.low else (None, None)
+    row = [series.name, _x_cell(chart, x), y, low, high, "" if low is None else chart.interval]
+    return [*row, (x, y) in chart.front] if chart.front else row
+
+
+def _x_cell(chart: Chart, x: float) -> object:
+    if not chart.categories:
+        return x
+    name = chart.categories[int(x)]
+    # A swept value such as -0.1 is a number, and would be taken for a formula as text.
+    return float(name) if chart.joined and _NUMBER.fullmatch(name) else name

@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 
 from msgspec import Struct
 
-from evoh import Call, Edit, Episode, InputError, Metrics, StageFolder, Summary, Usage
+from evoh import Edit, Episode, InputError, Metrics, StageFolder, Summary
 from evoh_report.outcomes import ERROR, outcome_of
 
 T = TypeVar("T")
@@ -33,6 +33,7 @@ class Played(Struct, frozen=True, gc=False):
     turns: int
     harness_verbs: tuple[str, ...]
     score: float
+    difficulty: float | None
     terms: tuple[tuple[str, float], ...]
     """Each reward term's contribution, if the episode was trained on."""
     advantage: float | None
@@ -64,8 +65,6 @@ class StageData:
     """By entry, the episodes that were shown it."""
     notes: dict[str, dict[Played, int]] = field(default_factory=dict)
     """By text, the episodes that wrote it for their memory, each with the turn on which it first did."""
-    tokens: int = 0
-    dollars: float = 0.0
     faults: list[str] = field(default_factory=list)
     """Files that could not be read to their end."""
 
@@ -94,14 +93,9 @@ def read_stage(folder: StageFolder) -> StageData:
         stage.faults.append(str(error))
     stage.metrics = list(_until_damage(folder.metrics, stage))
     stage.edits = list(_until_damage(folder.edits, stage))
-    # A summary has what was really paid. Until there is one, the records are added up.
-    paid = stage.summary.usage if stage.done and stage.summary else None
-    _add_cost(stage, _usage_of(_until_damage(folder.calls, stage)) if paid is None else paid.values())
     for log in LOGS:
         for offset, episode in _until_damage(getattr(folder, log).with_offsets(), stage):
             _add_episode(stage, log, offset, episode)
-            if paid is None and stage.scored and log != "errors":
-                _add_cost(stage, _usage_of(episode.all_calls()))
     # An error that a later try made good, or repeated, is no longer a result.
     finished = {each.key for each in stage.finished}
     standing = {each.key: each for each in stage.errors if each.key not in finished}
@@ -130,6 +124,7 @@ def _add_episode(stage: StageData, log: LogName, offset: int, episode: Episode) 
         turns=len(episode.turns),
         harness_verbs=tuple(turn.verb for turn in episode.turns if turn.kind == "harness"),
         score=episode.score,
+        difficulty=getattr(episode, "difficulty", None),
         terms=tuple(episode.rewards.items()),
         advantage=getattr(episode, "advantage", None),
     )
@@ -140,13 +135,3 @@ def _add_episode(stage: StageData, log: LogName, offset: int, episode: Episode) 
     for number, turn in enumerate(episode.turns, start=1):
         if turn.store_reply and turn.store_reply.note:
             stage.notes.setdefault(turn.store_reply.note, {}).setdefault(played, number)
-
-
-def _usage_of(calls: Iterable[Call]) -> Iterator[Usage]:
-    return (call.reply.usage for call in calls)
-
-
-def _add_cost(stage: StageData, usages: Iterable[Usage]) -> None:
-    for usage in usages:
-        stage.tokens += usage.tokens
-        stage.dollars += usage.dollars

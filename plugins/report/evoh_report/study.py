@@ -10,10 +10,11 @@ from typing import Any
 
 import yaml
 
-from evoh import Comparison, InputError, open_run, read_comparison, read_text
-from evoh_report.comparison import COMPARISON_FILE, Table, comparison_tables, row_labels
+from evoh import InputError, open_run, read_text
+from evoh_compare.tables import Comparison, read_comparison, row_labels
 from evoh_report.stages import StageData, read_stage
 
+COMPARISON_FILE = "comparison.json"
 _NOT_PART_OF_A_VARIANT = {
     *("seed", "out", "shared", "workers", "processes", "isolate", "timeout", "max_dollars", "cache", "trackers"),
     *("report", "provenance"),
@@ -30,8 +31,8 @@ class Run:
     config: dict[str, Any]
     name: str = ""
     group: str = ""
-    rows: dict[Path, str] = field(default_factory=dict)
-    """In a comparison, the folders of its stages that score a row, with that row's label."""
+    compared: bool = False
+    """It was found through a comparison, whose table covers it."""
 
     def stage_setting(self, stage: str, key: str) -> Any:
         """What `config.yaml` gives this key in the stage's entry, or None."""
@@ -41,12 +42,21 @@ class Run:
 
 
 @dataclass
+class Compared:
+    """A comparison. In a report on several folders, `prefix` keeps its rows apart from others with the same label."""
+
+    table: Comparison
+    folder: Path
+    prefix: str
+
+
+@dataclass
 class Study:
     """All that one report covers."""
 
     title: str
     runs: list[Run]
-    comparisons: list[Table] = field(default_factory=list)
+    comparisons: list[Compared] = field(default_factory=list)
 
     @property
     def groups(self) -> list[str]:
@@ -65,14 +75,13 @@ def read_study(folders: Sequence[Path]) -> Study:
     folders = list({folder.expanduser().resolve(): folder.expanduser() for folder in folders}.values())
     known: dict[Path, StageData] = {}
     runs: list[Run] = []
-    comparisons: list[Table] = []
-    for folder in folders:
+    comparisons: list[Compared] = []
+    for folder, name in zip(folders, _short_names(folders), strict=True):
         if not folder.is_dir():
             raise InputError(f"There is no folder {folder}. Name the `out` folder of a run or of a comparison.")
         if (folder / COMPARISON_FILE).exists():
-            comparison = read_comparison(folder)
-            comparisons += comparison_tables(comparison)
-            runs += _compared_runs(folder, comparison, known)
+            comparisons.append(Compared(read_comparison(folder), folder, f"{name} · " if len(folders) > 1 else ""))
+            runs += _compared_runs(comparisons[-1], known)
         else:
             runs.append(_read_run(folder, known))
     for run, name in zip(runs, _short_names([run.path for run in runs]), strict=True):
@@ -83,18 +92,17 @@ def read_study(folders: Sequence[Path]) -> Study:
     return Study(title, runs, comparisons)
 
 
-def _compared_runs(folder: Path, comparison: Comparison, known: dict[Path, StageData]) -> list[Run]:
+def _compared_runs(compared: Compared, known: dict[Path, StageData]) -> list[Run]:
     """The runs that have started. One of them may stand behind several rows, with a stage for each."""
-    labels = row_labels(comparison)
+    labels = row_labels(compared.table)
     runs: dict[Path, Run] = {}
-    for row in comparison.rows:
+    for row in compared.table.rows:
         for seed in row.runs:
-            path = Path(os.path.relpath((folder / seed.folder).resolve()))
+            path = Path(os.path.relpath((compared.folder / seed.folder).resolve()))
             if not any((path / name).exists() for name in ("config.yaml", "stage.json")):
                 continue
             if path not in runs:
-                runs[path] = replace(_read_run(path, known), group=labels[row.name])
-            runs[path].rows |= {(folder / stage).resolve(): labels[row.name] for stage in seed.stages.values()}
+                runs[path] = replace(_read_run(path, known), group=compared.prefix + labels[row.name], compared=True)
     return list(runs.values())
 
 

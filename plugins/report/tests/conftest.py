@@ -2,6 +2,7 @@
 
 import base64
 import json
+import random
 import re
 import zlib
 
@@ -10,14 +11,15 @@ import yaml
 
 import evoh
 from evoh import Edit, Episode, Metrics, Prompt, Reply, StageFolder, StoreReply, Turn, Usage
-from evoh_report.page import write_page
+from evoh_report.page import figures_of, write_page
 from evoh_report.study import read_study
+from plugins.report.tests.browser import driver, page  # noqa: F401 (fixtures)
 
 HARNESS_VERBS = ("recall", "commit", "track", "note")
 
 
 class Records:
-    hostile = '</script><img src=x onerror="window.ran=1"><!-- [bold]$\\frac{a$ \x1b[2J'
+    hostile = '</script><img src=x onerror="window.ran=1"><!-- [bold]$\\frac{a$ \x1b[2J \u202eevil'
 
     def __init__(self, root):
         self.root = root
@@ -49,9 +51,10 @@ class Records:
         (folder / "config.yaml").write_text(yaml.safe_dump({"method": "bpe", "seed": 0} | config, sort_keys=False))
         return folder
 
-    def stage(self, folder, component="evaluate", episodes=(), metrics=(), edits=(), done=True, memory=None):
+    def stage(self, folder, component="evaluate", episodes=(), metrics=(), edits=(), done=True, **inputs):
         folder.mkdir(exist_ok=True)
-        identity = {"inputs": {"memory": [memory]}} if memory else {}
+        identity = {"inputs": {kind: [key] for kind, key in inputs.items()}, "split": "test"}
+        identity["roles"] = {"actor": {"name": "made-up", "model": "tiny"}}
         evoh.write_json(
             folder / "stage.json", {"stage": component, "key": folder.name, "identity": identity, "done": done}
         )
@@ -106,6 +109,62 @@ class Records:
         self.stage(folder / "evaluate", episodes=scored, memory="grpo")
         return folder
 
+    def recipe(self, name="recipe"):
+        """SFT and GRPO with an evaluation each. Of 4 games SFT wins 1, in 10.25 turns each, and GRPO wins 3."""
+        stages = {"sft": {}, "grpo": {"group": 3}, "evaluate-sft": {}, "evaluate": {"against": "evaluate-sft"}}
+        folder = self.run(name, stages=stages)
+        self.stage(folder / "sft", "sft", metrics=[{"loss": 2}, {"loss": 1}])
+        rollouts = [
+            self.episode("train/a", ["look"] * turns, won, split="train", update=1, repeat=repeat, rewards=terms)
+            for repeat, (turns, won, terms) in enumerate(
+                [
+                    (2, True, {"success": 10.0, "spam": 0.0}),
+                    (5, False, {"success": 0.0, "spam": -1.0}),
+                    (4, False, {"success": 0.0, "spam": 0.0}),
+                    (1, True, {"success": 10.0, "spam": 0.0}),
+                ]
+            )
+        ]
+        self.stage(folder / "grpo", "grpo", rollouts, metrics=[{"success": 0.5}] * 3, weights="sft")
+        for stage, maker, wins in (("evaluate-sft", "sft", 1), ("evaluate", "grpo", 3)):
+            played = [self.episode(f"g{n}", ["look"] * (10 + (n == 0)), won=n < wins) for n in range(4)]
+            self.stage(folder / stage, episodes=played, weights=maker)
+        return folder
+
+    def comparison(self):
+        """Three seeds of three rows on six families, with costs, an error and published figures. Two rows are equal."""
+        families = ("pick", "look", "clean", "heat", "cool", "pick_two_and_place")
+        rows = {}
+        for name, label, skill, calls in (
+            ("a", "ReAct", 3, 0),
+            ("b", "λ = 0.5", 8, 2),
+            ("c", "A twin with a long name", 8, 2),
+        ):
+            runs = []
+            for seed in range(3):
+                played = [
+                    self.episode(
+                        f"g{n}", ["track x"] * calls + ["go"] * (n % 4 + 1), n < skill + seed, family=families[n % 6]
+                    )
+                    for n in range(12)
+                ]
+                if name == "a" and seed == 0:
+                    played[-1] = self.episode("g11", ["go"], False, stop="error", error="The service is down.")
+                runs.append(str(self.evaluation(f"{name}-{seed}", played, seed=seed)))
+            rows[name] = {"label": label, "runs": runs} | ({"published": {"test": 47.9}} if name == "a" else {})
+        return evoh.compare({"rows": rows}, out=self.root / "table", report=False).folder
+
+    def long_episode(self, turns, result_bytes):
+        """Random results, which do not compress. Progress changes on turn 1, and turn 120 is a harness call."""
+        noise = random.Random(0)
+        played = [
+            self.turn(f"copy {n}", result=f"row {n} {noise.randbytes(result_bytes // 2).hex()}")
+            for n in range(1, turns + 1)
+        ]
+        played[0].changes = {"progress": "1. copy all rows"}
+        played[119] = self.turn("track rows")
+        return self.evaluation("long", [self.episode("migrate", played)])
+
     def hostile_run(self):
         """Every text that a model, an environment or a user controls is the same hostile one."""
         text = self.hostile
@@ -120,18 +179,25 @@ class Records:
         edits = [Edit("add", text, text, text, {"title": text}, evidence=(text,), step=1)]
         return self.stage(folder, episodes=episodes, metrics=[{f"memory/{text}": 1, text: 2}], edits=edits)
 
-    def page(self, *folders, **options):
+    def page(self, *folders, smooth=1, **options):
         path = self.root / f"report-{len(list(self.root.glob('*.html')))}.html"
-        write_page(read_study(folders), path, **options)
+        study = read_study(folders)
+        write_page(study, path, figures=figures_of(study, smooth), **options)
         return path
 
     def content(self, *folders, **options):
-        """What a page holds, with its charts by name."""
+        """What a page holds, with its charts by name, and its tables' cells by row and column."""
         packed = re.search(r'id="content">([^<]*)<', self.page(*folders, **options).read_text())[1]
         content = json.loads(zlib.decompress(base64.b64decode(packed)))
         sections = content["result_sections"] + content["training_sections"]
         charts = (chart for section in sections for chart in section["charts"])
-        return content | {"charts": {each["name"]: {s["name"]: s for s in each["series"]} for each in charts}}
+        charts = {chart["name"]: chart for chart in charts}
+        series = {name: {each["name"]: each for each in chart["series"]} for name, chart in charts.items()}
+        cells = {}
+        for grid in (grid for table in content["tables"] for grid in table["grids"]):
+            for row in grid["rows"]:
+                cells.setdefault(row[0], {}).update(zip(grid["header"], row, strict=True))
+        return content | {"charts": series, "whole_charts": charts, "cells": cells}
 
 
 @pytest.fixture

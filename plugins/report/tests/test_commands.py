@@ -27,11 +27,8 @@ def test_a_comparison_is_reported_by_its_rows(records, tmp_path):
     evoh.compare({"settings": SMALL, "rows": rows, "seeds": [0, 1], "splits": ["valid_seen"]}, out=tmp_path / "table")
     assert (tmp_path / "table" / "report.html").exists()
     content = records.content(tmp_path / "table")
-    assert [(row["name"], row["seeds"], row["episodes"]) for row in content["results"]] == [
-        ("plain", 2, 6),
-        ("harness", 2, 6),
-    ]
-    assert [row[4] for row in content["comparisons"][0]["rows"]] == ["reference", "+0.0"]
+    found = [(name, row["won"], row["difference"][:4]) for name, row in content["cells"].items()]
+    assert found == [("plain", "6/6", "refe"), ("harness", "6/6", "+0.0")]
 
 
 def test_a_run_behind_two_rows_of_a_comparison_is_listed_once(records, tmp_path):
@@ -39,7 +36,10 @@ def test_a_run_behind_two_rows_of_a_comparison_is_listed_once(records, tmp_path)
     evoh.run(SMALL | {"stages": stages}, out=tmp_path / "run", report=False)
     evoh.compare([tmp_path / "run"], out=tmp_path / "table", report=False)
     content = records.content(tmp_path / "table")
-    assert [(row["name"], row["won"]) for row in content["results"]] == [("long", 3), ("short", 0)]
+    assert [(name, row["won"]) for name, row in content["cells"].items()] == [
+        ("long", "3/3"),
+        ("short [differs]", "0/3"),
+    ]
     assert [run["name"] for run in content["runs"]] == ["run"]
 
 
@@ -63,6 +63,9 @@ def test_where_the_page_goes(records, cli, tmp_path, monkeypatch):
         (["show", "a", "test/eg_"], "Did you mean 'test/egg'"),
         (["show", "a", "--stage", "gpro"], "Did you mean 'grpo'"),
         (["show", "a", "egg", "--number", "2"], "only 1 episodes fit"),
+        (["report", "a", "--plot", "grpo-sucess"], "Did you mean 'grpo-success'"),
+        (["show", "a", "egg", "--turns", "5-9"], "this episode has 4 turns"),
+        (["show", "a", "egg", "--turns", "last"], "as in 3 or 3-8"),
         (["show", "a", "--update", "9"], "No recorded episode fits"),
     ],
 )
@@ -107,6 +110,7 @@ def test_show_obeys_no_markup_or_escape_code(records, cli, monkeypatch, terminal
     monkeypatch.setenv("COLUMNS", "200")
     printed = cli("show", records.hostile_run(), "--prompts")[1]
     assert "\x1b[2J" not in printed
+    assert "\u202e" not in printed
     assert printed.count("[bold]$\\frac{a$ \\x1b[2J") >= 8
 
 
@@ -120,7 +124,7 @@ def test_plots_are_written_with_their_numbers(records, cli, tmp_path):
     assert (tmp_path / "plots/annealing.png").read_bytes().startswith(b"\x89PNG")
     assert b"/Type3" not in (tmp_path / "plots/annealing.pdf").read_bytes()
     lines = (tmp_path / "plots/grpo-success.csv").read_text().splitlines()
-    assert lines == ["series,Update,Success (%),low,high", "a,1.0,50.0,,", "a,2.0,100.0,,"]
+    assert lines == ["series,Update,Success (%),low,high,interval", "a,1.0,50.0,,,", "a,2.0,100.0,,,"]
 
 
 @pytest.mark.slow
@@ -142,5 +146,6 @@ def test_no_name_becomes_a_formula_or_another_cell(name):
     series = [Series(name, Style(), [0], [-1.5])]
     chart = Chart(name="a", kind="bars", title="", x_label=name, y_label=name, series=series, categories=[name])
     header, row = csv.reader(as_csv(chart).splitlines(keepends=True))
-    assert (len(header), row[2:]) == (5, ["-1.5", "", ""])
-    assert not any(cell.lstrip().startswith(("=", "+", "-", "@")) for cell in header + row[:2])
+    assert (len(header), row[2:]) == (6, ["-1.5", "", "", ""])
+    parts = [part for cell in header + row[:2] for part in cell.split(";")]
+    assert not any(part.lstrip().startswith(("=", "+", "-", "@")) for part in parts)

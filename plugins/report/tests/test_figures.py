@@ -11,33 +11,30 @@ from evoh import StageFolder, Summary, Usage
 
 
 def test_the_table_counts_errors_apart_from_losses(records):
-    (row,) = records.content(records.training("a"))["results"]
-    assert (row["won"], row["episodes"], row["errors"]) == (2, 3, 1)
-    assert row["success"] == pytest.approx(2 / 3)
-    assert row["families"] == {"pick": [1, 1], "heat": [1, 2]}
-    assert (row["turns"], row["harness_calls"]) == pytest.approx((4, 2 / 3))
-    assert (row["tokens"], row["dollars"]) == pytest.approx((400, 0.04))
+    row = records.content(records.training("a"))["cells"]["a [partial]"]
+    assert (row["won"], row["errors"], row["success, %"][:4]) == ("2/3", "1", "66.7")
+    assert (row["pick"], row["heat"], row["turns"], row["harness"]) == ("1/1", "1/2", "4.0", "0.67")
+    assert (row["tokens"], row["dollars"]) == ("400", "0.0400")
 
 
 def test_cost_is_what_the_summary_says_was_paid(records):
     folder = records.evaluation("a", [records.episode(task, ["look"]) for task in "ab"])
     evoh.write_json(folder / "summary.json", Summary(usage={"judge": Usage(1000, dollars=3.0)}, learned=True))
-    (row,) = records.content(folder)["results"]
-    assert (row["tokens"], row["dollars"]) == (500, 1.5)
-    assert row["remarks"] == ["Memory changed during this evaluation."]
+    row = records.content(folder)["cells"]["a [learns]"]
+    assert (row["tokens"], row["dollars"]) == ("500", "1.5000")
 
 
 def test_seeds_are_pooled_and_do_not_narrow_the_interval_when_they_agree(records):
     episodes = [records.episode(f"game{number}", ["look"], won=number < 6) for number in range(10)]
     seeds = [records.evaluation(f"base-seed{seed}", episodes, seed=seed, workers=seed + 1) for seed in range(3)]
-    pooled, single = records.content(*seeds, records.evaluation("other", episodes, method="react"))["results"]
-    assert (pooled["name"], pooled["seeds"], pooled["episodes"], single["name"]) == ("base", 3, 30, "other")
-    assert pooled["interval"] == single["interval"] == list(evoh.summarize(episodes).interval)
+    cells = records.content(*seeds, records.evaluation("other", episodes, method="react"))["cells"]
+    assert (cells["base"]["won"], cells["base"]["seeds"]) == ("18/30", "3: 60.0 to 60.0")
+    assert cells["base"]["success, %"] == cells["other"]["success, %"] == "60.0 [27.4, 86.3]"
 
 
 def test_a_rerun_of_one_seed_is_not_pooled(records):
     runs = [records.evaluation(f"{name}/run", [records.episode("a", ["look"])]) for name in ("monday", "friday")]
-    assert [row["name"] for row in records.content(*runs, runs[0])["results"]] == ["monday/run", "friday/run"]
+    assert list(records.content(*runs, runs[0])["cells"]) == ["monday/run", "friday/run"]
 
 
 def test_failures_are_sorted_by_cause(records):
@@ -59,7 +56,9 @@ def test_harness_calls_do_not_count_as_length(records):
     plays = {"a": ["track x"] * 4 + ["go"] * 5, "b": ["recall x"] * 2 + ["go"], "c": ["go"] * 11}
     charts = records.content(records.evaluation("a", [records.episode(*play) for play in plays.items()]))["charts"]
     series = charts["harness-calls-by-episode-length-test"]["a"]
-    assert (series["x"], series["y"], series["low"], series["high"]) == ([0, 2], [3, 0], [2, 0], [4, 0])
+    assert (series["x"], series["y"]) == ([0, 2], [3, 0])
+    # Two games with 4 and 2 calls: 3 plus or minus Student's 12.706 standard errors of 1. One game has no interval.
+    assert (series["low"], series["high"]) == ([pytest.approx(-9.7062), None], [pytest.approx(15.7062), None])
     assert {name: each["y"] for name, each in charts["harness-calls-by-split"].items()} == {
         "recall": [2 / 3],
         "track": [4 / 3],
@@ -136,8 +135,7 @@ def test_a_killed_run_is_reported_as_far_as_it_got(records):
     with (folder / "episodes.jsonl").open("a") as file:
         file.write('{"task_id": "b", "tur')
     content = records.content(folder)
-    assert (content["results"][0]["episodes"], content["faults"]) == (1, [])
-    assert content["results"][0]["remarks"][0].startswith("Incomplete")
+    assert (content["cells"]["a [partial]"]["won"], content["faults"]) == ("1/1", [])
 
 
 def test_a_damaged_line_is_named_and_the_rest_is_shown(records):

@@ -37,13 +37,15 @@ function replace(node, ...children) {
 
 const NONE = "–";
 const whole = (value) => (value == null ? NONE : Math.round(value).toLocaleString("en-US"));
-const fixed = (value, digits) =>
-  value == null
-    ? NONE
-    : value
-        .toFixed(digits)
-        .replace(/^-(?=[0.]*$)/, "")
-        .replace("-", "−");
+
+/** An exact tie, such as 10.25, goes to the even digit, as it does in Python and so in the terminal and the tables. */
+function fixed(value, digits) {
+  if (value == null) return NONE;
+  const exact = { minimumFractionDigits: digits, maximumFractionDigits: digits, roundingMode: "halfEven", useGrouping: false };
+  const text = Number.isInteger(value * 2 ** (digits + 1)) ? value.toLocaleString("en-US", exact) : value.toFixed(digits);
+  return text.replace(/^-(?=[0.]*$)/, "").replace("-", "−");
+}
+
 const brief = (value) => value.toLocaleString("en-US", { maximumSignificantDigits: 4 }).replace("-", "−");
 const counted = (count, noun, plural = `${noun}s`) => `${whole(count)} ${count === 1 ? noun : plural}`;
 const distinct = (values) => [...new Set(values)];

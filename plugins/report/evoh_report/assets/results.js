@@ -8,8 +8,7 @@ function resultsView(report) {
   const cards = report.runs.length ? report.runs.map(runCard) : "None has started.";
   const runs = el("section", null, el("h2", null, report.runs.length === 1 ? "Run" : "Runs"), cards);
   const results = [
-    report.comparisons.map(comparisonSection),
-    el("section", null, el("h2", null, "Evaluations"), report.results.length ? resultsTable(report) : none),
+    report.tables.length ? report.tables.map(tableSection) : el("section", null, el("h2", null, "Evaluations"), none),
     report.result_sections.map(chartSection),
   ];
   // A reader should learn what was run before the figures, unless the list would bury them.
@@ -23,41 +22,11 @@ const footnotes = (notes) =>
     notes.map((note) => el("li", null, note)),
   );
 
-function comparisonSection({ title, header, rows, notes }) {
-  return el("section", null, el("h2", null, title), rows.length > 0 && figureTable(header, rows, 3), footnotes(notes));
-}
-
-function resultsTable({ results, families }) {
-  const percent = (share) => fixed(share == null ? null : 100 * share, 1);
-  const stacked = (main, detail) => [main, el("small", null, detail)];
-  const family = (name) => (row) => {
-    const [won, played] = Object.hasOwn(row.families, name) ? row.families[name] : [0, 0];
-    return played ? stacked(percent(won / played), `${whole(won)}/${whole(played)}`) : NONE;
-  };
-  const any = (field, least = 0) => results.some((row) => row[field] > least);
-  const remarks = distinct(results.flatMap((row) => row.remarks));
-  const marks = (row) => el("sup", null, row.remarks.map((remark) => remarks.indexOf(remark) + 1).join(","));
-  const columns = [
-    ["Evaluation", (row) => [el("b", null, row.name), marks(row)]],
-    ["Split", (row) => row.split],
-    any("seeds", 1) && ["Seeds", (row) => whole(row.seeds)],
-    ["Success, %", (row) => stacked(el("b", null, percent(row.success)), `${whole(row.won)}/${whole(row.episodes)}`)],
-    ["95% interval", (row) => (row.interval ? row.interval.map(percent).join(" to ") : NONE)],
-    ...(families.length > 1 ? families.map((name) => [name, family(name)]) : []),
-    ["Turns", (row) => fixed(row.turns, 1)],
-    ["Harness calls", (row) => fixed(row.harness_calls, 2)],
-    any("tokens") && ["Tokens", (row) => whole(row.tokens)],
-    any("dollars") && ["Dollars", (row) => fixed(row.dollars, 4)],
-    ["Errors", (row) => whole(row.errors)],
-  ];
-  return [
-    tableOf(results, columns, 2, undefined, figureTable),
-    footnotes([
-      "Turns, harness calls and costs are per episode. The game is the unit of the intervals, so seeds and repeats " +
-        "of a game are not taken as independent. Episodes that ended in an error are not losses.",
-      ...remarks.map((remark, index) => [el("sup", null, String(index + 1)), " ", remark]),
-    ]),
-  ];
+/** Every cell arrives as text, from the code that also writes table.md and the terminal's table. */
+function tableSection({ title, grids, differences, notes }) {
+  const grid = ({ title, header, rows, left }) => [el("h3.table-title", null, title), figureTable(header, rows, left)];
+  const lines = differences.map((line) => el("p.paired-difference", null, line));
+  return el("section.results", null, el("h2", null, title), grids.map(grid), lines, footnotes(notes));
 }
 
 function runCard(run) {

@@ -34,8 +34,9 @@ function tickText(value) {
 /** Values that are never negative are measured from zero. */
 function valueRange(chart) {
   if (chart.percent) return [0, 100];
-  const [low, high] = extent(
-    chart.series.flatMap((each) => [each.y, each.low, each.high].flat()).filter((value) => value != null),
-  );
+  const values = chart.series.flatMap((each) => each.y);
+  const ends = chart.series.flatMap((each) => [...each.low, ...each.high]).filter((value) => value != null);
+  const [low, high] = extent([...values, ...ends]);
+  if (values.every((value) => value >= 0)) return [0, high];
   return [Math.min(0, low), Math.max(0, high)];
 }

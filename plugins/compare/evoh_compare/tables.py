@@ -1,0 +1,31 @@
+"""What another plugin needs to show a comparison's figures exactly as `evoh compare` does. The report uses it."""
+
+from evoh_compare.cells import fill
+from evoh_compare.formats import csv_text
+from evoh_compare.grid import describe_point, is_number, value_text
+from evoh_compare.inert import inert
+from evoh_compare.layout import grids, notes, row_labels
+from evoh_compare.paired import Outcome, change_between, describe_change
+from evoh_compare.record import Cell, ComparedRow, Comparison, RowRun, read_comparison
+from evoh_compare.stats import mean_interval
+
+__all__ = [
+    "Cell",
+    "ComparedRow",
+    "Comparison",
+    "Outcome",
+    "RowRun",
+    "change_between",
+    "csv_text",
+    "describe_change",
+    "describe_point",
+    "fill",
+    "grids",
+    "inert",
+    "is_number",
+    "mean_interval",
+    "notes",
+    "read_comparison",
+    "row_labels",
+    "value_text",
+]

@@ -1,0 +1,124 @@
+"""The Results view: one source for its figures, and charts that name all that they show."""
+
+import csv
+import re
+
+import pytest
+
+import evoh
+from evoh_report.tradeoffs import pareto_front
+
+
+def markdown_rows(path):
+    lines = [line for line in path.read_text().splitlines() if line.startswith("| ") and ":--" not in line]
+    return [[cell.replace("\\", "") for cell in line[2:-2].split(" | ")] for line in lines]
+
+
+def test_the_page_has_the_cells_and_notes_of_table_md(records):
+    folder = records.comparison()
+    (table,) = records.content(folder)["tables"]
+    assert [row for grid in table["grids"] for row in (grid["header"], *grid["rows"])] == markdown_rows(
+        folder / "table.md"
+    )
+    assert table["notes"] == re.findall(r"^- (.*)", (folder / "table.md").read_text().replace("\\", ""), re.MULTILINE)
+    assert any(note.startswith("Intervals are 95%") for note in table["notes"])
+
+
+def test_a_run_says_whose_weights_played_and_gives_the_paired_difference(records):
+    folder = records.recipe()
+    content = records.content(folder)
+    sft, grpo = content["cells"]["evaluate-sft"], content["cells"]["evaluate (grpo weights)"]
+    assert (sft["model"], sft["weights"], sft["difference"]) == ("tiny (trained)", "sft, step 2", "reference")
+    assert (grpo["weights"], grpo["difference"][:5]) == ("grpo, step 3", "+50.0")
+    (line,) = content["tables"][0]["differences"]
+    assert line.startswith("evaluate (grpo weights) minus evaluate-sft on test: success +50.0 [")
+    assert "turns +0.0 [+0.0, +0.0]" in line
+
+    table = evoh.compare([folder], out=records.root / "table", report=False).folder / "table.md"
+    assert sft["turns"] == markdown_rows(table)[-1][2] == "10.2"
+
+
+def test_weights_from_another_run_are_not_shown_as_the_plain_model(records):
+    folder = records.stage(records.run("a"), episodes=[records.episode("a", ["look"])], weights="a fingerprint")
+    assert records.content(folder)["cells"]["a"]["weights"] == "from outside the run"
+
+
+def test_rows_of_two_comparisons_with_one_label_are_not_pooled(records):
+    tables = []
+    for name, won in (("first", True), ("second", False)):
+        run = records.evaluation(f"run-{name}", [records.episode("a", ["look"], won)])
+        tables.append(
+            evoh.compare({"rows": {"rl": {"runs": [str(run)]}}}, out=records.root / name, report=False).folder
+        )
+    chart = records.content(*tables)["charts"]["success-against-turns-test"]
+    assert {name: each["y"] for name, each in chart.items()} == {"first · rl": [100], "second · rl": [0]}
+
+
+def test_a_damaged_evaluation_is_named_and_the_others_keep_their_figures(records):
+    whole, damaged = (records.evaluation(name, [records.episode("a", ["look"])], method=name) for name in "ab")
+    with (damaged / "episodes.jsonl").open("a") as file:
+        file.write("not json\n")
+    content = records.content(whole, damaged)
+    assert "episodes.jsonl is damaged at line 2" in content["faults"][0]
+    assert content["cells"]["a"]["won"] == "1/1"
+
+
+def test_equal_points_are_all_named_and_the_front_leaves_out_beaten_rows(records):
+    chart = records.content(records.comparison())["whole_charts"]["success-against-harness-calls-test"]
+    assert "At one point: λ = 0.5; A twin with a long name." in chart["caption"]
+    assert chart["front"] == [[0, pytest.approx(100 / 3)], [2, 75]]
+    assert pareto_front([(3, 80), (0, 20), (1, 20), (2, 60), (2, 50), (4, 70)]) == [(0, 20), (2, 60), (3, 80)]
+
+
+def test_one_plot_is_exported_by_name_with_its_kind_of_interval(records, cli, tmp_path):
+    names = ("--plot", "success-against-harness-calls", "--plot", "harness-calls-by-family-test")
+    assert cli("report", records.comparison(), *names, "--plots", tmp_path / "plots")[0] == 0
+    stems = {"success-against-harness-calls-test", "harness-calls-by-family-test"}
+    assert {path.name for path in (tmp_path / "plots").iterdir()} == {
+        f"{s}.{e}" for s in stems for e in ("pdf", "png", "csv")
+    }
+    rows = [row for path in (tmp_path / "plots").glob("*.csv") for row in csv.DictReader(path.read_text().splitlines())]
+    assert {row["interval"] for row in rows} == {"95% interval over games"}
+    assert [row["on_front"] for row in rows if "on_front" in row] == ["True"] * 3
+
+
+def test_partial_scores_appear_only_where_they_say_more_than_wins(records):
+    def run(name, scores):
+        plays = [
+            records.episode(f"g{n}", [records.turn("buy", score=each)], each == 1) for n, each in enumerate(scores)
+        ]
+        return records.evaluation(name, plays, method=name)
+
+    content = records.content(run("a", [1, 0.25, 0.25]), run("b", [1, 0.75, 0.5]))
+    assert content["partial_scores"]
+    assert (content["cells"]["a"]["score"][:5], content["cells"]["b"]["score difference"][:6]) == ("0.500", "+0.250")
+    plain = records.content(run("c", [1, 0, 0]))
+    assert not plain["partial_scores"]
+    assert "score" not in plain["cells"]["c"]
+
+
+def test_a_shared_stage_carries_the_names_of_all_its_rows(records):
+    first, second = records.training("a"), records.run("b", method="other", stages={"grpo": {}})
+    (second / "grpo").symlink_to(first / "grpo")
+    assert list(records.content(first, second)["charts"]["grpo-success"]) == ["a + b"]
+
+
+def test_a_colour_means_one_thing_in_the_training_charts(records):
+    charts = records.content(records.training("a"))["charts"]
+    curves = [charts["grpo-success"]["a"], *charts["grpo-reward-terms"].values()]
+    assert len({each["style"]["colour"] for each in curves}) == 3
+
+
+def test_evidence_leads_to_the_episode_behind_the_edit(records):
+    note = records.turn("note egg in sink", store_reply=evoh.StoreReply("Noted.", note="egg in sink"))
+    plays = [("a", 1, [note]), ("b", 2, ["look"]), ("b", 2, ["look", note]), ("b", 3, [note])]
+    episodes = [records.episode(task, turns, update=update, repeat=n) for n, (task, update, turns) in enumerate(plays)]
+    cited = [("egg in sink", "b"), ("egg in sink",), ("egg in sink", "unrecorded")]
+    edits = [evoh.Edit("remove", "search_priorities", "prior:egg", "sofa", evidence=each, step=2) for each in cited]
+    (source,) = records.content(records.stage(records.run("a"), "grpo", episodes, edits=edits))["sources"]
+    named, unnamed, unrecorded = (
+        [(item["plays"], item["certain"]) for item in edit["evidence"]] for edit in source["bank"]["edits"]
+    )
+    assert named == [([[2, 2]], True), ([[2, 2]], True)]
+    assert unnamed == [([[2, 2], [0, 1]], False)]
+    assert unrecorded == [([], False), ([], False)]
