@@ -24,7 +24,9 @@ def _code(point: int) -> str:
 
 def say(message: str) -> None:
     """Tell the user something that is not a result."""
-    print(printable(message), file=sys.stderr, flush=True)
+    if sys.stderr is not None:
+        with contextlib.suppress(OSError):
+            print(printable(message), file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
@@ -42,7 +44,7 @@ def saying_if_slow(message: str) -> Iterator[None]:
 @contextlib.contextmanager
 def progress(name: str, total: int, done: int = 0) -> Iterator[Callable[[int, str], None]]:
     """Yield `advance(steps, status)`. A terminal gets a bar, and a log file an occasional line."""
-    if not sys.stderr.isatty():
+    if sys.stderr is None or not sys.stderr.isatty():
         last = time.monotonic()
 
         def log(steps: int, status: str) -> None:

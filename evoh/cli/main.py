@@ -14,6 +14,8 @@ from evoh.plugins.blame import explain
 from evoh.plugins.extras import missing_extra
 from evoh.plugins.options import options_of
 from evoh.plugins.registry import Registration, kernel_version, registry
+from evoh.runtime.interrupts import STOP_SIGNALS
+from evoh.runtime.streams import protect_streams
 
 ABOUT = "Train and compare long-horizon LLM agents. Settings are KEY=VALUE, as in limit=20 or policy.model=NAME."
 INTERRUPTED = 130
@@ -21,9 +23,13 @@ INTERRUPTED = 130
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exit with 0 when done, 2 for a mistake in the call, config or input, and 1 for a run that failed."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    protect_streams(needs_reader=arguments[:1] == ["play"])
+    for number in STOP_SIGNALS:
+        if signal.getsignal(number) is signal.SIG_DFL:  # `nohup` ignores SIGHUP, and that must last.
+            signal.signal(number, signal.default_int_handler)
     try:
-        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        _dispatch(arguments)
     except KeyboardInterrupt:
         say("Stopped. The same command carries on from here.")
         sys.exit(INTERRUPTED)

@@ -1,4 +1,4 @@
-"""Keeps Ctrl-C and SIGTERM out of asyncio's own code, where an exception can lose a task and hang the clean-up."""
+"""Keeps signals to stop out of asyncio's own code, where an exception can lose a task and hang the clean-up."""
 
 import asyncio
 import contextlib
@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from types import FrameType
 
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _FRAGILE = ("asyncio", "_weakrefset")
 
 
@@ -29,7 +30,7 @@ def safe_interrupts(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
             deliver()
         loop.call_soon_threadsafe(deliver)
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []
     taken = [number for number in numbers if signal.getsignal(number) is signal.default_int_handler]
     for number in taken:
         signal.signal(number, handle)

@@ -8,6 +8,7 @@ from evoh.contracts.errors import InputError, unknown
 from evoh.contracts.records import Task
 from evoh.contracts.seeds import derive_seed
 from evoh.contracts.splits import HOLDOUT, TRAIN
+from evoh.runtime.observations import storable
 
 
 class Catalogue:
@@ -60,4 +61,6 @@ class Catalogue:
 def _checked(task: Task) -> Task:
     if not isinstance(task, Task) or not all(isinstance(each, str) for each in (task.id, task.split, task.family)):
         raise InputError(f"The environment lists {task!r:.80}. A task is an evoh.Task, and its fields are strings.")
+    if storable(task.id) != task.id:
+        raise InputError(f"The environment lists the task {task.id!r}, whose id is not valid Unicode. Rename it.")
     return Task(str(task.id), str(task.split), str(task.family))

@@ -6,8 +6,6 @@ import os
 import shutil
 import signal
 import sys
-import threading
-import time
 from typing import Any
 
 import msgspec
@@ -21,7 +19,8 @@ from evoh.plugins.components import Spec, specify
 from evoh.plugins.hookspecs import Components, hookimpl
 from evoh.plugins.local import LocalFile, is_local, pinned
 from evoh.plugins.registry import Plugin, registry
-from evoh.runtime.observations import plain_observation
+from evoh.runtime.observations import plain_observation, storable
+from evoh.runtime.streams import protect_streams
 
 
 class Reset(Struct):
@@ -54,6 +53,7 @@ class GuardedEnvironment:
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._environment: Environment | None = None
+        self._unescaped: dict[str, str] = {}
 
     def handle(self, request: WorkerRequest) -> Observation:
         try:
@@ -62,17 +62,21 @@ class GuardedEnvironment:
             if isinstance(request, Reset):
                 result = self._environment.reset(request.task, request.seed)
             else:
-                result = self._environment.step(request)
+                result = self._environment.step(self._unescaped.get(request, request))
         except InputError:
             raise
         except (Exception, SystemExit) as error:
-            raise EpisodeError(f"The environment {self._spec.name!r} failed: {explain(error)}") from error
+            raise EpisodeError(f"The environment {self._spec.name!r} failed: {storable(explain(error))}") from error
         try:
             observation = plain_observation(result)
         except TypeError as error:
             raise InputError(f"The environment {self._spec.name!r} gave {error}") from None
         if not math.isfinite(observation.score):
             raise EpisodeError(f"The environment {self._spec.name!r} gave the score {observation.score}.")
+        # A listed command that had to be escaped reaches the adapter as the adapter spelled it.
+        self._unescaped = {}
+        if observation.admissible and result.admissible is not None and result.admissible is not observation.admissible:
+            self._unescaped = dict(zip(observation.admissible, map(str, result.admissible), strict=False))
         return observation
 
     def close(self) -> None:
@@ -93,19 +97,6 @@ class _Offer:
         return self._components
 
 
-def _exit_when_orphaned(parent: int, scratch: str) -> None:
-    """A parent that is killed cannot clean up, so the worker ends its own process group."""
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    _end_process_group(scratch)
-
-
-def _end_process_group(scratch: str) -> None:
-    """Remove the temporary folder, and kill this worker with every process that the adapter started."""
-    shutil.rmtree(scratch, ignore_errors=True)
-    os.killpg(0, signal.SIGKILL)
-
-
 def _environment_for(setup: Setup) -> GuardedEnvironment:
     name = setup.config["name"]
     if not is_local(name) and all(entry.name != name for entry in registry().entries("environment")):
@@ -114,12 +105,12 @@ def _environment_for(setup: Setup) -> GuardedEnvironment:
 
 
 def main() -> None:
-    parent, scratch = int(sys.argv[1]), sys.argv[2]
-    threading.Thread(target=_exit_when_orphaned, args=(parent, scratch), daemon=True).start()
+    scratch = sys.argv[1]
     # The pipes move to private descriptors, so that an adapter which prints or reads cannot garble them.
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    protect_streams()
     with contextlib.suppress(BrokenPipeError, msgspec.DecodeError), contextlib.ExitStack() as stack:
         setup = msgspec.json.decode(requests.readline(), type=Setup)
         stack.enter_context(pinned(setup.files))
@@ -129,9 +120,10 @@ def main() -> None:
             try:
                 answer = Answer(environment.handle(decoder.decode(line)))
             except (EpisodeError, InputError) as error:
-                answer = Answer(error=str(error), bad_input=isinstance(error, InputError))
+                answer = Answer(error=storable(str(error)), bad_input=isinstance(error, InputError))
             answers.write(msgspec.json.encode(answer) + b"\n")
             answers.flush()
         environment.close()
     sys.stdout.flush()
-    _end_process_group(scratch)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)  # This worker, and every process that the adapter started.

@@ -6,6 +6,7 @@ import math
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 from collections.abc import Coroutine
@@ -22,6 +23,10 @@ from evoh.runtime.worker import Answer, Reset, Setup, WorkerRequest
 
 MAX_OBSERVATION_BYTES = 16_000_000
 SECONDS_TO_CLOSE = 3.0
+
+# `read` returns when this process dies, however it dies. A thread in the worker could not do this job, since it never
+# runs while the adapter is stuck in C code.
+_WATCHDOG = 'read _; kill -s KILL -- "-$1"; rm -rf "$2"'
 
 
 def importable_target(spec: Spec) -> str | None:
@@ -40,6 +45,7 @@ class WorkerProcess:
         self._name, self._timeout = spec.name, timeout
         self._setup = Setup(target, spec.resolved(), pinned_files())
         self._process: asyncio.subprocess.Process | None = None
+        self._watchdog: subprocess.Popen[bytes] | None = None
         self._scratch = ""
         self._busy = False
 
@@ -83,15 +89,23 @@ class WorkerProcess:
 
     async def _start(self) -> asyncio.subprocess.Process:
         self._scratch = tempfile.mkdtemp(prefix="evoh-worker-")
-        return await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-c", "from evoh.runtime.worker import main; main()"),
-            *(str(os.getpid()), self._scratch),
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-c", "from evoh.runtime.worker import main; main()", self._scratch),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": self._scratch},
             start_new_session=True,
             limit=MAX_OBSERVATION_BYTES,
         )
+        self._watchdog = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHDOG, "evoh-watchdog", str(process.pid), self._scratch],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env={"PATH": os.defpath},
+            start_new_session=True,
+        )
+        return process
 
     async def close(self) -> None:
         """End the worker and every process that it started."""
@@ -105,6 +119,9 @@ class WorkerProcess:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
                 await _wait(process, SECONDS_TO_CLOSE)
+            if self._watchdog:
+                with self._watchdog:
+                    self._watchdog.kill()
             shutil.rmtree(self._scratch, ignore_errors=True)
 
 
