@@ -85,7 +85,8 @@ class Init(evoh.Stage):
         torch.manual_seed(evoh.derive_seed(job.seed, "init"))
         model = transformers.AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
         model.generation_config.eos_token_id = [tokenizer.eos_token_id, *closing_ids(tokenizer, calls)]
-        save(model, tokenizer, job.folder.weights)
+        with evoh.replacing_folder(job.folder.weights) as draft:
+            save(model, tokenizer, draft)
         evoh.say(f"{job.name}: {model.num_parameters():,} parameters, with a vocabulary of {len(tokenizer):,}")
 
 

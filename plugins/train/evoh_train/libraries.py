@@ -4,11 +4,25 @@ import os
 from importlib.util import find_spec
 
 INSTALL = 'pip install ".[train]"'
+INSTALL_VLLM = 'pip install --constraint constraints.txt ".[train,vllm]"'
 LIBRARIES = ("torch", "transformers", "accelerate", "peft", "trl")
 
 
 def missing() -> list[str]:
     return [name for name in LIBRARIES if find_spec(name) is None]
+
+
+def has_vllm() -> bool:
+    return find_spec("vllm") is not None
+
+
+def world_size() -> int:
+    """The number of processes that the launcher started."""
+    return int(os.environ.get("WORLD_SIZE", "1"))
+
+
+def launched_with_fsdp() -> bool:
+    return world_size() > 1 and os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true"
 
 
 def require(user: str) -> None:
@@ -18,3 +32,7 @@ def require(user: str) -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     # Texts are encoded one at a time, so a pool of threads only adds hand-overs.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+    # vLLM would otherwise print its log among the results.
+    os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")

@@ -1,8 +1,9 @@
 """Loads and exports models. A source is a hub name, a folder, or either holding a LoRA adapter."""
 
 import contextlib
+import functools
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,14 @@ from transformers.utils.peft_utils import find_adapter_config_file
 
 import evoh
 from evoh_train.chat import Chat
+from evoh_train.checkpoints import MANIFEST
 
-TRAINER_FILES = ("optimizer*", "scheduler*", "rng_state*", "train*", "pytorch_model_fsdp*", "memory", "progress.json")
+TRAINER_FILES = (
+    *("optimizer*", "scheduler*", "rng_state*", "train*", "pytorch_model_fsdp*"),
+    *("memory", "progress.json", MANIFEST),
+)
+WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".gguf")
+PEFT_PREFIX = "base_model.model."
 
 transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
 transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
@@ -28,19 +35,37 @@ def adapter_base(source: str) -> str | None:
     """The model that an adapter was trained on, or None if the source is a whole model."""
     with _explained(source):
         config = find_adapter_config_file(source)
-    return str(evoh.read_json(Path(config), dict)["base_model_name_or_path"]) if config else None
+    if not config:
+        return None
+    base = evoh.read_json(Path(config), dict).get("base_model_name_or_path")
+    if not base or Path(base).resolve() == Path(source).resolve():
+        raise evoh.InputError(f"Set base_model_name_or_path in {config} to the model that the adapter was trained on.")
+    return str(base)
 
 
 def load_model(source: str, dtype: torch.dtype | str) -> Any:
-    """An adapter comes back merged into its base."""
+    """An adapter comes back merged into its base. Weights that would be left at their random values are refused."""
+    warn_of_unused_files(source)
     if base := adapter_base(source):
-        from peft import PeftModel
+        from peft import PeftConfig, get_peft_model
 
         model = load_model(base, dtype)
         with _explained(source):
-            return PeftModel.from_pretrained(model, source).merge_and_unload()
+            model = get_peft_model(model, PeftConfig.from_pretrained(source))
+            loaded = model.load_adapter(source, "default", torch_device="cpu")
+        _check_tensors(source, loaded.missing_keys, loaded.unexpected_keys)
+        return model.merge_and_unload().eval()
     with _explained(source):
-        return transformers.AutoModelForCausalLM.from_pretrained(source, dtype=dtype)
+        model, loaded = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=dtype, output_loading_info=True)
+    _check_tensors(source, loaded["missing_keys"], loaded["unexpected_keys"])
+    return model
+
+
+def load_config(source: str) -> Any:
+    if base := adapter_base(source):
+        return load_config(base)
+    with _explained(source):
+        return transformers.AutoConfig.from_pretrained(source)
 
 
 def load_tokenizer(source: str) -> Any:
@@ -51,25 +76,88 @@ def load_tokenizer(source: str) -> Any:
         return transformers.AutoTokenizer.from_pretrained(source)
 
 
-def load_chat(source: str, model: Any, thinking: bool | None) -> Chat:
-    ends = model.generation_config.eos_token_id
-    return Chat(load_tokenizer(source), thinking, [ends] if isinstance(ends, int) else ends or ())
+def load_chat(source: str, thinking: bool | None) -> Chat:
+    ends = _end_ids(_generation_config(source))
+    return Chat(load_tokenizer(source), thinking, ends)
 
 
 def save(model: Any, tokenizer: Any, folder: Path) -> None:
-    with evoh.replacing_folder(folder) as draft:
-        model.save_pretrained(draft)
-        tokenizer.save_pretrained(draft)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
 
 
 def export(source: str, folder: Path) -> None:
-    """Write a checkpoint or an adapter as a plain model with its tokenizer, atomically."""
+    """Write a checkpoint or an adapter into the folder as a plain model with its tokenizer."""
     if adapter_base(source):
         # In bfloat16, most of a small update would be rounded away.
         save(load_model(source, torch.float32), load_tokenizer(source), folder)
     else:
-        with evoh.replacing_folder(folder) as draft:
-            shutil.copytree(source, draft, ignore=shutil.ignore_patterns(*TRAINER_FILES), dirs_exist_ok=True)
+        shutil.copytree(source, folder, ignore=shutil.ignore_patterns(*TRAINER_FILES), dirs_exist_ok=True)
+
+
+def add_end_token(folder: Path, token: int) -> None:
+    """A base model's config may not list the token that its chat template ends a reply with, and SFT teaches."""
+    config = _generation_config(str(folder))
+    if token not in (ends := _end_ids(config)):
+        config.eos_token_id = [*ends, token]
+        config.to_json_file(folder / "generation_config.json")
+
+
+@functools.cache
+def warn_of_unused_files(source: str) -> None:
+    """Name the weight files in a model's folder that are not loaded, such as an adapter in a subfolder."""
+    folder = Path(source)
+    files = [*folder.glob("*"), *folder.glob("*/adapter_model.*")]
+    used = _weight_files(folder)
+    unused = [
+        str(path.relative_to(folder))
+        for path in sorted(files)
+        if path.suffix in WEIGHT_SUFFIXES and path not in used and not any(map(path.match, TRAINER_FILES))
+    ]
+    if used and unused:
+        evoh.say(f"warning: {source} also holds {_some(unused)}, which the model is loaded without.")
+
+
+def _weight_files(folder: Path) -> set[Path]:
+    """The files that are read, in the order in which transformers and peft prefer them."""
+    is_adapter = (folder / "adapter_config.json").exists()
+    names = (
+        ("adapter_model.safetensors", "adapter_model.bin") if is_adapter else ("model.safetensors", "pytorch_model.bin")
+    )
+    for name in names:
+        if (folder / name).exists():
+            return {folder / name}
+        if (index := folder / f"{name}.index.json").exists():
+            return {folder / shard for shard in evoh.read_json(index, dict).get("weight_map", {}).values()}
+    return set()
+
+
+def _check_tensors(source: str, missing: Collection[str], unexpected: Collection[str]) -> None:
+    if missing:
+        found = f" It has {_some(unexpected)} instead." if unexpected else ""
+        if any(name.startswith(PEFT_PREFIX) for name in unexpected) and not adapter_base(source):
+            found += " These are a PEFT wrapper's names: save the model again after `merge_and_unload()`."
+        raise evoh.InputError(f"Cannot load the model {source!r}: it lacks the tensors {_some(missing)}.{found}")
+    if unexpected:
+        evoh.say(f"warning: {source} has tensors that its model does not use: {_some(unexpected)}.")
+
+
+def _some(names: Collection[str]) -> str:
+    return ", ".join(sorted(names)[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+def _generation_config(source: str) -> Any:
+    if base := adapter_base(source):
+        return _generation_config(base)
+    try:
+        return transformers.GenerationConfig.from_pretrained(source)
+    except OSError:
+        return transformers.GenerationConfig.from_model_config(load_config(source))
+
+
+def _end_ids(generation_config: Any) -> list[int]:
+    ends = generation_config.eos_token_id
+    return [ends] if isinstance(ends, int) else list(ends or ())
 
 
 @contextlib.contextmanager
@@ -80,7 +168,7 @@ def _explained(source: str) -> Iterator[None]:
         yield
     except evoh.EvohError:
         raise
-    except (OSError, ValueError, SafetensorError) as error:
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise evoh.InputError(
             f"Cannot load the model {source!r}. Name a model on the Hugging Face Hub, a model's folder or a LoRA "

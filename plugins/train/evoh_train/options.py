@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 import evoh
+from evoh_train.libraries import launched_with_fsdp
 
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
@@ -44,6 +45,10 @@ class Training(evoh.Stage):
     gradient_checkpointing: evoh.Operational[bool] = False
 
     distributed = True
+
+    def check(self, job: evoh.Job) -> None:
+        if self.optimizer == "muon" and launched_with_fsdp():
+            raise evoh.InputError("Muon needs whole matrices, and FSDP splits them. Use optimizer=adamw, or DDP.")
 
     def rows_per_pass(self, longest: int) -> int:
         """How many rows fit in one forward pass, if the longest of them has this many tokens."""

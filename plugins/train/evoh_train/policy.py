@@ -3,14 +3,22 @@
 import functools
 import gc
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import evoh
-from evoh_train.libraries import require
+from evoh_train.libraries import INSTALL_VLLM, has_vllm, require, world_size
 from evoh_train.options import Count, NonNegative
 from evoh_train.serving import Server
+
+if TYPE_CHECKING:
+    from evoh_train.local_model import LocalModel
+    from evoh_train.ranks import Ranks
+
+LONGEST_HELPER_REPLY = 8192
+"""Helper roles share the actor's model, and may ask for longer replies than its `max_tokens`."""
 
 
 @dataclass
@@ -32,9 +40,13 @@ class Transformers(evoh.Policy):
     """The most replies sampled together."""
     threads: evoh.Operational[Count | None] = None
     """CPU threads for torch. By default, torch's choice."""
+    engine: evoh.Operational[Literal["transformers", "vllm", "auto"]] = "transformers"
+    """What samples in evaluation and collection. `auto` is vLLM if it is installed."""
 
     def __post_init__(self) -> None:
         self._server: Server | None = None
+        self._model: LocalModel | None = None
+        self._ranks: Ranks | None = None
         self._has_weights = False
 
     def check(self) -> None:
@@ -44,19 +56,44 @@ class Transformers(evoh.Policy):
                 "Its policy has no model. Set `model` to a hub name or a folder, "
                 "or give the stage `weights` that were made for this role."
             )
+        if self.engine == "vllm" and not has_vllm():
+            raise evoh.InputError(f"vLLM is not installed. In a checkout, run: {INSTALL_VLLM}. Or set engine=auto.")
         is_path = self.model.startswith((".", "/", "~")) or self.model.count("/") > 1
         if is_path and not (self._has_weights or self._folder.exists()):
             raise evoh.InputError(f"Cannot load the model {self.model!r}: there is no such folder.")
 
     def use_weights(self, folder: Path) -> None:
-        self.model, self._server, self._has_weights = str(folder), None, True
+        self.model, self._has_weights = str(folder), True
+        self._server = self._model = None
 
     async def reply(self, request: evoh.Request) -> evoh.Reply:
-        self._server = self._server or self._load()
+        self._server = self._server or self._start_server()
         return await self._server.reply(request)
 
+    def with_ranks(self, run_stage: Callable[[], None]) -> None:
+        """Every rank loads the model, and samples a share of each batch."""
+        if world_size() == 1 and not self._wants_vllm:
+            run_stage()
+            return
+        require("The policy 'transformers'")
+        from evoh_train.ranks import Ranks
+
+        self._ranks = Ranks()
+        try:
+            self._ranks.assist(run_stage, lambda draws: self._local_model().sample(draws))
+        except evoh.EvohError:
+            self._unload()
+            raise
+        # Not after a crash, when the other ranks may never join in.
+        self._unload()
+
     async def close(self) -> None:
-        self._server = None
+        self._server = self._model = None
+
+    def _unload(self) -> None:
+        if self._model:
+            self._model.release()
+        self._server = self._model = self._ranks = None
 
     def prepare(self) -> str:
         """Set torch up for this policy, and return where its model is."""
@@ -66,7 +103,7 @@ class Transformers(evoh.Policy):
         if self.threads:
             torch.set_num_threads(self.threads)
         if torch.cuda.is_available():
-            # An earlier stage's trainer is full of reference cycles.
+            # An earlier stage's trainer has reference cycles, so only a collection frees its GPU memory.
             gc.collect()
             torch.cuda.empty_cache()
         return str(self._folder.absolute()) if self._folder.exists() else str(self.model)
@@ -75,21 +112,44 @@ class Transformers(evoh.Policy):
     def _folder(self) -> Path:
         return Path(os.path.expanduser(self.model or ""))  # noqa: PTH111
 
-    def prompt_limit(self, model: Any) -> int:
-        context: int = getattr(model.config.get_text_config(), "max_position_embeddings", 2**31)
+    def prompt_limit(self, config: Any) -> int:
+        context = _context(config)
         return self.max_prompt_tokens or max(context - self.max_tokens, context // 2)
 
-    def _load(self) -> Server:
-        source = self.prepare()
-        import torch
+    def vllm_context(self, config: Any, reply_tokens: int = 0) -> int:
+        """The most tokens in a prompt and its reply, which vLLM must know when it starts."""
+        return min(_context(config), self.prompt_limit(config) + max(self.max_tokens, reply_tokens))
 
-        from evoh_train.models import choose_dtype, load_chat, load_model
-        from evoh_train.sampling import sample
+    def _start_server(self) -> Server:
+        model, ranks = self._local_model(), self._ranks
+        from evoh_train.models import load_config
 
-        model = load_model(source, choose_dtype(self.dtype)).to("cuda" if torch.cuda.is_available() else "cpu")
-        chat = load_chat(source, model, self.thinking)
-        sampler = functools.partial(sample, model, chat, batch_size=self.batch_size)
-        return Server(chat, sampler, self.temperature, self.max_tokens, self.prompt_limit(model))
+        limit = self.prompt_limit(load_config(model.source))
+        sampler = functools.partial(ranks.sample, model.sample) if ranks else model.sample
+        return Server(model.chat, sampler, self.temperature, self.max_tokens, limit)
+
+    def _local_model(self) -> "LocalModel":
+        if self._model is None:
+            source = self.prepare()
+            from evoh_train.local_model import LocalModel
+            from evoh_train.models import adapter_base, load_config
+
+            # A process has room for one engine, so it goes to the role that the stage plays.
+            on_vllm = self._ranks is not None and self._wants_vllm
+            if on_vllm and adapter_base(source):
+                evoh.say(f"warning: {source} is a LoRA adapter, so it is sampled by transformers and not by vLLM.")
+                on_vllm = False
+            context = self.vllm_context(load_config(source), LONGEST_HELPER_REPLY) if on_vllm else None
+            self._model = LocalModel(source, self.thinking, self.dtype, self.batch_size, context)
+        return self._model
+
+    @property
+    def _wants_vllm(self) -> bool:
+        return self.engine == "vllm" or (self.engine == "auto" and has_vllm())
+
+
+def _context(config: Any) -> int:
+    return getattr(config.get_text_config(), "max_position_embeddings", 2**31)
 
 
 def trainable_policy(job: evoh.Job, role: str) -> Transformers:

@@ -53,7 +53,7 @@ def _decode(model: Any, chat: Chat, draws: Sequence[Draw]) -> list[evoh.Tokens]:
         for (row, slot), token, logprob in zip(list(slots.items()), *chosen, strict=True):
             replies[row].append(token)
             logprobs[row].append(logprob)
-            if _is_finished(chat, draws[row], replies[row]):
+            if draws[row].is_finished(chat, replies[row]):
                 del slots[row]
             else:
                 slots[row] = branches.setdefault((slot, token), len(branches))
@@ -120,20 +120,12 @@ def _joined(parts: Sequence[Tensor], width: int) -> Tensor:
 
 def _choose(logits: Tensor, temperatures: list[float], uniforms: list[float]) -> tuple[list[int], list[float]]:
     """Invert each row's cumulative distribution at its own uniform number."""
-    heat, uniform = torch.tensor([temperatures, uniforms], dtype=torch.float64, device=logits.device)[..., None]
-    logprobs = (logits.double() / torch.where(heat > 0, heat, 1.0)).log_softmax(-1)
+    temperature, uniform = torch.tensor([temperatures, uniforms], dtype=torch.float64, device=logits.device)[..., None]
+    logprobs = (logits.double() / torch.where(temperature > 0, temperature, 1.0)).log_softmax(-1)
     cumulative = logprobs.exp().cumsum(-1)
     if not cumulative[:, -1].isfinite().all():
         raise evoh.EvohError("The model's output is not finite: its weights are damaged, or training diverged.")
     tokens = torch.searchsorted(cumulative, uniform * cumulative[:, -1:], right=True).clamp(max=logits.size(1) - 1)
     if 0 in temperatures:
-        tokens = torch.where(heat > 0, tokens, logprobs.argmax(-1, keepdim=True))
+        tokens = torch.where(temperature > 0, tokens, logprobs.argmax(-1, keepdim=True))
     return tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist()
-
-
-def _is_finished(chat: Chat, draw: Draw, reply: list[int]) -> bool:
-    if reply[-1] in chat.end_ids or len(reply) >= draw.max_tokens:
-        return True
-    # A token holds at least a byte, and one more token is read for decoders that look behind.
-    written = any(stop in chat.text(reply[-len(stop.encode()) - 2 :]) for stop in draw.stop)
-    return written and chat.stop_in(chat.text(reply), draw.stop) is not None

@@ -20,8 +20,25 @@ class Draw(NamedTuple):
     max_tokens: int
     stop: tuple[str, ...] = ()
 
+    def is_finished(self, chat: Chat, reply: Sequence[int]) -> bool:
+        """Whether the reply's last token ends it."""
+        if reply[-1] in chat.end_ids or len(reply) >= self.max_tokens:
+            return True
+        # A token holds at least a byte, and one more token is read for decoders that look behind.
+        written = any(stop in chat.text(reply[-len(stop.encode()) - 2 :]) for stop in self.stop)
+        return written and chat.stop_in(chat.text(reply), self.stop) is not None
+
 
 Sampler = Callable[[Sequence[Draw]], Sequence[evoh.Tokens]]
+
+
+def cut_at_stop(chat: Chat, draw: Draw, tokens: evoh.Tokens) -> evoh.Tokens:
+    """Drop the tokens that an engine sampled after a stop string, so that they are not trained on."""
+    ids = tokens.reply_ids
+    if not draw.stop:
+        return tokens
+    end = next((count for count in range(1, len(ids)) if draw.is_finished(chat, ids[:count])), len(ids))
+    return evoh.Tokens(tokens.prompt_ids, ids[:end], tokens.logprobs[:end])
 
 
 class Server(evoh.Policy):

@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import PartialState
 from peft import LoraConfig, PeftModel
-from transformers import PrinterCallback, Trainer, TrainerCallback, set_seed
+from transformers import PrinterCallback, TrainerCallback, set_seed
 
 import evoh
 from evoh_train.checkpoints import Checkpoints
-from evoh_train.models import adapter_base, choose_dtype, export, load_chat, load_model
+from evoh_train.models import adapter_base, add_end_token, choose_dtype, export, load_chat, load_model
 from evoh_train.muon import Muon
 from evoh_train.options import Training
 from evoh_train.policy import Transformers
 from evoh_train.ranks import Ranks
+from evoh_train.sharding import ShardedCheckpoints
 from evoh_train.trl_internals import score_labels_only, scoring_models
 
 
@@ -29,9 +29,6 @@ class Setup:
         self.stage, self.job, self.policy = stage, job, policy
         source = policy.prepare()
         self._on_cpu = not torch.cuda.is_available()
-        if self._on_cpu and int(os.environ.get("WORLD_SIZE", "1")) > 1:
-            os.environ["ACCELERATE_USE_CPU"] = "true"
-        PartialState(cpu=self._on_cpu)
         self.ranks = Ranks()
         self.advance: Callable[[int, str], None] = lambda steps, status: None
         self.checkpoints = Checkpoints(job.folder.path)
@@ -43,7 +40,7 @@ class Setup:
         set_seed(evoh.derive_seed(job.seed, "train"))
         # Weights that are trained stay in float32, and only the arithmetic is in bfloat16.
         self.model = load_model(source, self._dtype if stage.lora else torch.float32)
-        self.chat = load_chat(source, self.model, policy.thinking)
+        self.chat = load_chat(source, policy.thinking)
 
     def arguments(self, steps: int, save_every: int) -> dict[str, Any]:
         """The part of TRL's config that SFT and GRPO have in common."""
@@ -86,11 +83,13 @@ class Setup:
             if self.job.leader:
                 bar = evoh.progress(self.job.name, trainer.args.max_steps, self.resumed_at)
                 self.advance = stack.enter_context(bar)
-            trainer.train(str(self.checkpoints.path(self.resumed_at)) if self.resumed_at else None)
+            trainer.resume(self.checkpoints.path(self.resumed_at) if self.resumed_at else None)
 
     def export(self, step: int) -> None:
         """Make this checkpoint's model the stage's `weights`."""
-        export(str(self.checkpoints.path(step)), self.job.folder.weights)
+        with evoh.replacing_folder(self.job.folder.weights) as draft:
+            export(str(self.checkpoints.finished(step)), draft)
+            add_end_token(draft, self.chat.end_of_turn)
         self.checkpoints.clear_draft()
 
     def diverged(self, step: int) -> evoh.EvohError:
@@ -103,7 +102,7 @@ class Setup:
 
     def _rewind(self) -> int:
         self.checkpoints.clear_draft()
-        step = self.checkpoints.latest()
+        step = self.checkpoints.resume_point()
         self.job.rewind(step or -1)
         return step
 
@@ -113,11 +112,12 @@ class Setup:
             return source
         merged = self.job.folder.path.absolute() / "start"
         if not merged.exists():
-            export(source, merged)
+            with evoh.replacing_folder(merged) as draft:
+                export(source, draft)
         return str(merged)
 
 
-class Resumable(Trainer):
+class Resumable(ShardedCheckpoints):
     """Mixed into TRL's trainers. Subclasses call `adopt` once they are constructed."""
 
     status = ""
@@ -127,8 +127,6 @@ class Resumable(Trainer):
         self.setup = setup
         self.remove_callback(PrinterCallback)
         self.add_callback(_Events(self))
-        if self.is_fsdp_enabled and setup.stage.optimizer == "muon":
-            raise evoh.InputError("Muon needs whole matrices, and FSDP splits them. Use optimizer=adamw, or DDP.")
         if self.args.device.type == "cpu":
             for model in scoring_models(self):
                 score_labels_only(model.get_base_model() if isinstance(model, PeftModel) else model, temperature)

@@ -4,28 +4,45 @@ Check this module when the pin on TRL moves. `tests/test_trl_internals.py` names
 """
 
 import functools
+import logging
 import math
 from collections.abc import Collection, Sequence
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
+from trl.models.utils import prepare_fsdp
+from trl.trainer import grpo_trainer
 from trl.trainer.grpo_trainer import GRPOTrainer
 
 import evoh
 from evoh_train.lean import IGNORED, padded, predicting_only
+from evoh_train.libraries import launched_with_fsdp
 
 LossInputs = dict[str, Tensor]
 """What `GRPOTrainer.compute_loss` reads. Only this module knows the keys."""
 
+CAPPED = "importance_capped"
 LOSS_METRICS = {
     "kl": "kl",
     "entropy": "entropy",
     "clip_ratio/region_mean": "clip_fraction",
     "sampling/sampling_logp_difference/mean": "logprob_gap",
+    "sampling/frac_modified_importance_sampling_ratio": CAPPED,
 }
 """TRL's name for each figure that its loss records, and ours."""
+
+
+# TRL warns that it ignores `model_init_kwargs` for a model that is already loaded, but uses them for the reference.
+logging.getLogger(grpo_trainer.__name__).addFilter(lambda record: "model_init_kwargs" not in record.getMessage())
+
+
+def on_one_gpu(config: Any) -> Any:
+    """A single process that sees several GPUs would use `DataParallel`, which TRL refuses. It takes the first."""
+    config._n_gpu = min(config.n_gpu, 1)
+    return config
 
 
 def loss_inputs(rows: Sequence[tuple[evoh.Tokens, float, int]], device: torch.device) -> LossInputs:
@@ -60,6 +77,15 @@ def sampler_logprobs(inputs: LossInputs) -> Tensor:
 class GrpoBase(GRPOTrainer):
     """TRL's trainer, with public methods for the private parts that evoh's trainer needs."""
 
+    def __init__(self, args: Any, **components: Any) -> None:
+        # TRL loads the reference model with these. Under FSDP, its default would spread each rank's over all GPUs.
+        args.model_init_kwargs = {"device_map": None}
+        if args.bf16 and launched_with_fsdp():
+            # FSDP computes in bfloat16 anyway, and these weights are never updated.
+            args.model_init_kwargs["dtype"] = torch.bfloat16
+        with mock.patch.object(grpo_trainer, "prepare_fsdp", _shard_by_layer):
+            super().__init__(args=on_one_gpu(args), **components)
+
     def loss(
         self, model: Any, inputs: LossInputs, step_tokens: int, old: Tensor | None, reference: Tensor | None
     ) -> tuple[Tensor, dict[str, float]]:
@@ -92,18 +118,26 @@ class GrpoBase(GRPOTrainer):
         with self.accelerator.unwrap_model(model).disable_adapter():
             return self.logprobs(model, inputs)
 
-    def generate_on_vllm(
-        self,
-        prompts: Sequence[tuple[int, ...]],
-        temperature: float,
-        max_tokens: int,
-        stop: Sequence[str],
-        end_ids: Collection[int],
+    @property
+    def colocated_engine(self) -> Any:
+        """The `vllm.LLM` in this process, or None."""
+        return self.vllm_generation.llm if self.use_vllm and self.vllm_mode == "colocate" else None
+
+    def send_weights_to_vllm(self) -> None:
+        """Call on every rank. It does nothing if vLLM has this update's weights already."""
+        if self._last_loaded_step != self.state.global_step:
+            self.vllm_generation.sync_weights()  # type: ignore[no-untyped-call]
+            self._last_loaded_step = self.state.global_step
+            # vLLM's own collectives can hang if training's have not drained.
+            self.accelerator.wait_for_everyone()
+
+    def generate_on_server(
+        self, prompts: Sequence[tuple[int, ...]], temperature: float, max_tokens: int, end_ids: Collection[int]
     ) -> list[evoh.Tokens]:
-        """Call on every rank with the same settings. TRL first sends vLLM the weights, if they have changed."""
+        """Call on every rank with the same settings. TRL first sends the server the weights, if they have changed."""
         engine = self.vllm_generation
         engine.temperature, engine.max_completion_length = temperature, max_tokens
-        engine.generation_kwargs = {"stop_token_ids": sorted(end_ids), "stop": list(stop)}
+        engine.generation_kwargs = {"stop_token_ids": sorted(end_ids)}
         # With several generations, a server would take neighbouring prompts to be copies, and drop them.
         generate: Any = self._generate_single_turn
         replies, logprobs, _ = generate([list(ids) for ids in prompts], None, {}, num_generations=1)
@@ -111,6 +145,19 @@ class GrpoBase(GRPOTrainer):
             evoh.Tokens(prompt, tuple(ids), tuple(math.nan if value is None else value for value in values))
             for prompt, ids, values in zip(prompts, replies, logprobs, strict=True)
         ]
+
+
+def _shard_by_layer(model: Any, accelerator: Any) -> Any:
+    """TRL shards the reference model as one unit, which gathers all of its weights for every forward pass."""
+    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+
+    plugin = accelerator.state.fsdp_plugin
+    if plugin.fsdp_version == 2:
+        precision = plugin.mixed_precision_policy or MixedPrecisionPolicy()
+        for module in list(model.modules()):
+            if type(module).__name__ in (model._no_split_modules or ()):
+                fully_shard(module, reshard_after_forward=True, mp_policy=precision)
+    return prepare_fsdp(model, accelerator)
 
 
 def scoring_models(trainer: Any) -> list[Any]:

@@ -10,7 +10,7 @@ import torch
 from transformers import AutoModelForCausalLM
 from trl.generation import vllm_generation
 
-from evoh_train.grpo import stage
+from evoh_train import libraries, vllm_engine
 
 BIAS = 0.01
 """Subtracted from every log-probability, as an engine with other kernels is a little off."""
@@ -30,9 +30,8 @@ class Engine:
     @torch.no_grad()
     def complete(self, prompts, settings):
         self.calls.append(settings)
-        assert (settings["n"], settings["top_p"], settings["top_k"], settings["repetition_penalty"]) == (1, 1, 0, 1)
         # So that a server's replies depend on neither the number of ranks nor a restart.
-        generator = torch.Generator().manual_seed(hash(tuple(map(tuple, prompts))))
+        generator = torch.Generator().manual_seed(settings.get("seed") or hash(tuple(map(tuple, prompts))))
         for prompt in prompts:
             ids, logprobs = [], []
             while len(ids) < settings["max_tokens"] and not set(ids[-1:]) & set(settings["stop_token_ids"]):
@@ -46,14 +45,18 @@ class Engine:
 class Colocated(Engine):
     def __init__(self, model, **options):
         super().__init__(model)
-        self.options = options
-        self.llm_engine = Record(model_executor=Record(driver_worker=Record(model_runner=Record(model=self))))
+        self.options, self.running = options, True
+        self.llm_engine = Record(
+            model_executor=Record(driver_worker=Record(model_runner=Record(model=self))),
+            engine_core=Record(shutdown=lambda: setattr(self, "running", False)),
+        )
 
     def generate(self, prompts, sampling_params, use_tqdm):
-        prompts, outputs = [prompt["prompt_token_ids"] for prompt in prompts], []
-        for prompt, (ids, values) in zip(prompts, self.complete(prompts, sampling_params), strict=True):
-            logprobs = [{token: Record(logprob=value, rank=1)} for token, value in zip(ids, values, strict=True)]
-            outputs.append(Record(prompt_token_ids=prompt, outputs=[Record(token_ids=ids, logprobs=logprobs)]))
+        outputs = []
+        for prompt, settings in zip(prompts, sampling_params, strict=True):
+            ((ids, values),) = self.complete([prompt["prompt_token_ids"]], settings)
+            logprobs = [{token: Record(logprob=value)} for token, value in zip(ids, values, strict=True)]
+            outputs.append(Record(outputs=[Record(token_ids=ids, logprobs=logprobs)]))
         return outputs
 
 
@@ -68,6 +71,7 @@ class Client(Engine):
         self.load_weights(weights)
 
     def generate(self, prompts, generation_kwargs, **settings):
+        assert (settings["n"], settings["top_p"], settings["top_k"], settings["repetition_penalty"]) == (1, 1, 0, 1)
         replies = list(self.complete(prompts, settings | generation_kwargs))
         logprobs = [[[value] for value in values] for _, values in replies]
         return {"prompt_ids": prompts, "completion_ids": [ids for ids, _ in replies], "logprobs": logprobs}
@@ -78,9 +82,9 @@ def patches(served):
     return [
         (vllm_generation, "is_vllm_available", lambda min_version=None: True),
         (vllm_generation, "LLM", Colocated),
-        (vllm_generation, "SamplingParams", dict),
+        (vllm_engine, "_vllm", lambda: Record(LLM=Colocated, SamplingParams=dict)),
         (vllm_generation, "VLLMClient", lambda **options: Client(served)),
-        (stage, "find_spec", lambda name: name == "vllm" or importlib.util.find_spec(name)),
+        (libraries, "find_spec", lambda name: name == "vllm" or importlib.util.find_spec(name)),
     ]
 
 

@@ -32,7 +32,9 @@ def test_fsdp_killed_and_resumed_gives_the_weights_and_bank_of_one_process(works
     stages, trap = paper_like(workshop, "server"), f"reward.trap.name={workshop.toy('trap')}"
     fsdp = {"processes": 2, "accelerate": "fsdp"}
     assert launched(workshop, tmp_path / "two", stages, trap, TRAP="3 kill", **fsdp).returncode != 0
-    assert (tmp_path / "two/grpo/checkpoints/2/pytorch_model_fsdp.bin").exists()
+    checkpoint = tmp_path / "two/grpo/checkpoints/2"
+    assert len(list(checkpoint.glob("optimizer/*.distcp"))) == 2
+    assert [path.name for path in checkpoint.glob("*model*")] == ["model.safetensors"]
     for name, options in (("one", {}), ("two", fsdp)):
         done = launched(workshop, tmp_path / name, stages, trap, **options)
         assert done.returncode == 0, done.stderr

@@ -167,7 +167,7 @@ def test_sampling_goes_on_past_a_stop_string_in_the_thinking(untrained, opening,
     tokenizer.chat_template = "{{ messages[0].content }}" + opening
     chat, draw = Chat(tokenizer), Draw((), 0, 1.0, 1000, ("\n",))
     ids = tokenizer.encode(f"{written}\n\nlook\nmore", add_special_tokens=False)
-    end = next(n for n in range(1, len(ids)) if sampling._is_finished(chat, draw, ids[:n]))
+    end = next(n for n in range(1, len(ids)) if draw.is_finished(chat, ids[:n]))
     assert chat.text(ids[:end]) == f"{written}\n\nlook\n"
 
 

@@ -25,7 +25,13 @@ ARGUMENTS = {
 USES = [
     (GRPOTrainer, "_compute_loss", [f'"{key}"' for key in (*INPUTS, *ADDED_INPUTS)]),
     (GRPOTrainer, "_compute_loss", [f'self._metrics[mode]["{name}"]' for name in trl_internals.LOSS_METRICS]),
-    (GRPOTrainer, "__init__", ["self.ref_model =", "self.vllm_generation ="]),
+    (GRPOTrainer, "__init__", ["self.ref_model =", "self.vllm_generation =", "self._last_loaded_step ="]),
+    (
+        GRPOTrainer,
+        "__init__",
+        ["= prepare_fsdp(self.ref_model", "get_config_model_id(self.model.config), **model_init_kwargs"],
+    ),
+    (VLLMGeneration, "_init_vllm", ["self.llm = LLM(", 'logprobs_mode="processed_logprobs"']),
     (GRPOTrainer, "_generate_single_turn", ["sync_weights()", "return completion_ids, logprobs, sampling_mask"]),
     (GRPOTrainer, "_get_per_token_logps_and_entropies", ["fused_lm_head=True", ".log_probs", ".entropy"]),
     (SFTTrainer, "compute_loss", ["fused_lm_head=True", ".log_probs", ".entropy", ".is_top1", ".label_mask"]),

@@ -38,7 +38,7 @@ def test_sampling_follows_the_weights_and_is_corrected(workshop, tmp_path, monke
 
 @pytest.mark.skipif(bool(find_spec("vllm")), reason="vLLM is installed")
 def test_a_missing_vllm_is_explained(workshop, tmp_path):
-    with pytest.raises(evoh.InputError, match=r'pip install "trl\[vllm\]"'):
+    with pytest.raises(evoh.InputError, match=r'pip install .*"\.\[train,vllm\]"'):
         workshop.grpo(tmp_path, vllm={"mode": "colocate"})
 
 

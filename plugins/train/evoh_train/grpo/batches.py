@@ -3,7 +3,7 @@
 import math
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from evoh_train.grpo.rollouts import TrainingRow
 
@@ -29,11 +29,27 @@ def merged(rows: Sequence[TrainingRow], may_clip: bool) -> list[TrainingRow]:
     ]
 
 
-def micro_batches(rows: Sequence[TrainingRow], size: int, ranks: int) -> list[list[TrainingRow]]:
-    """Rows of like length, for all ranks together. TRL needs equal shares, so rows of no weight fill the last."""
-    ordered = sorted(rows, key=lambda row: len(row.tokens.prompt_ids) + len(row.tokens.reply_ids))
+def micro_batches(
+    rows: Sequence[TrainingRow], rows_per_pass: Callable[[int], int], ranks: int
+) -> list[list[TrainingRow]]:
+    """Rows of like length, for all ranks together. `rows_per_pass` says how many rows of a length one rank takes.
+
+    TRL needs the same number of rows on every rank, so rows of no weight fill the last micro-batch.
+    """
+    ordered = sorted(rows, key=_length)
     ordered += [ordered[-1]._replace(copies=0)] * (-len(rows) % ranks)
-    return [ordered[start : start + size * ranks] for start in range(0, len(ordered), size * ranks)]
+    batches: list[list[TrainingRow]] = []
+    for start in range(0, len(ordered), ranks):
+        one_each = ordered[start : start + ranks]
+        if batches and len(batches[-1]) // ranks < rows_per_pass(_length(one_each[-1])):
+            batches[-1] += one_each
+        else:
+            batches.append(one_each)
+    return batches
+
+
+def _length(row: TrainingRow) -> int:
+    return len(row.tokens.prompt_ids) + len(row.tokens.reply_ids)
 
 
 def reply_tokens(rows: Sequence[TrainingRow]) -> int:

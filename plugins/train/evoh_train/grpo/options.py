@@ -59,6 +59,12 @@ class GrpoOptions(Training):
     select: Literal["last", "best"] = "last"
     """`best` takes the trained checkpoint with the highest success on `holdout`, then the fewest turns."""
     vllm: Vllm | None = None
+    importance_weight: Literal["token_truncate", "token_mask", "sequence_truncate", "sequence_mask", "none"] = (
+        "token_truncate"
+    )
+    """With vLLM: weights the loss by the trainer's probability over the sampler's, for each token or whole reply."""
+    importance_cap: Annotated[float, Meta(gt=1)] = 3.0
+    """`truncate` lowers a larger importance weight to this, and `mask` sets it to zero."""
     save_every: evoh.Operational[Count] = 5
     """Updates between checkpoints."""
     log_groups: Count | None = None
@@ -69,6 +75,11 @@ class GrpoOptions(Training):
             raise ValueError("select=best needs validation. Set validate_every=N and holdout=GAMES.")
         if self.redraws and not (self.skip_flat_groups or self.skip_lost_groups):
             raise ValueError("redraws replaces groups that are left out. Set skip_lost_groups or skip_flat_groups.")
+
+    @property
+    def tensor_parallel(self) -> int:
+        """How many ranks hold one copy of the sampler's model between them."""
+        return self.vllm.tensor_parallel if self.vllm and self.vllm.mode == "colocate" else 1
 
     def validates(self, update: int) -> bool:
         return self.validate_every is not None and (update % self.validate_every == 0 or update == self.updates)

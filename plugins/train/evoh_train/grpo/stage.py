@@ -1,11 +1,11 @@
 """The stage `grpo`."""
 
 from dataclasses import dataclass
-from importlib.util import find_spec
 
 import evoh
 from evoh_train.grpo.options import GrpoOptions
 from evoh_train.grpo.rollouts import Curriculum
+from evoh_train.libraries import INSTALL_VLLM, has_vllm, launched_with_fsdp, world_size
 from evoh_train.policy import trainable_policy
 
 
@@ -32,17 +32,31 @@ class Grpo(GrpoOptions):
     def check(self, job: evoh.Job) -> None:
         self._check_config(job)
         trainable_policy(job, self.role)
-        if self.vllm and find_spec("vllm") is None:
-            fix = f'Run: pip install "trl[vllm]", or set stages.{job.name}.vllm=null.'
+        super().check(job)
+        if self.vllm and not has_vllm():
+            fix = f"In a checkout, run: {INSTALL_VLLM}. Or set stages.{job.name}.vllm=null."
             raise evoh.InputError(f"The stage {job.name!r} samples on vLLM, which is not installed. {fix}")
+        if launched_with_fsdp() and not self.vllm:
+            raise evoh.InputError(f"{job.name}: under FSDP, sampling needs vLLM. Set vllm.mode, or use DDP.")
+        # A single process may only be checking the config, or running the stages before this one.
+        if world_size() > 1:
+            self._check_processes(job)
 
     def run(self, job: evoh.Job) -> None:
         policy = trainable_policy(job, self.role)
+        self._check_processes(job)
         policy.prepare()
         # Imported late, since torch and TRL take seconds to load.
         from evoh_train.grpo.trainer import reinforce
 
         reinforce(self, job, policy)
+
+    def _check_processes(self, job: evoh.Job) -> None:
+        if world_size() % self.tensor_parallel:
+            raise evoh.InputError(
+                f"{job.name}: vllm.tensor_parallel={self.tensor_parallel} must divide the number of processes, which "
+                f"is {world_size()}. Start the run with `accelerate launch`, or lower it."
+            )
 
     def _check_config(self, job: evoh.Job) -> None:
         if not job.settings.reward:

@@ -27,7 +27,8 @@ from evoh_train.policy import Transformers
 from evoh_train.sampling import sample
 from evoh_train.serving import Draw, Server
 from evoh_train.training import Resumable, Setup, number
-from evoh_train.trl_internals import GrpoBase, LossInputs, loss_inputs, sampler_logprobs
+from evoh_train.trl_internals import CAPPED, GrpoBase, LossInputs, loss_inputs, sampler_logprobs
+from evoh_train.vllm_engine import release_engine
 
 
 class MicroBatch(NamedTuple):
@@ -38,20 +39,28 @@ class MicroBatch(NamedTuple):
     """From before the update. None in its first optimiser step, when the weights have not moved yet."""
     tokens: int
     """The reply tokens that all ranks together have in this pass."""
+    rows: int
+    """The rows that all ranks together have in it, fillers included."""
 
 
 def reinforce(stage: GrpoOptions, job: evoh.Job, policy: Transformers) -> None:
     setup = Setup(stage, job, policy)
     trainer = EpisodeTrainer(stage, setup)
     director, checkpoints = trainer.director, setup.checkpoints
-    setup.ranks.lead(lambda: director.restore(checkpoints.path(setup.resumed_at) if setup.resumed_at else None))
-    setup.train(trainer)
+    try:
+        setup.ranks.lead(lambda: director.restore(checkpoints.path(setup.resumed_at) if setup.resumed_at else None))
+        setup.train(trainer)
+    except evoh.EvohError:
+        trainer.release_vllm()
+        raise
+    # Not after a crash, when the other ranks may never join in.
+    trainer.release_vllm()
 
     def finish() -> None:
         chosen = director.progress.best_update or stage.updates
         if stage.select == "best":
             evoh.say(f"{job.name}: taking update {chosen} of {stage.updates}")
-        director.export_memory(checkpoints.path(chosen))
+        director.export_memory(checkpoints.finished(chosen))
         setup.export(chosen)
 
     setup.ranks.lead(finish)
@@ -63,10 +72,10 @@ class EpisodeTrainer(Resumable, GrpoBase):
 
     def __init__(self, stage: GrpoOptions, setup: Setup) -> None:
         self._stage, self._ranks = stage, setup.ranks
-        policy, prompt_limit = setup.policy, setup.policy.prompt_limit(setup.model)
+        policy, prompt_limit = setup.policy, setup.policy.prompt_limit(setup.model.config)
         config = GRPOConfig(
             **setup.arguments(stage.updates, stage.save_every),
-            **vllm_arguments(stage.vllm, prompt_limit + policy.max_tokens),
+            **vllm_arguments(stage, policy.vllm_context(setup.model.config)),
             # TRL sizes vLLM's batches by these. The rows of its dataset are not used.
             num_generations=stage.group,
             per_device_train_batch_size=stage.group * math.ceil(stage.games / setup.ranks.size),
@@ -82,8 +91,6 @@ class EpisodeTrainer(Resumable, GrpoBase):
         dataset = Dataset.from_dict({"prompt": [""]})
         super().__init__(**setup.components(), args=config, train_dataset=dataset, reward_funcs=_unused_reward)
         self.adopt(setup, stage.temperature)
-        if self.is_fsdp_enabled and not stage.vllm:
-            raise evoh.InputError(f"{setup.job.name}: under FSDP, sampling needs vLLM. Set vllm.mode, or use DDP.")
         self._sampling_seconds = 0.0
         self._trained: dict[str, float] = {}
         server = Server(setup.chat, self._sample_on_all_ranks, policy.temperature, policy.max_tokens, prompt_limit)
@@ -124,13 +131,16 @@ class EpisodeTrainer(Resumable, GrpoBase):
                     self.accelerator.backward(loss)
                 sums["loss"] += self.accelerator.reduce(loss.detach(), "mean").item() / len(steps)
                 for name, value in metrics.items():
-                    sums[name] += value * micro.tokens / total
+                    per_row = name == CAPPED and self._stage.importance_weight.startswith("sequence")
+                    sums[name] += value * (micro.rows / len(rows) if per_row else micro.tokens / total)
             norm = number(self.accelerator.clip_grad_norm_(model.parameters(), self.args.max_grad_norm))
             if not math.isfinite(norm + sums["loss"]):
                 raise self.setup.diverged(update)
             sums["grad_norm"] += norm / len(steps)
             self.optimizer.step()
             model.zero_grad()
+        if self._stage.importance_weight == "none":
+            sums.pop(CAPPED, None)
         return dict(sorted(sums.items())) | {"learning_rate": self.lr_scheduler.get_last_lr()[0]}
 
     def after_step(self, step: int) -> None:
@@ -141,21 +151,25 @@ class EpisodeTrainer(Resumable, GrpoBase):
         self.director.save(folder)
         return [self.director.progress.best_update]
 
+    def release_vllm(self) -> None:
+        if self.colocated_engine is not None:
+            release_engine(self.colocated_engine)
+
     def _prepare(self, model: Any, rows: Sequence[TrainingRow], on_policy: bool) -> Iterator[MicroBatch]:
         """This rank's micro-batches for one optimiser step."""
         # TRL would multiply a row's weight into vLLM's importance ratio.
         rows = rows if self.use_vllm else merged(rows, may_clip=not on_policy)
         sampler_is_exact = not (self.use_vllm or self.args.bf16)
-        for shared in micro_batches(rows, self._stage.micro_batch, self._ranks.size):
+        for shared in micro_batches(rows, self._stage.rows_per_pass, self._ranks.size):
             inputs = loss_inputs(shared[self._ranks.rank :: self._ranks.size], self.args.device)
             old = None
             if not on_policy:
                 old = sampler_logprobs(inputs) if sampler_is_exact else self.logprobs(model, inputs)
-            yield MicroBatch(inputs, old, reply_tokens(shared))
+            yield MicroBatch(inputs, old, reply_tokens(shared), len(shared))
 
     def _sample_on_all_ranks(self, draws: Sequence[Draw]) -> Sequence[evoh.Tokens]:
         started = time.perf_counter()
-        samples = self._ranks.sample(self._sample, draws)
+        samples = self._ranks.sample(self._sample, draws, self._stage.tensor_parallel)
         self._sampling_seconds += time.perf_counter() - started
         return samples
 

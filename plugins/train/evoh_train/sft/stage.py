@@ -6,6 +6,7 @@ from pathlib import Path
 
 import evoh
 from evoh_train.data import ChatRow, holds_episodes
+from evoh_train.libraries import world_size
 from evoh_train.policy import trainable_policy
 from evoh_train.sft.options import SftOptions
 from evoh_train.sft.rows import chat_rows
@@ -25,6 +26,9 @@ class Sft(SftOptions):
 
     def check(self, job: evoh.Job) -> None:
         trainable_policy(job, self.role)
+        super().check(job)
+        if self.batch % world_size():
+            raise evoh.InputError(f"{job.name}: batch={self.batch} cannot be split among {world_size()} processes.")
         for source in job.inputs.episodes:
             if not holds_episodes(source):
                 chat_rows([source])

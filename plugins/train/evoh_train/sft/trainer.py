@@ -18,6 +18,7 @@ from evoh_train.lean import IGNORED, padded
 from evoh_train.policy import Transformers
 from evoh_train.sft.options import SftOptions
 from evoh_train.training import Resumable, Setup
+from evoh_train.trl_internals import on_one_gpu
 
 SORTED_TOGETHER = 64
 """Rows are sorted by length within this many runs, so that little padding is needed."""
@@ -34,8 +35,6 @@ class Example(NamedTuple):
 
 def fine_tune(stage: SftOptions, job: evoh.Job, policy: Transformers, rows: list[ChatRow]) -> None:
     setup = Setup(stage, job, policy)
-    if stage.batch % setup.ranks.size:
-        raise evoh.InputError(f"{job.name}: batch={stage.batch} cannot be split among {setup.ranks.size} processes.")
     rng = random.Random(evoh.derive_seed(job.seed, "sft"))
     examples = _tokenize(rng.sample(rows, min(len(rows), stage.max_rows or len(rows))), setup)
     rows.clear()
@@ -73,7 +72,7 @@ class ReplyTrainer(Resumable, SFTTrainer):
         order = _order([len(example.ids) for example in examples], steps * stage.batch, stage.batch, rng)
         super().__init__(
             **setup.components(),
-            args=config,
+            args=on_one_gpu(config),
             train_dataset=Dataset.from_dict({"example": order}),
             data_collator=lambda rows: collate([examples[row["example"]] for row in rows]),
         )
@@ -99,7 +98,7 @@ class ReplyTrainer(Resumable, SFTTrainer):
 
 def _tokenize(rows: Sequence[ChatRow], setup: Setup) -> list[Example]:
     chat, job = setup.chat, setup.job
-    most_prompt, most_reply = setup.policy.prompt_limit(setup.model), setup.policy.max_tokens
+    most_prompt, most_reply = setup.policy.prompt_limit(setup.model.config), setup.policy.max_tokens
     examples = []
     for row in rows:
         prompt, reply = chat.message_ids(row.prompt), chat.reply_ids(evoh.Reply(row.reply))
