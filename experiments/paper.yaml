@@ -4,7 +4,7 @@
 #   evoh run paper --dry-run
 #   accelerate launch --config_file plugins/train/evoh_train/launchers/fsdp.yaml -m evoh run paper max_dollars=DOLLARS
 #
-# It has been checked by dry run only. See docs/training.md.
+# It has run at a small size on CPUs, and never on a GPU. See docs/run-the-paper.md.
 extends: recipe
 env: alfworld
 method:
@@ -21,6 +21,8 @@ policy:
   max_tokens: 512
   temperature: 0.4 # ours, for evaluation
   dtype: bfloat16
+  # Evaluations sample on vLLM, on every GPU. `batch_size` applies only where vLLM is not installed.
+  engine: auto
   batch_size: 32
 roles:
   teacher: &opus
@@ -51,7 +53,8 @@ stages:
     warmup: 0.1
     batch: 16
     epochs: 4
-    micro_batch: 1
+    micro_batch: 2
+    micro_batch_tokens: 16384
     gradient_checkpointing: true
   grpo:
     updates: 150
@@ -73,6 +76,7 @@ stages:
     clip: 0.2
     weight_decay: 0.01
     select: last
-    micro_batch: 2
+    micro_batch: 16
+    micro_batch_tokens: 16384
     gradient_checkpointing: true
   evaluate: {against: evaluate-sft}

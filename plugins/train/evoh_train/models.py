@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import shutil
+import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,8 @@ def load_model(source: str, dtype: torch.dtype | str) -> Any:
         from peft import PeftConfig, get_peft_model
 
         model = load_model(base, dtype)
-        with _explained(source):
+        # peft only warns of tensors that it lacks. They are an error below.
+        with _explained(source), warnings.catch_warnings(action="ignore", category=UserWarning):
             model = get_peft_model(model, PeftConfig.from_pretrained(source))
             loaded = model.load_adapter(source, "default", torch_device="cpu")
         _check_tensors(source, loaded.missing_keys, loaded.unexpected_keys)

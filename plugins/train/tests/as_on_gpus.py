@@ -1,13 +1,20 @@
-"""Runs evoh on CPU processes along the paths that GPUs take: FSDP, TRL's own head, and a stand-in for vLLM."""
+"""Runs evoh on CPU processes along the paths that GPUs take: FSDP and TRL's own head.
+
+With SERVED set, a stand-in takes vLLM's place. Otherwise vLLM's CPU build runs, and `watch_vllm` records what it does.
+"""
 
 import os
 
 from accelerate import PartialState
 from accelerate.utils import DistributedType
-from fake_vllm import patches
 
 from evoh.cli.main import main
-from evoh_train import training
+from evoh_train import libraries
+
+# Before TRL imports vLLM, which reads its settings then.
+libraries.require("This test")
+
+from evoh_train import training  # noqa: E402
 
 start = PartialState.__init__
 
@@ -21,6 +28,13 @@ def start_as_gpus(self, *args, **kwargs):
 
 PartialState.__init__ = start_as_gpus
 training.score_labels_only = lambda *args: None
-for patch in patches(os.environ["SERVED"]):
-    setattr(*patch)
+if "SERVED" in os.environ:
+    from fake_vllm import patches
+
+    for patch in patches(os.environ["SERVED"]):
+        setattr(*patch)
+else:
+    import watch_vllm
+
+    watch_vllm.install()
 main()

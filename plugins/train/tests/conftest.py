@@ -2,6 +2,7 @@ import os
 import socket
 import subprocess
 import sys
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,6 +12,17 @@ import evoh
 
 HERE = Path(__file__).parent
 collect_ignore_glob = [] if find_spec("trl") else ["test_*.py"]
+
+VLLM_ON_A_CPU = {
+    "OMP_NUM_THREADS": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_CI_ENV": "1",
+    "TORCHDYNAMO_DISABLE": "1",
+}
+if find_spec("vllm"):
+    os.environ.update(VLLM_HOST_IP="127.0.0.1", MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
+    os.environ.update(VLLM_ON_A_CPU if version("vllm").endswith("+cpu") else {})
 
 
 def toy(name):

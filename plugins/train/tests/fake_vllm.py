@@ -17,6 +17,8 @@ BIAS = 0.01
 
 
 class Engine:
+    bias = BIAS
+
     def __init__(self, model):
         self.model, self.syncs, self.calls = AutoModelForCausalLM.from_pretrained(model), 0, []
 
@@ -38,7 +40,7 @@ class Engine:
                 logits = self.model(torch.tensor([prompt + ids])).logits[0, -1]
                 chances = (logits / settings["temperature"]).softmax(-1)
                 ids.append(torch.multinomial(chances, 1, generator=generator).item())
-                logprobs.append(chances[ids[-1]].log().item() - BIAS)
+                logprobs.append(chances[ids[-1]].log().item() - self.bias)
             yield ids, logprobs
 
 

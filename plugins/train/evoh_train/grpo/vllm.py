@@ -1,5 +1,6 @@
 """GRPO's sampling on vLLM. TRL starts the engine or connects to the server, and sends it each update's weights."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,7 +30,7 @@ def vllm_arguments(stage: GrpoOptions, context: int) -> dict[str, Any]:
         "vllm_importance_sampling_correction": True,
         "vllm_importance_sampling_mode": "token_truncate" if unweighted else stage.importance_weight,
         "vllm_importance_sampling_clip_min": 1.0 if unweighted else None,
-        "vllm_importance_sampling_clip_max": 1.0 if unweighted else stage.importance_cap,
+        "vllm_importance_sampling_clip_max": math.nextafter(1.0, 2.0) if unweighted else stage.importance_cap,
     }
 
 
