@@ -40,7 +40,8 @@ class Metadata(MetadataHookInterface):
                 extras[extra].update(_outside(wanted))
             entry_points |= project.get("entry-points", {}).get("evoh", {})
         # Written out, since "evoh[train]" as a requirement would send some installers to an index.
-        extras["all"] = set().union(*extras.values())
+        # vLLM stays out, because it brings gigabytes of CUDA libraries and runs only on a GPU.
+        extras["all"] = set().union(*(wanted for extra, wanted in extras.items() if extra != "vllm"))
         extras["dev"] = set(layout["dev-dependencies"])
         metadata["dependencies"] = sorted(required)
         metadata["optional-dependencies"] = {extra: sorted(wanted) for extra, wanted in extras.items()}

@@ -98,13 +98,14 @@ def test_api_policies_need_neither_torch_nor_alfworld_and_a_missing_extra_gives_
 
 
 @slow
-def test_the_extra_all_brings_every_other_and_no_requirement_is_a_bare_evoh(wheels):
+def test_the_extra_all_brings_every_other_but_vllm_and_no_requirement_is_a_bare_evoh(wheels):
     bundle = metadata_of(wheels["evoh"])
 
     def names(*extras):
         return {each.name for each in wanted(bundle, extras)}
 
-    assert names("all") == names(*set(bundle.metadata.get_all("Provides-Extra")) - {"all", "dev"})
+    assert names("all") == names(*set(bundle.metadata.get_all("Provides-Extra")) - {"all", "dev", "vllm"})
+    assert "vllm" in names("vllm") - names("all", "dev")
     assert {"torch", "alfworld", "openai", "anthropic"} <= names("all") - names()
     for wheel in wheels.values():
         ours = [each for each in map(Requirement, metadata_of(wheel).requires) if each.name.startswith("evoh")]

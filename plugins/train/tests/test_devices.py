@@ -75,7 +75,7 @@ def test_an_engine_samples_from_the_models_distribution_and_stops_after_the_thin
         assert tokens.logprobs == pytest.approx(logprobs[range(len(logprobs)), tokens.reply_ids].tolist(), abs=0.2)
 
 
-@pytest.mark.parametrize("lora", [True, False], ids=["LoRA", "all weights"])
+@pytest.mark.parametrize("lora", [True, False], ids=["LoRA", "all_weights"])
 def test_the_recipe_trains_resumes_and_frees_the_device(prepared, device, lora, tmp_path, monkeypatch, weights_of):
     from evoh_train.grpo.trainer import EpisodeTrainer
 
