@@ -17,7 +17,7 @@ from evoh_report.stages import StageData, read_stage
 COMPARISON_FILE = "comparison.json"
 _NOT_PART_OF_A_VARIANT = {
     *("seed", "out", "shared", "workers", "processes", "isolate", "timeout", "max_dollars", "cache", "trackers"),
-    *("report", "provenance"),
+    *("report", "provenance", "ledger"),
 }
 
 
