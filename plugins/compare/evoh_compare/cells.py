@@ -71,7 +71,8 @@ def _fill_split(comparison: Comparison, split: str, folder: Path) -> dict[str, s
             row.cells[split].score = None
             row.cells[split].intervals.pop("score", None)
 
-    common = usual(conditions.values())
+    # A swept value is varied on purpose, so it does not count towards what is usual.
+    common = usual({key: value for key, value in conditions[row.name].items() if key not in row.point} for row in rows)
     for row in rows:
         own = conditions[row.name]
         row.cells[split].differs = {key: own[key] for key in common if own.get(key, common[key]) != common[key]}

@@ -135,7 +135,10 @@ def value_text(value: Any) -> str:
 
 
 def describe_point(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key}={value_text(value)}" for key, value in values.items())
+    """As in "spam.weight=-0.1, grpo.updates=20": a key is cut to its last two parts where those tell it apart."""
+    tails = [".".join(key.split(".")[-2:]) for key in values]
+    names = [tail if tails.count(tail) == 1 else key for key, tail in zip(values, tails, strict=True)]
+    return ", ".join(f"{name}={value_text(value)}" for name, value in zip(names, values.values(), strict=True))
 
 
 def is_number(value: Any) -> bool:

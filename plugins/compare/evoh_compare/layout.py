@@ -62,8 +62,7 @@ def notes(table: Comparison) -> list[str]:
         lines.append("[partial] counts only the episodes that finished. An error is never counted as a loss.")
     if any(split in row.published for row in table.rows for split in table.splits):
         lines.append("Published figures are other people's, under their own conditions. They were not measured here.")
-    for row in table.rows:
-        lines.extend(f"{labels[row.name]}: {line}" for line in _row_notes(row, table))
+    lines += _notes_on_rows(table)
     if table.dollars:
         lines.append(f"All stages together, training and teachers included, cost ${table.dollars:,.2f}.")
     return [*lines, table.note.strip()] if table.note.strip() else lines
@@ -149,6 +148,19 @@ _COST_COLUMNS: dict[str, Column] = {
     "dollars": lambda _, cell: _number(cell.dollars, ".4f"),
     "memory": lambda _, cell: "" if cell.memory_reads is None else f"{cell.memory_writes} w, {cell.memory_reads} r",
 }
+
+
+def _notes_on_rows(table: Comparison) -> list[str]:
+    """A note that holds for every point of a grid stands once, under the grid's label."""
+    labels = row_labels(table)
+    own = {row.name: list(_row_notes(row, table)) for row in table.rows}
+    lines = []
+    for row in table.rows:
+        points = [other for other in table.rows if row.grid and other.grid == row.grid]
+        for line in own[row.name]:
+            shared = points and all(line in own[point.name] for point in points)
+            lines.append(f"{row.grid if shared else labels[row.name]}: {line}")
+    return list(dict.fromkeys(lines))
 
 
 def _row_notes(row: ComparedRow, table: Comparison) -> Iterator[str]:

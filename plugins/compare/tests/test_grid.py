@@ -44,6 +44,13 @@ def test_a_grids_name_picks_all_its_points_and_as_the_reference_its_first():
     assert table.reference == "rl_5"
 
 
+def test_a_sweep_does_not_make_the_other_rows_unusual_or_repeat_its_notes():
+    result = sweep({"max_steps": [2, 3], "policy.skill": [5, 15]}, row={"method": "quiz-diary", "method.online": False})
+    assert [row.cells["easy"].differs.get("max_steps") for row in result.table.rows] == [None, "2", "2", "3", "3"]
+    (warning,) = [line for line in (result.folder / "table.md").read_text().splitlines() if "never read" in line]
+    assert warning.startswith("- RL: warning")
+
+
 def test_any_value_gives_a_safe_folder_and_a_key_does_not_replace_a_column():
     result = sweep({"policy.model": ["../a/b", "../a-b"], "method": ["quiz-plain"]}, "limit=1")
     assert len(list((result.folder / "rows").iterdir())) == 3
