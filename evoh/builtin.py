@@ -8,11 +8,8 @@ from evoh.contracts.policy import Policy
 from evoh.contracts.reward import AdvantageEstimator, RewardTerm
 from evoh.contracts.store import Consolidator, Store
 from evoh.contracts.teacher import Teacher
-from evoh.experiment.hookspecs import PlanHooks
 from evoh.experiment.stage import Stage
 from evoh.plugins.hookspecs import Command, Components, Kind, hookimpl
-
-HOOKSPECS = PlanHooks
 
 
 @hookimpl

@@ -143,7 +143,7 @@ class Job:
                 environment=environment,
                 roles=self._roles,
                 settings=self.settings,
-                on_turn=on_turn,
+                on_turn=on_turn or self._log.turn_listener(),
             )
 
     async def attempt(self, method: Method, task: Task, *, repeat: int = 0, role: str = "actor") -> Episode:

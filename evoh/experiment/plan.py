@@ -28,20 +28,31 @@ class Plan:
 
     def __init__(self, config: Mapping[str, Any], stages: Sequence[PlannedStage], name: str | None = None) -> None:
         self.config, self.stages = config, stages
+        self._all_stages = stages
         self.folder = stages[0].settings.out or Path("runs", name or f"eval-{stages[-1].key[:8]}")
         self.flat = [stage.name for stage in stages] == list(config.get("stages") or ["evaluate"]) == ["evaluate"]
 
-    def only(self, names: Iterable[str]) -> "Plan":
-        """The plan of just these stages, and of those that they take inputs from."""
+    def only(self, names: Iterable[str], with_inputs: bool = True) -> "Plan":
+        """The plan of just these stages, and by default of those that they take inputs from."""
         wanted, known = set(names), [stage.name for stage in self.stages]
         if strangers := wanted.difference(known):
             raise unknown("stage", min(strangers), known)
         for stage in reversed(self.stages):
-            if stage.name in wanted:
+            if with_inputs and stage.name in wanted:
                 wanted.update(parent.name for parent in stage.parents)
         smaller = copy.copy(self)
         smaller.stages = [stage for stage in self.stages if stage.name in wanted]
         return smaller
+
+    def until(self, name: str | None) -> "Plan":
+        """The plan that stops after this stage. The label of a stage with several splits stands for all of them."""
+        if name is None:
+            return self
+        labels = [stage.name.removesuffix(f"-{stage.settings.split}") for stage in self.stages]
+        matches = [index for index, stage in enumerate(self.stages) if name in (stage.name, labels[index])]
+        if not matches:
+            raise unknown("stage to stop after:", name, set(labels))
+        return self.only(stage.name for stage in self.stages[: matches[-1] + 1])
 
     def folder_of(self, stage: PlannedStage) -> Path:
         """The folder that a stage writes into."""
@@ -88,5 +99,5 @@ class Plan:
             check_unchanged(self.folder_of(stage), stage)
 
     def resolved_config(self) -> dict[str, Any]:
-        """The run's `config.yaml`: the config with every default filled in."""
-        return resolved_config(self.config, self.stages, self.flat)
+        """The run's `config.yaml`: the config with every default filled in, and every stage of the experiment."""
+        return resolved_config(self.config, self._all_stages, self.flat)

@@ -21,6 +21,7 @@ from evoh.experiment.stage import Artifact, Stage
 from evoh.plugins.components import Spec, specify
 from evoh.plugins.local import is_local, pinned, pinned_files, source_digest
 from evoh.plugins.options import options_of
+from evoh.runtime.roles import follows_actor
 from evoh.runtime.tasks import Catalogue
 
 ARTIFACTS: tuple[Artifact, ...] = get_args(Artifact)
@@ -102,10 +103,30 @@ def _plan_stage(
     if any(isinstance(source, Path) for source in sources["memory"]) and not method.sizes():
         say(f"warning: the method of {spec.where} keeps no memory, so `memory` has no effect there.")
     roles = tuple(dict.fromkeys(stage.roles(method)))
+    _check_weights_are_used(stage, settings, roles, sources, spec.where)
     identity = stage_identity(spec, stage.reads, settings, roles, sources, data)
     config = spec.resolved() | own | {"split": settings.split}
     against = _reference(settings, earlier)
     return PlannedStage(name, spec, stage, settings, sources, config, identity, roles, pinned_files(), against)
+
+
+def _check_weights_are_used(
+    stage: Stage, settings: Settings, roles: tuple[str, ...], sources: Sources, where: str
+) -> None:
+    """Weights belong to the role that they were trained for. Unused ones would leave an untrained model playing."""
+    trained_for = [each.stage.role if isinstance(each, PlannedStage) else stage.role for each in sources["weights"]]
+    for owner in trained_for:
+        if trained_for.count(owner) > 1:
+            raise InputError(f"{where}.weights names two models for the role {owner!r}, which can use only one.")
+        users = [role for role in roles if role == owner or (owner == "actor" and follows_actor(settings, role))]
+        # A helper with no policy of its own shares the actor's, but the stage's own role does not.
+        helpers = [role for role in roles if role not in (stage.role, *settings.roles, *trained_for)]
+        shared = owner == "actor" and helpers and stage.role in (*settings.roles, *trained_for)
+        if roles and owner != stage.role and not users and not shared:
+            raise InputError(
+                f"{where}.weights were trained for the role {owner!r}, and that stage calls only "
+                f"{', '.join(map(repr, roles))}. To play with them, set {where}.role={owner}. Otherwise remove them."
+            )
 
 
 def _reference(settings: Settings, earlier: Earlier) -> PlannedStage | None:

@@ -1,11 +1,12 @@
 """Writes a stage's logs, and tells the event hooks. Under a launcher only the first rank writes."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from msgspec.structs import replace
 
-from evoh.contracts.records import Call, Edit, Episode, Metrics
+from evoh.contracts.environment import Observation
+from evoh.contracts.records import Call, Edit, Episode, Metrics, Turn
 from evoh.plugins.registry import registry
 from evoh.storage.folder import StageFolder
 
@@ -25,6 +26,16 @@ class StageLog:
     def rewind(self, step: int) -> None:
         if self._enabled:
             self._folder.rewind(step)
+
+    def turn_listener(self) -> Callable[[Turn | None, Observation], None] | None:
+        """None unless a plugin listens to turns, since a call on every turn would slow a fast environment down."""
+        hook = registry().manager.hook.evoh_turn_played
+
+        def tell(turn: Turn | None, observation: Observation) -> None:
+            if turn:
+                hook(folder=self._folder.path, turn=turn)
+
+        return tell if hook.get_hookimpls() else None
 
     def episode(self, episode: Episode) -> int:
         if not self._enabled:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pluggy
 from msgspec import Struct
 
-from evoh.contracts.records import Episode, Metrics
+from evoh.contracts.records import Episode, Metrics, Turn
 
 hookspec = pluggy.HookspecMarker("evoh")
 hookimpl = pluggy.HookimplMarker("evoh")
@@ -69,6 +69,10 @@ class Hooks:
         """Functions that `evoh doctor` calls, each returning a `Diagnosis`."""
 
     @hookspec
+    def evoh_turn_played(self, folder: Path, turn: Turn) -> None:
+        """A turn was played in the stage that writes to this folder."""
+
+    @hookspec
     def evoh_episode_finished(self, folder: Path, episode: Episode) -> None:
         """An episode was written to the stage's folder."""
 
@@ -87,3 +91,11 @@ class Hooks:
     @hookspec(firstresult=True)
     def evoh_describe_difference(self, reference: Path, other: Path) -> str | None:
         """Say in one line how the evaluation in the folder `other` differs from that in `reference`, for `against`."""
+
+    @hookspec(firstresult=True)
+    def evoh_dry_run(self, experiment: str | None, overrides: Sequence[str], until: str | None) -> bool | None:
+        """Carry out `--dry-run`, and return True. `experiment` is None for `evoh eval`."""
+
+    @hookspec(firstresult=True)
+    def evoh_rehearse(self, experiment: str | None, overrides: Sequence[str], until: str | None) -> bool | None:
+        """Carry out `--rehearse`, and return True."""

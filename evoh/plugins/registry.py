@@ -69,7 +69,6 @@ class Registry:
     def load_installed(self) -> None:
         # The kernel's own plugin is loaded by name like any other, since it builds on the layers above this one.
         builtin = importlib.import_module("evoh.builtin")
-        self.manager.add_hookspecs(builtin.HOOKSPECS)
         self.add(builtin, Plugin("evoh", "evoh.builtin", "evoh", kernel_version()))
         modules = {}
         for point in _entry_points():

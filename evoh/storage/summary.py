@@ -11,6 +11,7 @@ from evoh.contracts.seeds import digest
 from evoh.storage.intervals import success_interval
 
 HIGH_INVALID_SHARE = 0.5
+HIGH_TRUNCATED_SHARE = 0.05
 
 
 class FamilyResult(Struct):
@@ -58,6 +59,8 @@ class Summary(Struct, kw_only=True):
     memory_writes: int = 0
     memory: dict[str, int] = {}
     """Entries by category at the end."""
+    truncated_share: float | None = None
+    """The share of the turns whose reply was cut off by `max_tokens`."""
     shed_prompts: int = 0
     repaired_actions: int = 0
     seconds: dict[str, float] = {}
@@ -72,6 +75,7 @@ def summarize(episodes: Iterable[Episode], other_calls: Iterable[Call] = ()) -> 
     kinds: Counter[str] = Counter()
     actions: Counter[str] = Counter()
     scores: list[tuple[bool, float]] = []
+    truncated = 0
     for episode in episodes:
         summary.episodes += 1
         if episode.turns and not summary.instructions_hash:
@@ -86,6 +90,7 @@ def summarize(episodes: Iterable[Episode], other_calls: Iterable[Call] = ()) -> 
         scores.append((episode.won, episode.score))
         kinds.update(turn.kind for turn in episode.turns)
         actions.update(turn.verb for turn in episode.turns if turn.kind == "harness")
+        truncated += sum(turn.reply.finish == "length" for turn in episode.turns)
         summary.shed_prompts += sum(turn.shed > 0 for turn in episode.turns)
         summary.repaired_actions += sum(turn.repaired for turn in episode.turns)
         _count_calls(summary, episode.all_calls())
@@ -98,6 +103,11 @@ def summarize(episodes: Iterable[Episode], other_calls: Iterable[Call] = ()) -> 
         summary.turns, summary.score = kinds.total() / count, sum(score for _, score in scores) / count
         summary.partial_scores = scores_say_more(scores)
         summary.harness_calls, summary.invalid_turns = kinds["harness"] / count, kinds["invalid"] / count
+        summary.truncated_share = truncated / max(kinds.total(), 1)
+        if summary.truncated_share > HIGH_TRUNCATED_SHARE:
+            summary.warnings.append(
+                f"{summary.truncated_share:.0%} of replies were cut off by the policy's max_tokens."
+            )
         if kinds["invalid"] > HIGH_INVALID_SHARE * kinds.total():
             share = kinds["invalid"] / kinds.total()
             summary.warnings.append(f"{share:.0%} of turns were invalid: unreadable, or not admissible in these games.")

@@ -1,16 +1,18 @@
 """`evoh compare`."""
 
-from collections import defaultdict
+import dataclasses
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from evoh import EvohError, InputError, printable, say
-from evoh.toolkit import launcher_rank, print_table
+from evoh.toolkit import launcher_rank
 from evoh_compare import formats
 from evoh_compare.api import Prepared, carry_out, prepare
-from evoh_preflight.dry_run import bound, print_bounds, total
+from evoh_preflight.dry_run import preview_comparison
+from evoh_preflight.jobs import job_lines
+from evoh_preflight.rehearsal import rehearse as rehearse_runs
 
 _RENDERERS = {
     "markdown": formats.to_markdown,
@@ -33,16 +35,48 @@ def compare(
     form: Annotated[
         Literal["terminal", "markdown", "csv", "latex", "json"], typer.Option("--format", help="What to print.")
     ] = "terminal",
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check the rows and bound the calls; run nothing.")
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show costs, needs and blockers; run nothing.")] = False,
+    rehearse: Annotated[
+        bool, typer.Option("--rehearse", help="Run each stage at its smallest, and project the comparison.")
     ] = False,
+    jobs: Annotated[
+        bool, typer.Option("--jobs", help="Print one command a line for a scheduler; run nothing.")
+    ] = False,
+    until: Annotated[str | None, typer.Option(metavar="STAGE", help="Stop each row after this stage.")] = None,
 ) -> None:
     """Run rows by splits by seeds and print one table. The same command resumes. Folders are only read."""
     overrides = [each for each in arguments if "=" in each and not Path(each).exists()]
     prepared = prepare([each for each in arguments if each not in overrides], overrides, rows or (), seeds or ())
+    if dry_run + rehearse + jobs > 1 or (jobs and until):
+        raise InputError("Choose one of --dry-run, --rehearse and --jobs. --jobs takes no --until.")
+    if (rehearse or jobs or until) and not prepared.plans:
+        raise InputError("These runs are finished and are only read. Name the comparison's file to run it.")
+    if until:
+        prepared = _stopping_after(until, prepared)
     if dry_run:
-        _preview(prepared)
-        return
+        preview_comparison(prepared.plans, prepared.folder, prepared.options.max_dollars)
+    elif rehearse:
+        rehearse_runs([(row, plan) for (row, _), plan in prepared.plans.items()], prepared.folder)
+    elif jobs:
+        print("\n".join(job_lines(prepared.plans, arguments)))
+    else:
+        _run_and_print(prepared, form)
+
+
+def _stopping_after(stage: str, prepared: Prepared) -> Prepared:
+    """Rows without such a stage are left out."""
+    plans, refusals = {}, []
+    for run, plan in prepared.plans.items():
+        try:
+            plans[run] = plan.until(stage)
+        except InputError as error:
+            refusals.append(error)
+    if not plans:
+        raise refusals[0]
+    return dataclasses.replace(prepared, plans=plans)
+
+
+def _run_and_print(prepared: Prepared, form: str) -> None:
     result = carry_out(prepared)
     if launcher_rank():
         return
@@ -55,34 +89,3 @@ def compare(
         say("\n".join(places))
     if result.unfinished:
         raise EvohError(f"Not finished: {'; '.join(result.unfinished)}. The same command retries them.")
-
-
-def _preview(prepared: Prepared) -> None:
-    """A stage that several runs share is counted for the first of them."""
-    bounds, problems = defaultdict(list), defaultdict(list)
-    plans: dict[str, list[str]] = {}
-    owners: dict[str, str] = {}
-    for (row, _), plan in prepared.plans.items():
-        stages = []
-        for planned in plan.stages:
-            if planned.key not in owners:
-                owners[planned.key] = row
-                bounds[row].append(bound(plan, planned))
-            stages.append(
-                planned.name if owners[planned.key] == row else f"{planned.name} (from {owners[planned.key]})"
-            )
-            try:
-                plan.check(planned)
-            except InputError as error:
-                problems[str(error)].append(row)
-        plans.setdefault(row, stages)
-    seeds = {row: [str(seed) for name, seed in prepared.plans if name == row] for row in plans}
-    if plans:
-        print_table(
-            ("row", "seeds", "stages"), ([row, " ".join(seeds[row]), ", ".join(plans[row])] for row in plans), 3
-        )
-        print_bounds({row: total(bounds[row]) for row in plans}, "row")
-    for problem, names in problems.items():
-        print(printable(f"Before a real run of {', '.join(dict.fromkeys(names))}: {problem}"))
-    counts = f"{len(prepared.plans)} runs with {len(owners)} distinct stages"
-    print(printable(f"Nothing was run. {counts} would go into {prepared.folder}."))

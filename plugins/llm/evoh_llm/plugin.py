@@ -17,3 +17,8 @@ def evoh_doctor_checks() -> Mapping[str, str]:
         "OpenAI API": "evoh_llm.doctor:check_openai",
         "Hosted models": "evoh_llm.doctor:check_models",
     }
+
+
+@hookimpl
+def evoh_policy_forecasts() -> Components:
+    return dict.fromkeys(("anthropic", "openai"), "evoh_llm.forecast:ServiceForecast")

@@ -1,162 +1,115 @@
-"""`--dry-run`: the resolved config, a real prompt and a bound on calls. It calls no model and writes nothing."""
+"""`--dry-run`: the config, each stage's prompt, bounds, estimates and blockers. No model is called."""
 
-import contextlib
-import dataclasses
-import random
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from pathlib import Path
 
-from evoh import Decision, InputError, Job, Policy, Prompt, Reply, Request, Usage, printable
-from evoh.toolkit import Inputs, Plan, PlannedStage, print_table
+import evoh
+from evoh import printable
+from evoh.toolkit import Plan, load_config, plan, print_table
+from evoh_preflight.blockers import distinct, machine_blockers, plan_blockers, policy_warnings, stage_blockers
+from evoh_preflight.bounds import Bound, print_bounds, total
+from evoh_preflight.estimates import Estimate, estimate_plan, print_estimates, stage_needs, total_estimate
+from evoh_preflight.forecasts import combined
+from evoh_preflight.placeholder import without_environment
 
-CHARACTERS_PER_TOKEN = 4
-TURN_REPLY_TOKENS = 200
-HELPER_CALL = Usage(input_tokens=4000, output_tokens=1000)
-
-ASSUMPTIONS = (
-    "Calls are upper bounds. Dollars are an estimate for that many calls with no cache discount: "
-    f"{CHARACTERS_PER_TOKEN} characters a token and {TURN_REPLY_TOKENS} tokens a reply for turns, and "
-    f"{HELPER_CALL.input_tokens:,} tokens in and {HELPER_CALL.output_tokens:,} out for other calls. "
-    "Long thinking or a large memory costs more. Set max_dollars for a hard limit."
-)
+Runs = Mapping[tuple[str, int], Plan]
+"""The runs of a comparison, by row and seed."""
 
 
-@dataclass(frozen=True)
-class Bound:
-    """The most that one stage can ask of models. None stands for a figure that nothing can tell."""
-
-    episodes: int
-    turns: int
-    other_calls: int | None
-    """Calls that are not turns, such as a consolidator's."""
-    dollars: float | None
-    """An estimate, on `ASSUMPTIONS`. None if a service has no prices."""
-    prompt: Prompt | None = None
-    """The first prompt of its first task."""
-
-    @property
-    def calls(self) -> int | None:
-        return None if self.other_calls is None else self.turns + self.other_calls
+def dry_run(experiment: str | None, overrides: Sequence[str], until: str | None) -> None:
+    try:
+        planned = plan(experiment, *overrides).until(until)
+    except evoh.InputError as error:
+        others = _blockers_without_environment(experiment, overrides, until)
+        if not others:
+            raise
+        raise evoh.InputError(_listed([str(error), *others])) from None
+    preview(planned)
 
 
-def bound(plan: Plan, planned: PlannedStage) -> Bound:
-    """Work out one stage's bound. Memory that an earlier stage has yet to make is taken to be empty."""
-    real = plan.job(planned)
-    real.close()
-    memory = real.inputs.memory if real.inputs.memory and real.inputs.memory.exists() else None
-    settings = dataclasses.replace(real.settings, max_dollars=None, cache=None)
-    with contextlib.closing(Job(planned.name, real.folder.path, settings, Inputs(memory=memory), real.role)) as job:
-        episodes, batches = planned.stage.workload(job)
-        if not episodes:
-            return Bound(0, 0, 0, 0.0)
-        method = job.method
-        # A stage that trains a helper, such as a curator, still has the actor play.
-        player = "actor" if real.role in method.roles else real.role
-        services = {role: _service(planned, role) for role in (player, *method.roles)}
-        other_calls = method.most_calls(episodes, batches)
-        episodes += method.most_attempts(episodes, batches)
-        turns = episodes * method.most_turns(settings.max_steps)
-
-        stand_in = _StandIn(whole_episode=_price(services[player], HELPER_CALL) not in (0, None))
-        for role in {"actor", *planned.roles, *method.roles, *settings.roles}:
-            job.use_policy(role, stand_in)
-        with contextlib.suppress(_SeenEnough):
-            job.run(job.play(job.own_tasks()[0], role=player))
-
-    prompts = stand_in.prompts
-    characters = sum(len(prompt.system + prompt.text) for prompt in prompts) // max(len(prompts), 1)
-    turn = Usage(input_tokens=characters // CHARACTERS_PER_TOKEN, output_tokens=TURN_REPLY_TOKENS)
-    helper_prices = [_price(services[role], HELPER_CALL) for role in method.roles]
-    highest = None if None in helper_prices else max((price or 0.0 for price in helper_prices), default=0.0)
-    costs = _times(turns, _price(services[player], turn)), _times(other_calls, highest)
-    dollars = None if costs[0] is None or costs[1] is None else costs[0] + costs[1]
-    return Bound(episodes, turns, other_calls, dollars, prompts[0] if prompts else None)
-
-
-def total(bounds: Sequence[Bound]) -> Bound:
-    """Add bounds up. A figure that one of them lacks is lacking in the sum."""
-    others, dollars = [each.other_calls for each in bounds], [each.dollars for each in bounds]
-    return Bound(
-        sum(each.episodes for each in bounds),
-        sum(each.turns for each in bounds),
-        None if None in others else sum(count or 0 for count in others),
-        None if None in dollars else sum(cost or 0.0 for cost in dollars),
-    )
-
-
-def print_bounds(bounds: Mapping[str, Bound], label: str = "stage") -> None:
-    """Print one row for each name, their total and what the figures assume."""
-    rows = [*bounds.items(), *([("total", total(list(bounds.values())))] if len(bounds) > 1 else [])]
-    print_table((label, "episodes", "turns", "other calls", "calls at most", "dollars"), [_row(*row) for row in rows])
-    if any(each.dollars for each in bounds.values()):
-        print(ASSUMPTIONS)
-    if any(each.dollars is None and each.other_calls is not None for each in bounds.values()):
-        print("For dollars, give each service's policy prices.input and prices.output, for a million tokens.")
-
-
-def preview(plan: Plan) -> None:
+def preview(planned: Plan) -> None:
     import yaml
 
-    bounds = {planned.name: bound(plan, planned) for planned in plan.stages}
-    config = plan.resolved_config()
-    print(printable(f"--- Config ---\n{yaml.safe_dump(config, sort_keys=False, allow_unicode=True)}"))
-    if shown := next(((name, each.prompt) for name, each in bounds.items() if each.prompt), None):
-        name, prompt = shown
-        print(printable(f"--- First prompt of {name}: fixed part ---\n{prompt.system}\n"))
-        print(printable(f"--- First prompt of {name}: the turn ---\n{prompt.text}\n"))
+    bounds, estimates = estimate_plan(planned)
+    config = yaml.safe_dump(planned.resolved_config(), sort_keys=False, allow_unicode=True)
+    print(printable(f"--- Config ---\n{config}"))
+    _print_prompts(bounds)
     print("--- Bounds ---")
     print_bounds(bounds)
-    for problem in dict.fromkeys(filter(None, (_problem(plan, planned) for planned in plan.stages))):
-        print(printable(f"Before a real run: {problem}"))
-    print(printable(f"Nothing was run. The run folder would be {plan.folder}."))
+    print("--- Estimates ---")
+    print_estimates(estimates)
+    whole = total_estimate(list(estimates.values()))
+    for warning in [*policy_warnings(planned), *_cap_warnings(planned.stages[0].settings.max_dollars, whole)]:
+        print(printable(f"warning: {warning}"))
+    for blocker in [*plan_blockers(planned), *machine_blockers(whole.needs, planned.folder)]:
+        print(printable(f"Before a real run: {blocker}"))
+    print(printable(f"Nothing was run. The run folder would be {planned.folder}."))
 
 
-class _SeenEnough(Exception):
-    pass
+def preview_comparison(runs: Runs, folder: Path, max_dollars: float | None) -> None:
+    """A stage that several runs share is counted for the first of them."""
+    bounds: dict[str, list[Bound]] = defaultdict(list)
+    estimates: dict[str, list[Estimate]] = defaultdict(list)
+    blocked: dict[str, list[str]] = defaultdict(list)
+    outlines: dict[str, list[str]] = {}
+    owners: dict[str, str] = {}
+    blockers: dict[str, list[str]] = {}
+    for (row, _), run in runs.items():
+        own_bounds, own_estimates = estimate_plan(run)
+        for stage in run.stages:
+            if stage.key not in owners:
+                owners[stage.key], blockers[stage.key] = row, stage_blockers(run, stage)
+                bounds[row].append(own_bounds[stage.name])
+                estimates[row].append(own_estimates[stage.name])
+            for blocker in blockers[stage.key]:
+                blocked[blocker].append(row)
+        names = [each.name + ("" if owners[each.key] == row else f" (from {owners[each.key]})") for each in run.stages]
+        outlines.setdefault(row, names)
+    if outlines:
+        seeds = {row: " ".join(str(seed) for name, seed in runs if name == row) for row in outlines}
+        print_table(("row", "seeds", "stages"), ([row, seeds[row], ", ".join(outlines[row])] for row in outlines), 3)
+        print_bounds({row: total(bounds[row]) for row in outlines}, "row")
+        print_estimates({row: total_estimate(estimates[row]) for row in outlines}, "row")
+    whole = total_estimate([each for found in estimates.values() for each in found])
+    warnings = distinct(warning for run in runs.values() for warning in policy_warnings(run))
+    for warning in [*warnings, *_cap_warnings(max_dollars, whole)]:
+        print(printable(f"warning: {warning}"))
+    for blocker, rows in blocked.items():
+        print(printable(f"Before a real run of {', '.join(dict.fromkeys(rows))}: {blocker}"))
+    for blocker in machine_blockers(whole.needs, folder):
+        print(printable(f"Before a real run: {blocker}"))
+    print(printable(f"Nothing was run. {len(runs)} runs with {len(owners)} distinct stages would go into {folder}."))
 
 
-class _StandIn(Policy):
-    """Keeps the prompts of one episode, played at random, since they grow with its history."""
-
-    def __init__(self, whole_episode: bool) -> None:
-        self.prompts: list[Prompt] = []
-        self._whole_episode = whole_episode
-
-    async def reply(self, request: Request) -> Reply:
-        if request.situation is None:
-            return Reply("")
-        self.prompts.append(request.prompt)
-        if not self._whole_episode:
-            raise _SeenEnough
-        action = random.Random(request.seed).choice(request.situation.view.admissible or ("",))
-        return Reply(request.situation.write(Decision("", action)))
+def _print_prompts(bounds: Mapping[str, Bound]) -> None:
+    """Each stage's first prompt. A part that an earlier stage has shown is named instead of printed again."""
+    shown: dict[str, str] = {}
+    for name, each in bounds.items():
+        parts = {"fixed part": each.prompt.system, "the turn": each.prompt.text} if each.prompt else {}
+        for title, text in parts.items():
+            first = shown.setdefault(text, name)
+            body = text if first == name else f"(the same as in {first})"
+            print(printable(f"--- First prompt of {name}: {title} ---\n{body}\n"))
 
 
-def _service(planned: PlannedStage, role: str) -> Policy | None:
-    """A local policy is not built, since this machine may be unable to."""
-    spec = planned.policy_spec(role)
-    return spec.build() if getattr(spec.entry.load(), "remote", False) else None
+def _cap_warnings(cap: float | None, whole: Estimate) -> list[str]:
+    if cap is None or whole.dollars is None or whole.dollars <= cap:
+        return []
+    return [f"max_dollars={cap:g} is below the typical cost, so the run is likely to stop early. It can be resumed."]
 
 
-def _price(service: Policy | None, usage: Usage) -> float | None:
-    return service.price(usage) if service else 0.0
-
-
-def _times(calls: int | None, price: float | None) -> float | None:
-    if calls == 0 or price == 0:
-        return 0.0
-    return None if calls is None or price is None else calls * price
-
-
-def _problem(plan: Plan, planned: PlannedStage) -> str:
+def _blockers_without_environment(experiment: str | None, overrides: Sequence[str], until: str | None) -> list[str]:
+    """An environment that lacks its data stops planning. A placeholder lets the other checks run all the same."""
     try:
-        plan.check(planned)
-    except InputError as error:
-        return str(error)
-    return ""
+        with without_environment(load_config(experiment, *overrides)) as config:
+            planned = plan(config).until(until)
+            found = [blocker for stage in planned.stages for blocker in stage_blockers(planned, stage)]
+            needs = combined(map(stage_needs, planned.stages))
+            return distinct([*found, *machine_blockers(needs, planned.folder), *policy_warnings(planned)])
+    except evoh.InputError:
+        return []
 
 
-def _row(name: str, each: Bound) -> list[str]:
-    counts = (each.episodes, each.turns, each.other_calls, each.calls)
-    dollars = "unknown" if each.dollars is None else f"{each.dollars:,.2f}"
-    return [name, *("unknown" if count is None else f"{count:,}" for count in counts), dollars]
+def _listed(blockers: Sequence[str]) -> str:
+    return "\n".join(["These stand in the way of the run:", *(f"  - {blocker}" for blocker in blockers)])

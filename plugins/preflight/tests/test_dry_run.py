@@ -5,7 +5,8 @@ import pytest
 import evoh
 from evoh.toolkit import plan as prepare
 from evoh_devkit.checks import toy
-from evoh_preflight.dry_run import Bound, bound, preview, total
+from evoh_preflight.bounds import Bound, bound, total
+from evoh_preflight.dry_run import preview
 from plugins.llm.tests.fake_service import LOOK, PRICES
 
 

@@ -27,3 +27,13 @@ def evoh_advantages() -> Components:
 @hookimpl
 def evoh_doctor_checks() -> Mapping[str, str]:
     return {"Training libraries": "evoh_train.doctor:check_libraries", "GPU": "evoh_train.doctor:check_gpu"}
+
+
+@hookimpl
+def evoh_policy_forecasts() -> Components:
+    return {"transformers": "evoh_train.forecasts.sampling:LocalModelForecast"}
+
+
+@hookimpl
+def evoh_stage_forecasts() -> Components:
+    return {"sft": "evoh_train.forecasts.stages:SftForecast", "grpo": "evoh_train.forecasts.stages:GrpoForecast"}

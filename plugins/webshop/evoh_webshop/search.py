@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evoh_webshop.analysis import terms
+from evoh_webshop.limits import MAX_RESULTS
 
-MAX_RESULTS = 50
 K1, B = np.float32(0.9), np.float32(0.4)
 
 _ONE = np.float32(1)

@@ -3,8 +3,8 @@
 import random
 
 from evoh_webshop import pages, reward
+from evoh_webshop.limits import MAX_RESULTS
 from evoh_webshop.reading import read_command
-from evoh_webshop.search import MAX_RESULTS
 from evoh_webshop.shop import Goal, Product, Shop
 
 

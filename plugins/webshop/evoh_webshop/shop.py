@@ -7,8 +7,6 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from evoh_webshop.search import Index
-
 NO_CEILING = 1_000_000.0
 
 
@@ -73,6 +71,9 @@ class Shop:
         self.prices: Mapping[str, float] = {product.id: _draw_price(product, rng) for product in products}
         self.goals = [goal for product in products for goal in _goals_of(product, self.prices[product.id], rng)]
         random.Random(order_seed).shuffle(self.goals)
+        # Imported late, so that listing the plugins does not load NumPy.
+        from evoh_webshop.search import Index
+
         self.index = Index({product.id: product.document for product in products})
 
 

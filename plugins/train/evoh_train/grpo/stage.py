@@ -7,6 +7,7 @@ from evoh_train.grpo.options import GrpoOptions
 from evoh_train.grpo.rollouts import Curriculum
 from evoh_train.libraries import INSTALL_VLLM, has_vllm, launched_with_fsdp, world_size
 from evoh_train.policy import trainable_policy
+from evoh_train.sizes import check_room_for_checkpoints
 
 
 @dataclass(kw_only=True)
@@ -31,8 +32,10 @@ class Grpo(GrpoOptions):
 
     def check(self, job: evoh.Job) -> None:
         self._check_config(job)
-        trainable_policy(job, self.role)
+        policy = trainable_policy(job, self.role)
         super().check(job)
+        if not self.lora:
+            check_room_for_checkpoints(job, policy, 2 if self.updates > self.save_every else 1)
         if self.vllm and not has_vllm():
             fix = f"In a checkout, run: {INSTALL_VLLM}. Or set stages.{job.name}.vllm=null."
             raise evoh.InputError(f"The stage {job.name!r} samples on vLLM, which is not installed. {fix}")

@@ -43,9 +43,9 @@ class MicroBatch(NamedTuple):
     """The rows that all ranks together have in it, fillers included."""
 
 
-def reinforce(stage: GrpoOptions, job: evoh.Job, policy: Transformers) -> None:
+def reinforce(stage: GrpoOptions, job: evoh.Job, policy: Transformers, server_class: type[Server] = Server) -> None:
     setup = Setup(stage, job, policy)
-    trainer = EpisodeTrainer(stage, setup)
+    trainer = EpisodeTrainer(stage, setup, server_class)
     director, checkpoints = trainer.director, setup.checkpoints
     try:
         setup.ranks.lead(lambda: director.restore(checkpoints.path(setup.resumed_at) if setup.resumed_at else None))
@@ -70,7 +70,7 @@ class EpisodeTrainer(Resumable, GrpoBase):
     optimizer: Any
     lr_scheduler: Any
 
-    def __init__(self, stage: GrpoOptions, setup: Setup) -> None:
+    def __init__(self, stage: GrpoOptions, setup: Setup, server_class: type[Server] = Server) -> None:
         self._stage, self._ranks = stage, setup.ranks
         policy, prompt_limit = setup.policy, setup.policy.prompt_limit(setup.model.config)
         config = GRPOConfig(
@@ -93,7 +93,9 @@ class EpisodeTrainer(Resumable, GrpoBase):
         self.adopt(setup, stage.temperature)
         self._sampling_seconds = 0.0
         self._trained: dict[str, float] = {}
-        server = Server(setup.chat, self._sample_on_all_ranks, policy.temperature, policy.max_tokens, prompt_limit)
+        server = server_class(
+            setup.chat, self._sample_on_all_ranks, policy.temperature, policy.max_tokens, prompt_limit
+        )
         self.director = Director(stage, setup.job, server, lambda: self._sampling_seconds)
 
     def get_train_dataloader(self) -> Any:

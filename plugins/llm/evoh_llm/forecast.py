@@ -1,0 +1,25 @@
+"""What a hosted or served model needs, for `--dry-run` and `--jobs`."""
+
+from evoh.toolkit import Spec
+from evoh_llm.options import ServiceOptions
+from evoh_preflight.forecasts import Needs, PolicyForecast
+
+SECONDS_PER_REPLY = 4.5
+"""An assumption: a large hosted model writing about 200 tokens."""
+
+
+class ServiceForecast(PolicyForecast):
+    """A key for the hosted API, or else the user's own server."""
+
+    def needs(self, policy: Spec) -> Needs:
+        service: ServiceOptions = policy.build()
+        if service.hosted:
+            return Needs(keys=(service.api_key_env,) if service.api_key_env else ())
+        return Needs(servers=(service.base_url or f"${service.sdk.upper()}_BASE_URL",))
+
+    def seconds_per_reply(self, policy: Spec) -> float:
+        return SECONDS_PER_REPLY
+
+    def warnings(self, policy: Spec) -> list[str]:
+        service: ServiceOptions = policy.build()
+        return service.warnings()

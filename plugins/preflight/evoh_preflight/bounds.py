@@ -1,0 +1,149 @@
+"""Upper bounds on a stage's model calls and their cost. Finding them calls no model."""
+
+import contextlib
+import dataclasses
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from evoh import Decision, Job, Policy, Prompt, Reply, Request, Usage
+from evoh.toolkit import Inputs, Plan, PlannedStage, Spec, print_table
+
+CHARACTERS_PER_TOKEN = 4
+TURN_REPLY_TOKENS = 200
+PROMPTS_SEEN = 12
+"""Unless its turns are paid for, the sample episode stops after this many."""
+HELPER_CALL = Usage(input_tokens=4000, output_tokens=1000)
+
+ASSUMPTIONS = (
+    "Calls are upper bounds. Dollars are an estimate for that many calls with no cache discount: "
+    f"{CHARACTERS_PER_TOKEN} characters a token and {TURN_REPLY_TOKENS} tokens a reply for turns, and "
+    f"{HELPER_CALL.input_tokens:,} tokens in and {HELPER_CALL.output_tokens:,} out for other calls. "
+    "Long thinking or a large memory costs more. Set max_dollars for a hard limit."
+)
+
+
+@dataclass(frozen=True)
+class Bound:
+    """The most that one stage can ask of models. None stands for a figure that nothing can tell."""
+
+    episodes: int
+    turns: int
+    other_calls: int | None
+    """Calls that are not turns, such as a consolidator's."""
+    dollars: float | None
+    """An estimate, on `ASSUMPTIONS`. None if a service has no prices."""
+    prompt: Prompt | None = None
+    """The first prompt of its first task."""
+    prompt_tokens: int = 0
+    """The mean length of a prompt in that task."""
+    batches: int = 0
+    """How often the method learns."""
+
+    @property
+    def calls(self) -> int | None:
+        return None if self.other_calls is None else self.turns + self.other_calls
+
+
+def bound(plan: Plan, planned: PlannedStage) -> Bound:
+    """Work out one stage's bound. Memory that an earlier stage has yet to make is taken to be empty."""
+    real = plan.job(planned)
+    real.close()
+    memory = real.inputs.memory if real.inputs.memory and real.inputs.memory.exists() else None
+    settings = dataclasses.replace(real.settings, max_dollars=None, cache=None)
+    with contextlib.closing(Job(planned.name, real.folder.path, settings, Inputs(memory=memory), real.role)) as job:
+        episodes, batches = planned.stage.workload(job)
+        if not episodes:
+            return Bound(0, 0, 0, 0.0)
+        method = job.method
+        # A stage that trains a helper, such as a curator, still has the actor play.
+        player = "actor" if real.role in method.roles else real.role
+        services = {role: _service(planned, role) for role in (player, *method.roles)}
+        other_calls = method.most_calls(episodes, batches)
+        episodes += method.most_attempts(episodes, batches)
+        turns = episodes * method.most_turns(settings.max_steps)
+
+        stand_in = _StandIn(
+            most_prompts=None if _price(services[player], HELPER_CALL) not in (0, None) else PROMPTS_SEEN
+        )
+        for role in {"actor", *planned.roles, *method.roles, *settings.roles}:
+            job.use_policy(role, stand_in)
+        with contextlib.suppress(_SeenEnough):
+            job.run(job.play(job.own_tasks()[0], role=player))
+
+    prompts = stand_in.prompts
+    characters = sum(len(prompt.system + prompt.text) for prompt in prompts) // max(len(prompts), 1)
+    turn = Usage(input_tokens=characters // CHARACTERS_PER_TOKEN, output_tokens=TURN_REPLY_TOKENS)
+    helper_prices = [_price(services[role], HELPER_CALL) for role in method.roles]
+    highest = None if None in helper_prices else max((price or 0.0 for price in helper_prices), default=0.0)
+    costs = _times(turns, _price(services[player], turn)), _times(other_calls, highest)
+    dollars = None if costs[0] is None or costs[1] is None else costs[0] + costs[1]
+    return Bound(episodes, turns, other_calls, dollars, prompts[0] if prompts else None, turn.input_tokens, batches)
+
+
+def total(bounds: Sequence[Bound]) -> Bound:
+    """Add bounds up. A figure that one of them lacks is lacking in the sum."""
+    others, dollars = [each.other_calls for each in bounds], [each.dollars for each in bounds]
+    return Bound(
+        sum(each.episodes for each in bounds),
+        sum(each.turns for each in bounds),
+        None if None in others else sum(count or 0 for count in others),
+        None if None in dollars else sum(cost or 0.0 for cost in dollars),
+    )
+
+
+def print_bounds(bounds: Mapping[str, Bound], label: str = "stage") -> None:
+    """Print one row for each name, their total and what the figures assume."""
+    rows = [*bounds.items(), *([("total", total(list(bounds.values())))] if len(bounds) > 1 else [])]
+    print_table((label, "episodes", "turns", "other calls", "calls at most", "dollars"), [_row(*row) for row in rows])
+    if any(each.dollars for each in bounds.values()):
+        print(ASSUMPTIONS)
+    if any(each.dollars is None and each.other_calls is not None for each in bounds.values()):
+        print("For dollars, give each service's policy prices.input and prices.output, for a million tokens.")
+
+
+def is_service(policy: Spec) -> bool:
+    return bool(getattr(policy.entry.load(), "remote", False))
+
+
+class _SeenEnough(Exception):
+    pass
+
+
+class _StandIn(Policy):
+    """Keeps the prompts of one episode, played at random, since they grow with its history."""
+
+    def __init__(self, most_prompts: int | None) -> None:
+        self.prompts: list[Prompt] = []
+        self._most_prompts = most_prompts
+
+    async def reply(self, request: Request) -> Reply:
+        if request.situation is None:
+            return Reply("")
+        self.prompts.append(request.prompt)
+        if len(self.prompts) == self._most_prompts:
+            raise _SeenEnough
+        action = random.Random(request.seed).choice(request.situation.view.admissible or ("",))
+        return Reply(request.situation.write(Decision("", action)))
+
+
+def _service(planned: PlannedStage, role: str) -> Policy | None:
+    """A local policy is not built, since this machine may be unable to."""
+    spec = planned.policy_spec(role)
+    return spec.build() if is_service(spec) else None
+
+
+def _price(service: Policy | None, usage: Usage) -> float | None:
+    return service.price(usage) if service else 0.0
+
+
+def _times(calls: int | None, price: float | None) -> float | None:
+    if calls == 0 or price == 0:
+        return 0.0
+    return None if calls is None or price is None else calls * price
+
+
+def _row(name: str, each: Bound) -> list[str]:
+    counts = (each.episodes, each.turns, each.other_calls, each.calls)
+    dollars = "unknown" if each.dollars is None else f"{each.dollars:,.2f}"
+    return [name, *("unknown" if count is None else f"{count:,}" for count in counts), dollars]

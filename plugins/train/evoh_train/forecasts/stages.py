@@ -1,0 +1,142 @@
+"""Estimates for `sft` and `grpo`, and their projection from a rehearsal. Sizes are in GB for a billion parameters."""
+
+import math
+import sys
+from pathlib import Path
+from typing import cast
+
+import evoh
+from evoh.toolkit import PlannedStage
+from evoh_preflight.forecasts import Measurement, Needs, Rehearsal, StageForecast, Work
+from evoh_train.forecasts.rehearsed import RehearsedGrpo, RehearsedSft
+from evoh_train.forecasts.sampling import FITS_A_CPU, sampling_seconds
+from evoh_train.grpo.options import GrpoOptions
+from evoh_train.libraries import world_size
+from evoh_train.options import Training
+from evoh_train.policy import Transformers
+from evoh_train.sft.options import SftOptions
+from evoh_train.sizes import billions
+
+FULL_TRAINING_GB = 16
+"""Weights, gradients and Adam's two moments, all in float32."""
+HALF_GB, FLOAT_GB, CHECKPOINT_GB = 2, 4, 12
+ACTIVATIONS_GB = 6
+LARGEST_GPU_GB = 80
+NODE_GPUS = 8
+FLOPS = 300e12
+"""What training achieves on one H100-class GPU."""
+DISK_GB_PER_SECOND = 0.7
+REPLY_TOKENS = 100
+SFT_STEPS, GRPO_STEPS, VALIDATION_GAMES = 12, 6, 4
+FSDP_CONFIG = Path(__file__).parent.parent / "launchers/fsdp.yaml"
+
+
+class _TrainingForecast(StageForecast):
+    def peak_gpu_memory(self) -> float:
+        torch = sys.modules.get("torch")
+        return torch.cuda.max_memory_reserved() / 1e9 if torch and torch.cuda.is_available() else 0.0
+
+
+class SftForecast(_TrainingForecast):
+    """The rehearsal takes a few steps of the real batch size."""
+
+    def needs(self, planned: PlannedStage) -> Needs:
+        return _needs(planned, reference=False, vllm_share=0.0, fewest_gpus=1)
+
+    def estimated_seconds(self, planned: PlannedStage, work: Work) -> float | None:
+        stage = cast(SftOptions, planned.stage)
+        steps = _sft_steps(stage, work.input_turns)
+        return _arithmetic_seconds(planned, work, steps * stage.batch, passes=4) if steps else None
+
+    def rehearsal(self, planned: PlannedStage, job: evoh.Job) -> Rehearsal:
+        # A few games may hold no win.
+        return Rehearsal({"steps": SFT_STEPS, "wins_only": False}, RehearsedSft)
+
+    def projected_seconds(
+        self, planned: PlannedStage, work: Work, rehearsed: evoh.StageFolder, measured: Measurement
+    ) -> float:
+        values = {name: value for line in rehearsed.metrics for name, value in line.values.items()}
+        steps = _sft_steps(cast(SftOptions, planned.stage), work.input_turns or values["rows"])
+        return measured.seconds + values["seconds/step"] * (steps - SFT_STEPS)
+
+
+class GrpoForecast(_TrainingForecast):
+    """The rehearsal makes one update on the longest allowed prompts, and resumes for one of the real width."""
+
+    def needs(self, planned: PlannedStage) -> Needs:
+        stage = cast(GrpoOptions, planned.stage)
+        colocated = stage.vllm if stage.vllm and stage.vllm.mode == "colocate" else None
+        share = colocated.gpu_memory if colocated else 0.0
+        servers = (stage.vllm.url,) if stage.vllm and not colocated else ()
+        return _needs(planned, bool(stage.kl), share, stage.tensor_parallel, servers)
+
+    def estimated_seconds(self, planned: PlannedStage, work: Work) -> float | None:
+        stage, size = cast(GrpoOptions, planned.stage), _billions(planned)
+        turn = sampling_seconds(size, on_vllm=stage.vllm is not None)
+        training = _arithmetic_seconds(planned, work, work.turns, passes=6)
+        if turn is None or training is None:
+            return None
+        rollouts = stage.updates + sum(map(stage.validates, range(stage.updates + 1)))
+        saving = 0 if stage.lora else stage.updates / stage.save_every * CHECKPOINT_GB * size / DISK_GB_PER_SECOND
+        return rollouts * planned.settings.max_steps * turn + training + saving
+
+    def rehearsal(self, planned: PlannedStage, job: evoh.Job) -> Rehearsal:
+        stage = cast(GrpoOptions, planned.stage)
+        changes = {"updates": 2, "save_every": 1, "max_steps": min(planned.settings.max_steps, GRPO_STEPS)}
+        # An untrained policy wins nothing, and its groups must be trained on all the same.
+        changes |= {"skip_flat_groups": False, "skip_lost_groups": False, "redraws": 0}
+        if stage.validate_every:
+            changes |= {"validate_every": 2, "validate_games": VALIDATION_GAMES}
+        return Rehearsal(changes, RehearsedGrpo)
+
+    def projected_seconds(
+        self, planned: PlannedStage, work: Work, rehearsed: evoh.StageFolder, measured: Measurement
+    ) -> float:
+        stage = cast(GrpoOptions, planned.stage)
+        last = next(line.values for line in rehearsed.metrics if line.step == 2)
+        turns = last["turns"] * stage.games * stage.group
+        per_turn = (last["seconds/generation"] + last["seconds/environment"] + last["seconds/update"]) / turns
+        return measured.seconds + per_turn * (work.turns - turns) + last["seconds/memory"] * (stage.updates - 1)
+
+
+def _needs(
+    planned: PlannedStage, reference: bool, vllm_share: float, fewest_gpus: int, servers: tuple[str, ...] = ()
+) -> Needs:
+    """One GPU if the stage fits on one, and otherwise a node with the weights sharded over it."""
+    stage, size = cast(Training, planned.stage), _billions(planned)
+    state = size * (HALF_GB if stage.lora else FULL_TRAINING_GB + HALF_GB * reference)
+    # Two checkpoints exist while the newer one is committed.
+    disk = size * (FLOAT_GB + (0 if stage.lora else 2 * CHECKPOINT_GB))
+    if size <= FITS_A_CPU:
+        return Needs(host_memory=1 + 2 * state, disk=disk, servers=servers)
+    fits_one = fewest_gpus == 1 and (state + ACTIVATIONS_GB) / (1 - vllm_share) <= LARGEST_GPU_GB
+    gpus = world_size() if world_size() > 1 else 1 if fits_one else max(NODE_GPUS, fewest_gpus)
+    # vLLM's share of each GPU must hold its part of the weights and a cache.
+    sampler = (HALF_GB * size / fewest_gpus + 2) / vllm_share if vllm_share else 0.0
+    launcher = ("accelerate", "launch", "--config_file", str(FSDP_CONFIG), "--num_processes", str(gpus), "-m", "evoh")
+    return Needs(
+        gpus=gpus,
+        gpu_memory=max((state / gpus + ACTIVATIONS_GB) / (1 - vllm_share), sampler),
+        # Every rank loads the whole model before it is sharded.
+        host_memory=4 + gpus * size * (FLOAT_GB + (0 if stage.lora else HALF_GB * reference)),
+        disk=disk,
+        servers=servers,
+        launcher=launcher if gpus > 1 else (),
+    )
+
+
+def _billions(planned: PlannedStage) -> float:
+    policy = planned.policy_spec(planned.stage.role)
+    return billions(policy.build()) if policy.entry.load() is Transformers else 0.0
+
+
+def _sft_steps(stage: SftOptions, rows: float) -> int:
+    return stage.steps or math.ceil(stage.epochs * min(rows, stage.max_rows or rows) / stage.batch)
+
+
+def _arithmetic_seconds(planned: PlannedStage, work: Work, rows: float, passes: int) -> float | None:
+    """A forward pass takes two operations for each parameter and token, and a backward pass counts as two passes."""
+    size = _billions(planned)
+    if size <= FITS_A_CPU:
+        return None
+    return 2 * passes * size * 1e9 * rows * (work.prompt_tokens + REPLY_TOKENS) / (FLOPS * max(work.gpus, 1))
