@@ -5,7 +5,7 @@ import re
 import shutil
 
 import evoh
-from evoh.toolkit import typed_path
+from evoh.toolkit import specify, typed_path
 from evoh_train.policy import Transformers
 
 SMALLEST_CHECKPOINT_GB = 8
@@ -23,7 +23,7 @@ def billions(policy: Transformers) -> float:
             with safetensors.safe_open(shard, "numpy") as file:
                 total += sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118
         return total / 1e9
-    stated = re.findall(r"(?<![\w.])(\d+(?:\.\d+)?)([bm])(?![a-z])", (policy.model or "").lower().replace("_", "-"))
+    stated = re.findall(r"(?<![\w.])(\d+(?:\.\d+)?)([bm])(?![a-z])", folder.name.lower().replace("_", "-"))
     return max((float(number) / (1 if unit == "b" else 1000) for number, unit in stated), default=0.0)
 
 
@@ -33,7 +33,11 @@ def check_room_for_checkpoints(job: evoh.Job, policy: Transformers, at_once: int
     if (folder / "checkpoints").exists():
         return
     existing = next(each for each in (folder, *folder.parents) if each.exists())
-    needed, free = at_once * SMALLEST_CHECKPOINT_GB * billions(policy), shutil.disk_usage(existing).free / 1e9
+    # The weights that it starts from may not exist yet. They then come from the model that the config names.
+    configured = specify("policy", job.settings.policy)
+    is_local_actor = job.role == "actor" and configured.entry.load() is Transformers
+    size = billions(policy) or (billions(configured.build()) if is_local_actor else 0.0)
+    needed, free = at_once * SMALLEST_CHECKPOINT_GB * size, shutil.disk_usage(existing).free / 1e9
     if needed > free:
         raise evoh.InputError(
             f"The checkpoints of {job.name!r} need at least {needed:.0f} GB, and {existing} has {free:.0f} GB free. "
