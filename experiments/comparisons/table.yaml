@@ -10,9 +10,11 @@ reference: react
 max_dollars: 20
 settings:
   max_steps: 70
-  # Longer than the paper's 512 tokens, which an untrained Qwen3 can spend on thinking alone.
+  # Longer than the paper's 512 tokens, which an untrained Qwen3 can spend on thinking alone. Rows that train the
+  # actor keep 512 in training, and get this limit in their evaluation.
   policy: {temperature: 0.4, max_tokens: 2048}
 
+# Every row in the tag form shows the last 10 actions, apart from SkillOS, whose 3 turns have a ReAct row of their own.
 # The served model's top_p is switched off, since the trained rows sample without one.
 rows:
   react:
@@ -39,23 +41,48 @@ rows:
     {label: EvoHarness-Base, extends: base-qwen, policy.top_p: null, published: {valid_seen: 56.4, valid_unseen: 77.6}}
 
   grpo:
-    {label: GRPO, extends: grpo, published: {valid_seen: 65.6}}
+    label: GRPO
+    extends: grpo
+    method.prompt.history: 10
+    policy: &training {max_tokens: 512}
+    stages.evaluate.policy: &evaluation {max_tokens: 2048}
+    published: {valid_seen: 65.6}
   sft-grpo:
-    {label: "SFT + GRPO, no harness", extends: sft-grpo}
+    {label: "SFT + GRPO, no harness", extends: sft-grpo, policy: *training, stages.evaluate.policy: *evaluation}
   skillos:
     {label: SkillOS, extends: skillos, policy.top_p: null, published: {valid_seen: 61.2}}
   skillrl:
-    {label: SkillRL, extends: skillrl, published: {valid_seen: 85.0}}
+    label: SkillRL
+    extends: skillrl
+    method.prompt.history: 10
+    policy: *training
+    stages.evaluate.policy: *evaluation
+    published: {valid_seen: 85.0}
   evoharness-sft:
-    {label: EvoHarness-SFT, extends: paper, score: evaluate-sft, published: {valid_seen: 68.6, valid_unseen: 69.4}}
+    label: EvoHarness-SFT
+    extends: paper
+    score: evaluate-sft
+    policy: *training
+    stages.evaluate-sft.policy: *evaluation
+    published: {valid_seen: 68.6, valid_unseen: 69.4}
   evoharness-rl:
-    {label: EvoHarness-RL, extends: paper, published: {valid_seen: 96.9, valid_unseen: 86.6}}
+    label: EvoHarness-RL
+    extends: paper
+    policy: *training
+    stages.evaluate.policy: *evaluation
+    published: {valid_seen: 96.9, valid_unseen: 86.6}
 
-  # Hosted models get one seed, for their cost.
+  # What history alone is worth: all of it, and as much as the SkillOS rows have.
+  react-full-history:
+    {label: "ReAct, full history", extends: react-qwen, policy.top_p: null, method.prompt: {history: 70, results: 70}}
+  react-short-history:
+    {label: "ReAct, 3 turns of history", extends: react-qwen, policy.top_p: null, method.prompt: {history: 3, results: 3}}
+
+  # Hosted models get one seed, for their cost. Anthropic's API takes no temperature.
   react-claude:
-    {label: "ReAct, Claude Opus 4.5", extends: react-claude, seeds: [0], published: {valid_seen: 96.4}}
+    {label: "ReAct, Claude Opus 4.5", extends: react-claude, seeds: [0], policy.temperature: null, published: {valid_seen: 96.4}}
   base-claude:
-    {label: "EvoHarness-Base, Claude Opus 4.5", extends: base-claude, seeds: [0], published: {valid_seen: 98.5}}
+    {label: "EvoHarness-Base, Claude Opus 4.5", extends: base-claude, seeds: [0], policy.temperature: null, published: {valid_seen: 98.5}}
   react-gpt-4.1:
     {label: "ReAct, GPT-4.1", extends: react-gpt, seeds: [0], published: {valid_seen: 47.9}}
   base-gpt-4.1:
