@@ -5,7 +5,7 @@ from typing import Any
 from evoh.contracts.environment import Environment, EnvironmentInfo, Observation
 from evoh.contracts.errors import EpisodeError, EvohError, InputError, PromptTooLong, unknown
 from evoh.contracts.method import Agent, Handled, Lab, Method
-from evoh.contracts.policy import Models, Policy, Request, Situation
+from evoh.contracts.policy import Meter, Models, Policy, Request, Situation
 from evoh.contracts.records import (
     Call,
     Edit,
@@ -20,7 +20,7 @@ from evoh.contracts.records import (
     Turn,
     Usage,
 )
-from evoh.contracts.replies import Decision, read_reply, write_reply
+from evoh.contracts.replies import Decision, read_reply, split_thinking, write_reply
 from evoh.contracts.reward import AdvantageEstimator, RewardTerm, Rollout, Row, TrainingProgress
 from evoh.contracts.seeds import derive_seed
 from evoh.contracts.splits import check_training_split
@@ -72,6 +72,7 @@ __all__ = [
     "Job",
     "Kind",
     "Lab",
+    "Meter",
     "Method",
     "Metrics",
     "Models",
@@ -121,6 +122,7 @@ __all__ = [
     "replacing_folder",
     "run",
     "say",
+    "split_thinking",
     "summarize",
     "unknown",
     "use",

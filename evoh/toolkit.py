@@ -22,7 +22,8 @@ from evoh.plugins.inventory import ComponentInfo, OptionInfo, describe_component
 from evoh.plugins.local import is_local
 from evoh.plugins.options import convert
 from evoh.plugins.registry import Plugin, Registration
-from evoh.runtime.ledger import CapReached, spent
+from evoh.runtime.budget import CapReached
+from evoh.runtime.ledger import spent
 from evoh.runtime.ranks import launcher_rank
 from evoh.runtime.worker_process import WorkerProcess, importable_target
 from evoh.storage.folder import StageRecord

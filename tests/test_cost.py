@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import evoh
-from evoh.runtime.ledger import CapReached, spent
+from evoh.toolkit import CapReached, spent
 from evoh_devkit.checks import toy
 from plugins.llm.tests.fake_service import LOOK, PRICES, error
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evoh import Decision, Reply, read_reply, write_reply
+from evoh import Decision, Reply, read_reply, split_thinking, write_reply
 
 
 @pytest.mark.parametrize(
@@ -44,8 +44,52 @@ def test_the_first_action_counts_whether_or_not_the_service_takes_the_reasoning_
     assert read_reply(Reply(f"<think>why</think>{answer}")) == Decision("why", "look")
 
 
+@pytest.mark.parametrize("finish", ["stop", "length"])
+@pytest.mark.parametrize("start", ["", "\n", "<think>a</think>", "a</think>"])
+@pytest.mark.parametrize("between", ["", "You see a mug.", "You see a mug.<think>b</think>", "<think>b "])
+@pytest.mark.parametrize("end", ["", " You ca"])
+def test_the_first_action_runs_in_every_form(start, between, end, finish):
+    text = f"{start}<action>look</action>{between}<action>inventory</action>{end}"
+    assert read_reply(Reply(text, finish=finish)).action == "look"
+
+
+@pytest.mark.parametrize("start", ["", "Sure. ", "<think>a</think>"])
+@pytest.mark.parametrize(
+    ("written", "action"),
+    [
+        ("write form.xml <action>save</action>", "write form.xml <action>save</action>"),
+        ("<action>a</action> and <action>b</action>", "<action>a</action> and <action>b</action>"),
+        ("grep <action> form.xml", ""),
+        ("grep </action> form.xml", ""),
+        ("\n    if a:\n        b()\n", "    if a:\n        b()"),
+        ("\n  look\n", "look"),
+    ],
+)
+def test_an_action_arrives_whole_or_not_at_all(start, written, action):
+    assert read_reply(Reply(f"{start}<action>{written}</action>")).action == action
+
+
+def test_an_action_that_is_cut_off_does_not_run_a_part_of_itself():
+    decision = read_reply(Reply("<action>write form.xml <action>save</action>", finish="length"))
+    assert (decision.action, "cut off" in decision.problem) == ("", True)
+
+
 def test_an_enormous_action_is_unreadable():
     assert read_reply(Reply(f"<action>{'x' * 10_001}</action>")).action == ""
+
+
+@pytest.mark.parametrize(
+    ("thinking", "answer"),
+    [
+        ("<think>a</think>", "b</think>c"),
+        ("a</THINK>", "b"),
+        (" <think>a", ""),
+        ("", "b <think>"),
+        ("", "<action>b</action><think>c</think>"),
+    ],
+)
+def test_thinking_is_split_from_the_answer(thinking, answer):
+    assert split_thinking(thinking + answer) == (thinking, answer)
 
 
 pieces = st.sampled_from(["<think>", "</think>", "<action>", "</action>", "go", " ", "\n", "<", "é"])
@@ -54,10 +98,11 @@ plain = st.text(st.characters(exclude_characters="<"), max_size=30).map(str.stri
 
 @settings(derandomize=True, max_examples=300, deadline=None)
 @given(st.lists(pieces, max_size=12).map("".join))
-def test_any_text_gives_an_action_that_stands_in_it_without_tags(text):
+def test_any_text_gives_an_action_that_stands_in_it_with_no_single_tag(text):
     action = read_reply(Reply(text)).action
     assert action in text
-    assert "action>" not in action
+    assert action.count("<action>") == action.count("</action>")
+    assert "".join(split_thinking(text)) == text
 
 
 @settings(derandomize=True, deadline=None)

@@ -58,6 +58,8 @@ class Settings:
     """Seconds that an isolated environment may take over one reset or step."""
     max_dollars: Operational[Annotated[float, Meta(ge=0)] | None] = None
     """Stop, ready to resume, once the run has spent this much."""
+    ledger: Operational[Path | None] = None
+    """A folder that holds several runs, so that `max_dollars` caps them together. A comparison sets its own."""
     cache: Operational[Path | None] = None
     """A folder of replies to reuse across runs."""
     trackers: Operational[dict[str, Any]] = field(default_factory=dict)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextvars import ContextVar
 from pathlib import Path
 from typing import ClassVar, Protocol, TypeVar
 
@@ -10,10 +11,13 @@ from msgspec import Struct
 from evoh.contracts.environment import EnvironmentInfo
 from evoh.contracts.errors import InputError
 from evoh.contracts.records import Prompt, Reply, Usage
-from evoh.contracts.replies import Decision
+from evoh.contracts.replies import Decision, split_thinking
 from evoh.contracts.teacher import TurnView
 
 T = TypeVar("T")
+
+LONGEST_REPLY_TOKENS = 32_768
+TEMPLATE_TOKENS = 256
 
 
 class Situation(Struct, frozen=True):
@@ -42,11 +46,30 @@ class Request(Struct, frozen=True):
 
     def end_of(self, text: str) -> int | None:
         """Where a stop string ends this reply. One in the thinking, or in the space before the answer, does not."""
-        _, closed, answer = text.partition("</think>")
-        if not closed:
-            answer = "" if text.lstrip().startswith("<think>") else text
+        _, answer = split_thinking(text)
         start = len(text) - len(answer.lstrip())
         return min((found for each in self.stop if each and (found := text.find(each, start)) >= 0), default=None)
+
+
+class Meter:
+    """For a remote policy that retries inside `reply`, so that `max_dollars` sees every billed try. Others need none.
+
+    Await `Meter.current().reserve()` before each try, and call `charge` after one that failed and was billed.
+    """
+
+    @staticmethod
+    def current() -> "Meter":
+        """The meter of the call being answered. Outside a run it does nothing."""
+        return METER.get(None) or Meter()
+
+    async def reserve(self) -> None:
+        """Wait until the cap has room for this try."""
+
+    def charge(self, usage: Usage | None) -> None:
+        """Count a try whose reply is not returned. None means that its cost is unknown, as after a timeout."""
+
+
+METER: ContextVar[Meter] = ContextVar("meter")
 
 
 class Policy(ABC):
@@ -62,6 +85,15 @@ class Policy(ABC):
     def price(self, usage: Usage) -> float | None:
         """What these tokens cost in dollars, or None if they may cost something and the prices are not set."""
         return 0.0
+
+    def worst_case(self, request: Request) -> Usage:
+        """The most that this request can use, which `max_dollars` reserves. A token is at least one byte of text."""
+        prompt = len((request.prompt.system + request.prompt.text).encode(errors="replace")) + TEMPLATE_TOKENS
+        return Usage(input_tokens=prompt, output_tokens=request.max_tokens or LONGEST_REPLY_TOKENS)
+
+    def address(self) -> str:
+        """Names the server that answers, so that runs on different servers share no stage and no cached reply."""
+        return ""
 
     def check(self) -> None:
         """Raise `InputError` for what would fail the first call, such as a missing key. Use no network."""

@@ -15,6 +15,7 @@ from evoh.experiment.inputs import fingerprint, tests_learned_from
 from evoh.experiment.plan import Plan
 from evoh.experiment.planned import PlannedStage
 from evoh.experiment.provenance import check_unchanged, warn_of_changed_code, write_config
+from evoh.experiment.sharing import shared_folder
 from evoh.experiment.stages import EpisodesFailed
 from evoh.plugins.blame import explain
 from evoh.plugins.components import specify
@@ -109,7 +110,7 @@ def _run_stage(plan: Plan, stage: PlannedStage) -> None:
     folder = plan.folder_of(stage)
     shared = None if plan.flat else stage.settings.shared
     if shared and (folder.is_symlink() or not folder.exists()):
-        _link(folder, shared / stage.key)
+        _link(folder, shared_folder(stage, shared, folder))
     folder.mkdir(exist_ok=True)
     with claims.locked(folder, stage.name, wait=bool(shared)):
         check_unchanged(folder, stage)

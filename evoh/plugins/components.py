@@ -62,6 +62,12 @@ class Spec:
             _map_specs(lambda inner: found.update(inner.plugins()), value)
         return found
 
+    def urls(self) -> list[str]:
+        """The addresses in its operational options. They may change on resume, but they choose who answers."""
+        options = component_options(self.entry)
+        values = [value for key, value in self.values.items() if options[key].operational]
+        return [value.rstrip("/") for value in values if isinstance(value, str) and "://" in value]
+
     def resolved(self) -> dict[str, Any]:
         """Its config as plain data: the name and every option, defaults included."""
         values = {name: self.values.get(name, option.default) for name, option in self.options.items()}

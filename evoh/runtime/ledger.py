@@ -1,118 +1,171 @@
-"""What a run has paid services for: the replies, so that none is bought twice, and the total, so that a cap holds."""
+"""One stage's calls to services: the replies, so that none is bought twice, and what each one cost."""
 
 import asyncio
+import dataclasses
 import math
 import os
+import resource
+import sys
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from evoh.config.settings import Settings
-from evoh.contracts.errors import EvohError, InputError
-from evoh.contracts.policy import Policy, Request
+from evoh.contracts.errors import InputError
+from evoh.contracts.policy import METER, Meter, Policy, Request
 from evoh.contracts.records import FORMAT_VERSION, Reply, Usage
 from evoh.contracts.seeds import digest
+from evoh.display import say
+from evoh.runtime.budget import JOURNAL, Budget, Charge
 from evoh.storage.logs import Log
 
 RECEIPTS = "replies*.jsonl"
 
 
 class Receipt(Struct, frozen=True):
-    """One line of `replies.jsonl`. `key` stands for the policy's options and the whole request, seed included."""
+    """One line of `replies.jsonl`."""
 
     key: str
+    """Stands for the policy's options and the whole request, seed included. Empty for a billed try that failed."""
     role: str
     reply: Reply
     version: int = FORMAT_VERSION
+    id: str = ""
+    account: str = ""
+    """Both are as in `Charge`."""
+    server: str = ""
+    """Stands for the policy's address. A cache does not give one server's reply for another's."""
 
 
 class Paid(Struct, frozen=True):
-    """One role's calls to a service, each counted once however often it was replayed."""
+    """One role's billed calls to a service, each counted once however often it was replayed."""
 
     calls: int = 0
     usage: Usage = Usage()
 
 
-class CapReached(EvohError):
-    """The run has spent `max_dollars`."""
-
-
 class Ledger:
-    """One stage's calls to services. A reply is on disk before its episode sees it."""
+    """Every call to a service passes through `reply`. A reply is on disk before its episode sees it."""
 
-    def __init__(self, settings: Settings, folder: Path | None) -> None:
-        self.paid: dict[str, Paid] = {}
-        self._replies: dict[str, Reply] = {}
+    def __init__(self, settings: Settings, folder: Path) -> None:
+        self._stage = folder.resolve().name
         self._cache = _Cache(settings.cache) if settings.cache else None
         rank = os.environ.get("RANK", "0")
-        name = "replies.jsonl" if rank == "0" else f"replies-{rank}.jsonl"
-        self._log = Log(folder / name, Receipt) if folder else None
-        own = _files(folder, RECEIPTS)
-        for receipt in _read(own):
-            self._count(receipt)
-        self._cap = None
+        self._log = Log(folder / ("replies.jsonl" if rank == "0" else f"replies-{rank}.jsonl"), Receipt)
+        own = list(_receipts(folder.glob(RECEIPTS)))
+        self._replies = {receipt.key: (receipt.id, receipt.reply) for receipt in own}
+        self._roles = {receipt.id: receipt.role for receipt in own}
+        run, known = settings.out or folder, [_charge(receipt) for receipt in own]
         if settings.max_dollars is not None:
-            self._cap = _Cap(settings.max_dollars, _dollars(own | _files(settings.out, f"*/{RECEIPTS}")))
+            known += map(_charge, _receipts(run.glob(f"*/{RECEIPTS}")))
+            known += _charges_under([run, settings.ledger]) if settings.ledger else []
+        self.budget = Budget(settings.ledger or run, settings.max_dollars, known)
+        for charge in self.budget.charges.values():
+            if charge.unsaved and charge.unsaved[0] == self._stage:
+                self._roles[charge.id] = charge.unsaved[1]
+        self._repriced: set[str] = set()
+        self._sockets = asyncio.Semaphore(_most_calls_in_flight(settings))
 
-    async def reply(self, policy: Policy, identity: str, request: Request) -> Reply:
+    async def reply(self, policy: Policy, identity: str, server: str, request: Request) -> Reply:
         """The reply that this request got before, or else a new one."""
-        key = digest((identity, replace(request, situation=None)))
-        if kept := self._replies.get(key):
-            return kept
-        if self._cache and (kept := self._cache.get(key)):
-            return self._keep(Receipt(key, request.role, replace(kept, usage=replace(kept.usage, dollars=0.0))))
-        reply = await (self._cap.spend(policy, request) if self._cap and _charges(policy) else policy.reply(request))
-        receipt = Receipt(key, request.role, reply)
-        self._keep(receipt)
+        key, account = digest((identity, replace(request, situation=None))), digest((identity, server))
+        self._reprice(policy, account)
+        if key in self._replies:
+            charge_id, reply = self._replies[key]
+            return replace(reply, usage=self.budget.charges[charge_id].usage)
+        if self._cache and (cached := self._cache.get(key, server)):
+            free = replace(cached, usage=replace(cached.usage, dollars=0.0))
+            self.keep(Receipt(key, request.role, free, id=uuid.uuid4().hex, server=server))
+            return free
+        async with self._sockets:
+            receipt = await _CallMeter(self, policy, request, account, server).call(key)
         if self._cache:
             self._cache.add(receipt)
-        return reply
-
-    def _keep(self, receipt: Receipt) -> Reply:
-        if self._log:
-            self._log.append(receipt)
-        self._count(receipt)
         return receipt.reply
 
-    def _count(self, receipt: Receipt) -> None:
-        self._replies[receipt.key] = receipt.reply
-        before = self.paid.get(receipt.role, Paid())
-        self.paid[receipt.role] = Paid(before.calls + 1, before.usage + receipt.reply.usage)
+    def paid(self) -> dict[str, Paid]:
+        """By role, over all resumes, at the latest prices."""
+        paid: dict[str, Paid] = {}
+        for charge_id, role in self._roles.items():
+            before = paid.get(role, Paid())
+            paid[role] = Paid(before.calls + 1, before.usage + self.budget.charges[charge_id].usage)
+        return paid
 
-
-class _Cap:
-    """Until a call returns, it is assumed to cost as much as the role's most expensive call so far.
-
-    The error comes only once nothing is in flight, since a reply that is abandoned is billed all the same.
-    """
-
-    def __init__(self, limit: float, spent: float) -> None:
-        self._limit, self._spent = limit, spent
-        self._highest_cost: dict[str, float] = {}
-        self._in_flight: list[float] = []
-        self._call_returned = asyncio.Event()
-
-    async def spend(self, policy: Policy, request: Request) -> Reply:
-        while self._in_flight and self._spent + sum(self._in_flight) >= self._limit:
-            self._call_returned.clear()
-            await self._call_returned.wait()
-        if self._spent >= self._limit:
-            raise CapReached(
-                f"The run has spent ${self._spent:,.2f}, which reaches max_dollars={self._limit:g}. To go on, run the "
-                "same command with a higher max_dollars. Every reply so far is kept and will not be paid for again."
-            )
-        self._in_flight.append(reserved := self._highest_cost.get(request.role, math.inf))
+    def keep(self, receipt: Receipt) -> None:
+        """Save a reply and settle its charge. The charge counts even if the reply cannot be written."""
+        charge = replace(_charge(receipt), unsaved=(self._stage, receipt.role))
         try:
-            reply = await policy.reply(request)
+            self._log.append(receipt)
+            charge = _charge(receipt)
         finally:
-            self._in_flight.remove(reserved)
-            self._call_returned.set()
-        self._spent += reply.usage.dollars
-        self._highest_cost[request.role] = max(reply.usage.dollars, self._highest_cost.get(request.role, 0.0))
-        return reply
+            self.budget.record(charge)
+            self._roles[receipt.id] = receipt.role
+        self._replies[receipt.key] = receipt.id, receipt.reply
+
+    def _reprice(self, policy: Policy, account: str) -> None:
+        """Tokens are the truth: if the prices have changed, work out the dollars of earlier calls again."""
+        if account in self._repriced or policy.price(Usage()) is None:
+            return
+        self._repriced.add(account)
+        charges = [each for each in self.budget.charges.values() if each.account == account]
+        now = [replace(each, usage=_priced(policy, each.usage)) for each in charges]
+        if changed := [new for new, old in zip(now, charges, strict=True) if new != old]:
+            self.budget.record(*changed)
+
+
+@dataclasses.dataclass
+class _CallMeter(Meter):
+    """Reserves before each try of one call, and settles after it."""
+
+    ledger: Ledger
+    policy: Policy
+    request: Request
+    account: str
+    server: str
+    _id: str = ""
+
+    async def call(self, key: str) -> Receipt:
+        token = METER.set(self)
+        try:
+            await self.reserve()
+            return self._settle(key, await self.policy.reply(self.request))
+        except Exception:
+            self.ledger.budget.release(self._id)
+            raise
+        except BaseException:
+            self.ledger.budget.abandon(self._id)
+            raise
+        finally:
+            METER.reset(token)
+
+    async def reserve(self) -> None:
+        if not self._id:
+            self._id = uuid.uuid4().hex
+            if self.policy.price(Usage(1, 1, 1, 1)) != 0:
+                await self.ledger.budget.reserve(self._id, self._worst())
+
+    def charge(self, usage: Usage | None) -> None:
+        if usage is None:
+            self.ledger.budget.record(Charge(self._take_id(), self._worst(), "lost", self.account))
+        else:
+            self._settle("", Reply("", usage=usage))
+
+    def _settle(self, key: str, reply: Reply) -> Receipt:
+        # A policy may report dollars that do not follow from its prices, such as the service's own figure.
+        account = self.account if _priced(self.policy, reply.usage) == reply.usage else ""
+        receipt = Receipt(key, self.request.role, reply, id=self._take_id(), account=account, server=self.server)
+        self.ledger.keep(receipt)
+        return receipt
+
+    def _take_id(self) -> str:
+        taken, self._id = self._id or uuid.uuid4().hex, ""
+        return taken
+
+    def _worst(self) -> Usage:
+        return _priced(self.policy, self.policy.worst_case(self.request))
 
 
 class _Cache:
@@ -123,35 +176,63 @@ class _Cache:
             raise InputError(f"cache={folder} is a file. Name a folder.")
         folder.mkdir(parents=True, exist_ok=True)
         self._own = Log(folder / f"cache-{uuid.uuid4().hex}.jsonl", Receipt)
-        logs = [Log(path, Receipt) for path in sorted(_files(folder, "cache-*.jsonl") | _files(folder, RECEIPTS))]
-        self._index = {receipt.key: (log, offset) for log in logs for offset, receipt in log.with_offsets()}
+        logs = [Log(path, Receipt) for path in sorted([*folder.glob("cache-*.jsonl"), *folder.glob(RECEIPTS)])]
+        self._index = {(each.key, each.server): (log, offset) for log in logs for offset, each in log.with_offsets()}
 
-    def get(self, key: str) -> Reply | None:
-        if key not in self._index:
-            return None
-        log, offset = self._index[key]
-        return log.at(offset).reply
+    def get(self, key: str, server: str) -> Reply | None:
+        """Replies that were stored with no server match any."""
+        found = self._index.get((key, server)) or self._index.get((key, ""))
+        return found[0].at(found[1]).reply if found else None
 
     def add(self, receipt: Receipt) -> None:
         self._own.append(receipt)
 
 
-def spent(folder: Path) -> float:
-    """The dollars that the stage in this folder has paid, for finished and unfinished work alike."""
-    return _dollars(_files(folder, RECEIPTS))
+def spent(*folders: Path) -> float:
+    """The dollars paid by the stages or runs in these folders, finished or not. A shared stage counts once."""
+    latest = {charge.id: charge for charge in _charges_under(folders) if charge.state == "paid"}
+    return math.fsum(charge.usage.dollars for charge in latest.values())
 
 
-def _dollars(paths: Iterable[Path]) -> float:
-    return math.fsum(receipt.reply.usage.dollars for receipt in _read(paths))
+def _charges_under(folders: Iterable[Path]) -> Iterator[Charge]:
+    """Those of all receipts, and then those of all journals, which may correct them."""
+    places: set[Path] = set()
+    for folder in folders:
+        for place, subfolders, files in os.walk(folder, followlinks=True):
+            places.add(Path(place).resolve())
+            if "stage.json" in files:
+                subfolders.clear()
+    yield from map(_charge, _receipts(path for place in places for path in place.glob(RECEIPTS)))
+    for journal in sorted(place for place in places if (place / JOURNAL).exists()):
+        yield from Budget(journal, None, ()).charges.values()
 
 
-def _charges(policy: Policy) -> bool:
-    return policy.price(Usage(1, 1, 1, 1)) != 0
+def _receipts(paths: Iterable[Path]) -> Iterator[Receipt]:
+    for path in sorted({path.resolve() for path in paths}):
+        for offset, receipt in Log(path, Receipt).with_offsets():
+            # Older receipts have no id.
+            yield receipt if receipt.id else replace(receipt, id=f"{path}:{offset}")
 
 
-def _files(folder: Path | None, pattern: str) -> set[Path]:
-    return {path.resolve() for path in folder.glob(pattern)} if folder else set()
+def _charge(receipt: Receipt) -> Charge:
+    return Charge(receipt.id, receipt.reply.usage, account=receipt.account)
 
 
-def _read(paths: Iterable[Path]) -> Iterable[Receipt]:
-    return (receipt for path in sorted(paths) for receipt in Log(path, Receipt))
+def _priced(policy: Policy, usage: Usage) -> Usage:
+    return replace(usage, dollars=policy.price(usage) or 0.0)
+
+
+def _most_calls_in_flight(settings: Settings) -> int:
+    """Each call holds a socket. If sockets use up the open files, replies are paid for and cannot be saved."""
+    # Each policy keeps sockets of its own, and half of the files are left for the rest of the process.
+    files_per_call = 2 * (1 + len(settings.roles))
+    needed = files_per_call * settings.workers
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft, hard = (sys.maxsize if each == resource.RLIM_INFINITY else each for each in limits)
+    if needed > soft:
+        soft = min(needed, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, limits[1]))
+    calls = max(soft // files_per_call, 1)
+    if calls < settings.workers:
+        say(f"warning: `ulimit -n` allows only {calls} calls at once, and workers is {settings.workers}.")
+    return calls

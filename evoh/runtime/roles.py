@@ -44,6 +44,13 @@ def check_policies(settings: Settings) -> None:
             spec.build()
 
 
+def server_of(settings: Settings, role: str) -> str:
+    """A fingerprint of the server that answers this role, or nothing if the policy names none."""
+    spec = policy_spec(settings, role)
+    address = spec.build().address() if getattr(spec.entry.load(), "remote", False) else ""
+    return digest(address or spec.urls()) if address or spec.urls() else ""
+
+
 def _check_prices(settings: Settings, role: str, policy: Policy) -> None:
     if settings.max_dollars is not None and policy.price(Usage()) is None:
         where = policy_spec(settings, role).where
@@ -56,13 +63,12 @@ def _check_prices(settings: Settings, role: str, policy: Policy) -> None:
 class Roles:
     """Policies are built on first use. A role with neither config nor weights of its own shares the actor's."""
 
-    def __init__(
-        self, settings: Settings, weights: Mapping[str, Path], main_role: str = "actor", folder: Path | None = None
-    ) -> None:
+    def __init__(self, settings: Settings, weights: Mapping[str, Path], main_role: str, folder: Path) -> None:
         self._settings, self._weights, self._folder = settings, weights, folder
         self._separate = {"actor", main_role, *settings.roles, *weights}
         self._policies: dict[str, Policy] = {}
-        self._identities: dict[str, str] = {}
+        self._identities: dict[str, tuple[str, str]] = {}
+        """For each service: fingerprints of its options and of its server."""
         self.seconds = 0.0
 
     def policy(self, role: str) -> Policy:
@@ -76,7 +82,7 @@ class Roles:
             _check_prices(self._settings, role, policy)
             self._policies[role] = policy
             if policy.remote:
-                self._identities[role] = digest((spec.identity(), str(weights)))
+                self._identities[role] = digest((spec.identity(), str(weights))), server_of(self._settings, role)
         return self._policies[role]
 
     def assign(self, role: str, policy: Policy) -> None:
@@ -87,7 +93,7 @@ class Roles:
 
     def paid(self) -> dict[str, Paid]:
         """The stage's calls to services so far, by role, over all resumes."""
-        return dict(self._ledger.paid)
+        return self._ledger.paid()
 
     def sets(self, role: str, option: str) -> bool:
         """Whether the user chose this option for this very role."""
@@ -99,7 +105,7 @@ class Roles:
         try:
             policy = self.policy(request.role)
             if identity := self._identities.get(self._owner(request.role)):
-                return await self._ledger.reply(policy, identity, request)
+                return await self._ledger.reply(policy, *identity, request)
             return await policy.reply(request)
         finally:
             self.seconds += time.perf_counter() - started
@@ -108,6 +114,8 @@ class Roles:
         for policy in self._policies.values():
             await policy.close()
         self._policies.clear()
+        if ledger := vars(self).get("_ledger"):
+            ledger.budget.close()
 
     def _owner(self, role: str) -> str:
         return role if role in self._separate else "actor"

@@ -1,7 +1,5 @@
 """What `evoh compare` does, from Python."""
 
-import dataclasses
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,11 +15,10 @@ from evoh.toolkit import (
     launcher_rank,
     offered,
     run_plan,
-    spent,
     typed_path,
     write_report,
 )
-from evoh_compare.cells import FAILURE_FILE, fill, stages_in
+from evoh_compare.cells import FAILURE_FILE, fill
 from evoh_compare.design import Design, Options, read_options, split_overrides
 from evoh_compare.finished import rows_of_folders, runs_of_folders
 from evoh_compare.formats import FILES
@@ -202,28 +199,16 @@ def _run(plan: Plan, prepared: Prepared) -> str:
     note, cap = plan.folder / FAILURE_FILE, prepared.options.max_dollars
     note.unlink(missing_ok=True)
     try:
-        result = run_plan(plan if cap is None else _capped(plan, cap, prepared.folder))
+        result = run_plan(plan)
         failure = " ".join(f"{name}: {reason}" for name, reason in result.unfinished.items())
     except Exception as error:
         failure = str(error) if isinstance(error, EvohError) else explain(error)
         if isinstance(error, CapReached) and cap is not None:
-            failure = f"The comparison has reached max_dollars={cap:g}. The same command with a higher one carries on."
+            failure = f"The comparison has reached its cap. {error}"
     if failure:
         plan.folder.mkdir(parents=True, exist_ok=True)
         write_text(note, failure + "\n")
     return failure
-
-
-def _capped(plan: Plan, cap: float, folder: Path) -> Plan:
-    """A run counts its own stages against its cap, so it gets what the stages of the other runs have left."""
-    own = {(planned.settings.shared / planned.key).resolve() for planned in plan.stages if planned.settings.shared}
-    others = stages_in(folder.glob("rows/*/seed-*")) - own - stages_in([plan.folder])
-    left = max(0.0, cap - math.fsum(map(spent, others)))
-    stages = [
-        dataclasses.replace(planned, settings=dataclasses.replace(planned.settings, max_dollars=left))
-        for planned in plan.stages
-    ]
-    return Plan(plan.config, stages)
 
 
 def _write(table: Comparison, folder: Path) -> None:

@@ -1,11 +1,10 @@
 """Fills a comparison's cells from whatever its run folders hold. It runs nothing, and runs may still be going."""
 
 import itertools
-import math
 import os
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,13 +40,7 @@ def fill(comparison: Comparison, folder: Path) -> None:
             run.failure = read_text(failure).strip() if failure.exists() else ""
     comparison.conditions = {split: _fill_split(comparison, split, folder) for split in comparison.splits}
     runs = [folder / run.folder for row in comparison.rows for run in row.runs]
-    comparison.dollars = math.fsum(map(spent, stages_in(runs)))
-
-
-def stages_in(runs: Iterable[Path]) -> set[Path]:
-    """The stage folders of these runs, a shared one once."""
-    patterns = ("stage.json", "*/stage.json")
-    return {path.parent.resolve() for run in runs for pattern in patterns for path in run.glob(pattern)}
+    comparison.dollars = spent(*runs, folder / "rows")
 
 
 def _fill_split(comparison: Comparison, split: str, folder: Path) -> dict[str, str]:

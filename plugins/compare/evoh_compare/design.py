@@ -157,7 +157,7 @@ class Design:
         }
         # Without a cap on the whole, an experiment keeps its own guard.
         if self.options.max_dollars is not None:
-            placing["max_dollars"] = self.options.max_dollars
+            placing |= {"max_dollars": self.options.max_dollars, "ledger": str(self.folder / "rows")}
         return overlay(config, placing)
 
     def _read_row(self, name: str, entry: Any) -> RowDesign:

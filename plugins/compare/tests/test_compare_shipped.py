@@ -3,6 +3,7 @@
 import pytest
 
 import evoh
+import evoh.toolkit
 from evoh_compare.api import compare, prepare
 
 ON_GENERATED_GAMES = ["env.games=generated", "seeds=[0]"]
@@ -25,10 +26,28 @@ def test_the_table_has_every_method_under_one_step_limit_and_its_small_version_h
     table = planned("table")
     assert list(table)[:15] == list(planned("table-small")) == FROZEN + TRAINED
     scored = [step for steps in table.values() for name, step in steps.items() if name.startswith("evaluate")]
-    assert len(scored) == 2 * 21
+    assert len(scored) == 2 * 23
     assert {(step.settings.max_steps, step.settings.limit) for step in scored} == {(70, None)}
     assert {step.settings.policy["model"] for step in scored[:30]} == {"Qwen/Qwen3-8B"}
     assert table["evoharness-sft"]["sft"].key == table["evoharness-rl"]["sft"].key
+
+    # Only evaluation gets the table's longer replies.
+    assert {step.settings.policy["max_tokens"] for step in scored[:30]} == {2048}
+    assert {table[row]["grpo"].settings.policy["max_tokens"] for row in ("grpo", "sft-grpo", "skillrl")} == {512}
+    paper = {stage.name: stage.key for stage in evoh.toolkit.plan("paper", "env.games=generated").stages}
+    assert table["evoharness-rl"]["grpo"].key == paper["grpo"]
+
+    last = {row: list(steps.values())[-1] for row, steps in table.items()}
+    assert {last[row].settings.policy["temperature"] for row in ("react-claude", "base-claude")} == {None}
+    history = {row: step.identity["method"].get("prompt", {}).get("history", 10) for row, step in last.items()}
+    unusual = {row: turns for row, turns in history.items() if turns != 10}
+    assert unusual == {"react-full-history": 70, "react-short-history": 3, "skillos-base": 3, "skillos": 3}
+
+
+def test_the_current_table_calls_no_model_that_is_being_retired():
+    steps = [step for row in planned("table-current").values() for step in row.values()]
+    models = {policy.get("model") for step in steps for policy in step.identity.get("roles", {}).values()}
+    assert models == {None, "Qwen/Qwen3-8B", "Qwen/Qwen3-32B", "claude-opus-4-8", "gpt-5.6-terra"}
 
 
 @pytest.mark.parametrize("name", ["ablations", "ablations-small"])

@@ -25,6 +25,7 @@ class Kind(enum.Enum):
     UNREACHABLE = "Start the server, or correct base_url."
     NOT_A_REPLY = "If every call ends so, check base_url and any proxy in between."
     ENDLESS = "Set the policy's max_tokens, and check that the server obeys it."
+    CUT_BEFORE_ANSWER = "Set the policy's preferences to false."
     PROMPT_TOO_LONG = "The prompt is too long."
     MAX_TOKENS = "Lower the policy's max_tokens, or serve the model with a longer context."
     NO_SYSTEM_ROLE = "The model's chat template refuses these messages."
@@ -82,8 +83,8 @@ class Fault(Exception):
         self.kind, self.what = kind, what
         self.wait = wait
         """Seconds that the server asked us to wait before the next try."""
-        self.lost = lost
-        """Whether the server may have made, and billed, a reply that we could not read."""
+        self.usage = None if lost else evoh.Usage()
+        """What the server billed for the try. None if it may have billed a reply that never arrived."""
 
     def as_error(self, server: str, variable: str | None, has_answered: bool) -> evoh.EvohError:
         """An `EpisodeError` costs one episode, and any other error stops the run."""
@@ -101,12 +102,14 @@ def classify(status: int, body: bytes, wait: float | None = None) -> Fault | Non
     """The fault that a response reports, or None if it reports none. `wait` is its `Retry-After` header."""
     error = _error_in(body, whole_body=status >= 300)
     if status < 300:
+        if body.lstrip().startswith(b"{") and not body.rstrip().endswith(b"}"):
+            return Fault(Kind.BROKEN, f"broke off its response: {quote(body)}", lost=True)
         if error is None:
             return None
         status = _status_in(error)
     message = _message_of(error) if error else body.decode(errors="replace")
-    labels = " ".join(str(error.get(key, "")) for key in ("code", "type", "error_code", "details")) if error else ""
-    kind = _kind(status, f"{message[:MOST_CHARACTERS_SEARCHED]} {labels}", wait)
+    labels = _labels_of(error) if error else ""
+    kind = _kind(status, f"{message[:MOST_CHARACTERS_SEARCHED]} {labels}")
     if kind is Kind.BAD_KEY:
         # Services quote parts of the key in this message.
         return Fault(kind, "refused the key, or needs one (401).")
@@ -120,13 +123,13 @@ def quote(text: str | bytes) -> str:
     return " ".join(words)[:MOST_CHARACTERS_QUOTED] or "(nothing)"
 
 
-def _kind(status: int, words: str, wait: float | None) -> Kind:
+def _kind(status: int, words: str) -> Kind:
     """The words come before the status, because servers send these faults under many statuses."""
     if status == 401:
         return Kind.BAD_KEY
     if status == 402:
-        # OpenRouter adds Retry-After when the credit is only held by calls in flight.
-        return Kind.NO_CREDIT if wait is None else Kind.BUSY
+        # OpenRouter also sends 402 when the credit is only held by calls in flight.
+        return Kind.BUSY if "in_flight_budget" in words else Kind.NO_CREDIT
     if _NO_CREDIT.search(words):
         return Kind.NO_CREDIT
     if status == 429:
@@ -175,6 +178,13 @@ def _message_of(error: dict[str, Any]) -> str:
     # OpenRouter's own message is only "Provider returned error".
     upstream = metadata.get("raw", "") if isinstance(metadata, dict) else ""
     return f"{error.get('message') or error} {upstream}".strip()
+
+
+def _labels_of(error: dict[str, Any]) -> str:
+    """The fields that name the fault. Others may repeat the prompt."""
+    metadata = error.get("metadata")
+    source = metadata.get("limit_source") if isinstance(metadata, dict) else ""
+    return " ".join(map(str, [source, *(error.get(key) for key in ("code", "type", "error_code", "details"))]))
 
 
 def _status_in(error: dict[str, Any]) -> int:

@@ -87,6 +87,10 @@ class ServiceOptions(evoh.Policy):
             + usage.output_tokens * prices.output
         ) / 1e6
 
+    def address(self) -> str:
+        # A gateway may choose the model by the key.
+        return self.sdk if self.hosted else f"{str(self._url).rstrip('/')} {self.api_key_env}"
+
     def check(self) -> None:
         if not has_sdk(self.sdk):
             raise evoh.InputError(f"The policy {self.sdk!r} needs the packages {self.sdk} and aiohttp. {INSTALL}")

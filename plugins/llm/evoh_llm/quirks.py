@@ -12,6 +12,11 @@ MOST_CHARACTERS_PER_TOKEN = 8
 SMALLEST_CONTEXT = 2000
 
 
+def cut_by_server(sent: evoh.Request, finish: str, usage: evoh.Usage) -> bool:
+    """Whether a reply was truncated clearly before our own limit. Servers' counts can differ by a few tokens."""
+    return finish == "length" and 0 < usage.output_tokens < 0.9 * (sent.max_tokens or 0)
+
+
 @dataclass
 class Quirks:
     """A flag turns on the first time that the server shows the quirk, and changes every later request."""
@@ -46,7 +51,7 @@ class Quirks:
         if limit and usage.output_tokens > limit:
             self.ignores_limit = True
             self.warn("a reply was longer than max_tokens, so the server does not apply that limit as it was sent.")
-        elif finish == "length" and limit and 0 < usage.output_tokens < limit:
+        elif cut_by_server(sent, finish, usage):
             self.warn("a reply was cut off before max_tokens, by the server's own limit. Give it a longer context.")
         elif finish == "length":
             self.warn(f"a reply to the {sent.role} was cut off. If many are malformed, raise max_tokens.")

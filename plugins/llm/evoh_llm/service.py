@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 import evoh
-from evoh_llm.connection import Connection
+from evoh_llm.connection import Connection, Response
 from evoh_llm.faults import RETRIED, Fault, Kind, classify, quote
 from evoh_llm.options import ServiceOptions
-from evoh_llm.quirks import Quirks
+from evoh_llm.quirks import Quirks, cut_by_server
 
 CHARACTERS_PER_TOKEN = 3
 """For a server that reports no usage. Prose has about four, so the estimate errs towards a higher cost."""
@@ -62,13 +62,15 @@ class ServicePolicy(ServiceOptions):
         """Correct a reply for the quirks of this protocol's servers, or warn about them."""
 
     async def reply(self, request: evoh.Request) -> evoh.Reply:
-        connection, retries = self._connect(), 0
+        connection, meter, retries = self._connect(), evoh.Meter.current(), 0
         while True:
+            await meter.reserve()
             sent = self._as_sent(request)
             try:
-                if reply := await self._try(connection, request, sent):
-                    return reply
+                return await self._try(connection, request, sent)
             except Fault as fault:
+                if fault.usage is None or fault.usage.tokens:
+                    meter.charge(fault.usage)
                 if self._work_around(fault, request, sent):
                     continue
                 if retries >= self._retries_after(fault):
@@ -76,6 +78,13 @@ class ServicePolicy(ServiceOptions):
                 backoff = min(FIRST_WAIT * 2 ** min(retries, 20), LONGEST_BACKOFF) * random.uniform(0.75, 1)
                 await asyncio.sleep(backoff if fault.wait is None else min(fault.wait, LONGEST_WAIT))
                 retries += 1
+
+    def worst_case(self, request: evoh.Request) -> evoh.Usage:
+        longest = self._without_preferences(request).max_tokens
+        limits = [longest, self.extra_body.get("max_tokens"), self.extra_body.get("max_completion_tokens")]
+        longest = max((limit for limit in limits if isinstance(limit, int)), default=None)
+        worst, choices = super().worst_case(replace(request, max_tokens=longest)), self.extra_body.get("n")
+        return replace(worst, output_tokens=worst.output_tokens * choices) if isinstance(choices, int) else worst
 
     async def close(self) -> None:
         if connection := self._connection:
@@ -90,41 +99,61 @@ class ServicePolicy(ServiceOptions):
             self._connection = Connection(self.sdk, self._url, self.api_key_env, self.timeout)
         return self._connection
 
-    async def _try(self, connection: Connection, request: evoh.Request, sent: evoh.Request) -> evoh.Reply | None:
-        """Send the request once. None means that our own limits spoiled the reply, and it must be asked for again."""
+    async def _try(self, connection: Connection, request: evoh.Request, sent: evoh.Request) -> evoh.Reply:
+        """Send the request once. A `Fault` carries the tokens that the server billed for it."""
         response = await connection.post(self.path, self._body(sent))
         usage = self._reported_usage(response.body)
+        try:
+            reply = self._read_response(response, usage)
+            connection.has_answered = True
+            usage = self._with_estimates(sent, reply)
+            return self._checked(request, sent, reply, response.body, usage)
+        except Fault as fault:
+            if usage.tokens:
+                fault.usage = self._priced(usage)
+            raise
+
+    def _read_response(self, response: Response, usage: evoh.Usage) -> evoh.Reply:
         if fault := classify(response.status, response.body, response.wait):
             raise fault
         try:
-            reply = replace(self.read(response.body), usage=usage)
+            return replace(self.read(response.body), usage=usage)
         except (ValueError, RecursionError):
             raise Fault(Kind.NOT_A_REPLY, f"sent something that is not a reply: {quote(response.body)}") from None
-        connection.has_answered = True
+
+    def _checked(
+        self, request: evoh.Request, sent: evoh.Request, reply: evoh.Reply, body: bytes, billed: evoh.Usage
+    ) -> evoh.Reply:
+        reported = reply.usage
         if self._cut_before_answer(sent, reply):
-            self._quirks.thinks_unasked = True
-            self._quirks.warn("a method's stop string or length cut a reply before its answer, so neither is sent now.")
-            return None
+            raise Fault(Kind.CUT_BEFORE_ANSWER, "stopped before its answer.")
         # A model that spent tokens on saying nothing has failed its turn. With none spent, the service has.
-        if reply.finish == "stop" and not (reply.text.strip() or reply.reasoning or usage.output_tokens):
+        if reply.finish == "stop" and not (reply.text.strip() or reply.reasoning or reported.output_tokens):
             raise Fault(Kind.NOT_A_REPLY, "sent an empty reply.")
-        self._quirks.count_refusal(sent.role, self.refusal_reason(response.body) if reply.finish == "refusal" else None)
-        reply = replace(self.tidy(sent, reply), usage=self._priced(sent, reply))
+        self._quirks.count_refusal(sent.role, self.refusal_reason(body) if reply.finish == "refusal" else None)
+        reply = self.tidy(sent, reply)
         # Not every service is sent the stop strings, or obeys them.
         if (end := request.end_of(reply.text)) is not None and reply.finish != "refusal":
             reply = replace(reply, text=reply.text[:end], finish="stop")
-        self._quirks.notice_limits(sent, reply.finish, usage)
-        return reply
+        # A turn that the server's context cut short is asked again with less history.
+        if sent.situation and cut_by_server(sent, reply.finish, reported) and not evoh.read_reply(reply).action:
+            raise Fault(Kind.PROMPT_TOO_LONG, "cut the reply off well before max_tokens, so its context seems full.")
+        self._quirks.notice_limits(sent, reply.finish, reported)
+        return replace(reply, usage=self._priced(billed))
 
     def _cut_before_answer(self, sent: evoh.Request, reply: evoh.Reply) -> bool:
         """Whether a method's stop string or short limit ended the reply while the model was still thinking."""
-        if reply.finish == "refusal" or without_thinking(reply.text).strip():
+        if reply.finish == "refusal" or evoh.split_thinking(reply.text)[1].strip():
             return False
         shortened = sent.max_tokens is not None and (self.max_tokens is None or sent.max_tokens < self.max_tokens)
         return shortened if reply.finish == "length" else bool(sent.stop)
 
     def _work_around(self, fault: Fault, request: evoh.Request, sent: evoh.Request) -> bool:
-        """Learn to leave out the part of the request that the server refused, if that part is optional."""
+        """Learn to leave out the part of the request that caused the fault, if that part is optional."""
+        if fault.kind is Kind.CUT_BEFORE_ANSWER:
+            self._quirks.thinks_unasked = True
+            self._quirks.warn("a method's stop string or length cut a reply before its answer, so neither is sent now.")
+            return True
         if fault.kind is Kind.NO_SYSTEM_ROLE and sent.prompt.system:
             self._quirks.refuses_system_role = True
             self._quirks.warn("it refuses a system message, so the instructions go at the start of the user message.")
@@ -187,18 +216,18 @@ class ServicePolicy(ServiceOptions):
         except (ValueError, RecursionError):
             return evoh.Usage()
 
-    def _priced(self, sent: evoh.Request, reply: evoh.Reply) -> evoh.Usage:
-        """The reply's usage with its dollars. A count that the server left out is estimated from the text."""
+    def _with_estimates(self, sent: evoh.Request, reply: evoh.Reply) -> evoh.Usage:
+        """The reply's usage. A count that the server left out is estimated from the text."""
         usage, written = reply.usage, reply.reasoning + reply.text
-        if usage.tokens == usage.output_tokens and reply.finish != "refusal":
+        if not written:
+            return usage
+        if usage.tokens == usage.output_tokens:
             usage = replace(usage, input_tokens=len(sent.prompt.system + sent.prompt.text) // CHARACTERS_PER_TOKEN)
-        if not usage.output_tokens and reply.finish != "refusal":
+        if not usage.output_tokens:
             usage = replace(usage, output_tokens=len(written) // CHARACTERS_PER_TOKEN)
         if usage != reply.usage:
             self._quirks.warn("it leaves token counts out, so they are estimated from the length of the text.")
+        return usage
+
+    def _priced(self, usage: evoh.Usage) -> evoh.Usage:
         return replace(usage, dollars=self.price(usage) or 0.0)
-
-
-def without_thinking(text: str) -> str:
-    _, closed, answer = text.partition("</think>")
-    return answer if closed else "" if text.lstrip().startswith("<think>") else text

@@ -69,6 +69,7 @@ ANSWERS = {
         (200, {"choices": [{"message": {"content": "<act"}, "error": {"code": 502, "message": "down"}}]}, Kind.BROKEN),
         (200, nested("Provider error", code=400, metadata={"raw": "prompt is too long"}), Kind.PROMPT_TOO_LONG),
         (403, nested("This model requires moderation. Your input was flagged", code=403), Kind.FILTERED),
+        (402, nested("Wait", metadata={"limit_source": "openrouter_in_flight_budget"}), Kind.BUSY),
         (402, nested("Insufficient credits", code=402), Kind.NO_CREDIT),
     ],
     "Anthropic": [
@@ -221,10 +222,10 @@ def test_what_a_server_does_on_its_own_is_named(fake_service, ask, capsys, optio
     assert words in capsys.readouterr().err
 
 
-def test_a_reply_that_runs_out_of_context_sheds_history(fake_service, evaluate):
-    full = "model_context_window_exceeded"
+@pytest.mark.parametrize(("name", "full"), [("anthropic", "model_context_window_exceeded"), ("openai", "length")])
+def test_a_reply_that_runs_out_of_context_sheds_history(fake_service, evaluate, name, full):
     fake_service.answer = lambda seen: said(seen, "<think>Hm", full) if "Recent actions" in seen.text else LOOK
-    summary = evaluate(fake_service.policy("anthropic")).summary
+    summary = evaluate(fake_service.policy(name, max_tokens=500)).summary
     assert (summary.shed_prompts, summary.malformed) == (2, {})
 
 

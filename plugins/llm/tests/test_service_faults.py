@@ -75,7 +75,7 @@ def test_a_timeout_is_an_error(fake_service, evaluate, sdk):
 )
 def test_what_the_model_got_wrong_is_an_invalid_turn(fake_service, evaluate, sdk, capsys, text, reasons, finish):
     fake_service.answer = lambda seen: said(seen, text, reasons.get(sdk))
-    result = evaluate(fake_service.policy(sdk))
+    result = evaluate(fake_service.policy(sdk, max_tokens=100))
     turns = [turn for episode in evoh.read_episodes(result.folder) for turn in episode.turns]
     assert [(turn.reply.finish, turn.well_formed) for turn in turns] == [(finish, False)] * 4
     assert (result.summary.errors, result.summary.malformed) == (0, {"actor": 4})

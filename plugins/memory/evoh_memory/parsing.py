@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any
 
+from evoh import split_thinking
+
 MOST_JSON_STARTS = 200
 
 _FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*?)```", re.DOTALL | re.IGNORECASE)
@@ -12,8 +14,7 @@ _DECODER = json.JSONDecoder(strict=False)
 
 def without_reasoning(text: str) -> str:
     """What follows a think block. A block that never closes leaves nothing."""
-    _, closed, answer = text.partition("</think>")
-    return (answer if closed else "" if text.lstrip().startswith("<think>") else text).strip()
+    return split_thinking(text)[1].strip()
 
 
 def find_json(text: str) -> Any:

@@ -73,7 +73,7 @@ def test_a_target_reads_back_as_the_action_that_ran(tmp_path):
         "\n",
         "c ",
     ]
-    replies = ["".join(rng.choices(pieces, k=rng.randrange(1, 8))) for _ in range(500)]
+    replies = ["".join(rng.choices(pieces, k=rng.randrange(1, 8))) for _ in range(800)]
     turns = [("Q", reply, action) for reply in replies if (action := evoh.read_reply(evoh.Reply(reply)).action)]
     assert len(turns) > 200
     for (_, _, action), (_, assistant) in zip(turns, rows_of(episodes_file(tmp_path, *turns)), strict=True):

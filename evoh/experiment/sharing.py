@@ -1,0 +1,38 @@
+"""Chooses a stage's folder under `shared`, so that runs on different servers do not take each other's results.
+
+A stage's key leaves addresses out, since a server may move while a run is under way. But two servers can give one model
+name to different weights. So a shared stage that used servers is kept in `KEY-SERVERS`, and any other in `KEY`.
+"""
+
+from pathlib import Path
+
+from evoh.contracts.seeds import digest
+from evoh.display import say
+from evoh.experiment.planned import PlannedStage
+from evoh.plugins.components import specify
+from evoh.runtime.roles import server_of
+from evoh.storage.claims import holds_work
+
+
+def shared_folder(stage: PlannedStage, shared: Path, link: Path) -> Path:
+    """Where `link`, the stage's folder in its run, should point."""
+    servers = _servers(stage)
+    own = shared / (f"{stage.key}-{digest(servers)[:8]}" if servers else stage.key)
+    linked = shared / link.resolve().name
+    # Work that the run has started comes first. Last comes work that was stored without its servers.
+    candidates = [each for each in (linked, own, shared / stage.key) if each.name.startswith(stage.key)]
+    chosen = next((each for each in candidates if holds_work(each)), own)
+    if chosen != own:
+        say(
+            f"warning: {stage.name} was started with a server at another address, or an unrecorded one, and is taken "
+            "to be the same model. For another model, give it another name or choose new `out` and `shared` folders."
+        )
+    return chosen
+
+
+def _servers(stage: PlannedStage) -> list[str]:
+    """Those of the stage's roles and environment, and of the stages that it takes inputs from."""
+    found = [f"{role} {server}" for role in stage.roles if (server := server_of(stage.settings, role))]
+    if "env" in stage.stage.reads:
+        found += specify("environment", stage.settings.env, "env").urls()
+    return found + [server for parent in stage.parents for server in _servers(parent)]
