@@ -68,7 +68,7 @@ class Note:
 
 
 @dataclass(frozen=True)
-class Dossier:
+class EditRequest:
     """One call's prompt, and what its numbers stand for. `category` is empty for the review."""
 
     prompt: Prompt
@@ -78,7 +78,7 @@ class Dossier:
     left_out: Sequence[Note] = ()
 
 
-def review_dossier(evidence: Sequence[Evidence], entries: Sequence[Entry], limits: Limits) -> Dossier:
+def review_request(evidence: Sequence[Evidence], entries: Sequence[Entry], limits: Limits) -> EditRequest:
     sources: dict[str, list[Evidence]] = {}
     for each in evidence:
         for text in dict.fromkeys(each.notes):
@@ -95,10 +95,10 @@ def review_dossier(evidence: Sequence[Evidence], entries: Sequence[Entry], limit
         ("Notes", _numbered(map(_note, notes))),
         ("Your job", [REVIEW]),
     )
-    return Dossier(Prompt(text, SYSTEM), episodes, notes=notes, left_out=ranked[limits.notes :])
+    return EditRequest(Prompt(text, SYSTEM), episodes, notes=notes, left_out=ranked[limits.notes :])
 
 
-def build_dossier(category: str, evidence: Sequence[Evidence], entries: Sequence[Entry], limits: Limits) -> Dossier:
+def build_request(category: str, evidence: Sequence[Evidence], entries: Sequence[Entry], limits: Limits) -> EditRequest:
     episodes = _sample(evidence, limits.episodes)
     own = [entry for entry in entries if entry.category == category]
     describe = _outcome if category == PRIORS else _story
@@ -108,7 +108,7 @@ def build_dossier(category: str, evidence: Sequence[Evidence], entries: Sequence
         (_episodes_title(episodes, evidence), _numbered(map(describe, episodes))),
         ("Your job", [job]),
     )
-    return Dossier(Prompt(text, SYSTEM), episodes, category)
+    return EditRequest(Prompt(text, SYSTEM), episodes, category)
 
 
 def _sample(evidence: Sequence[Evidence], count: int) -> list[Evidence]:

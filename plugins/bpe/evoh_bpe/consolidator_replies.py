@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from evoh import Edit, Entry
-from evoh_bpe.consolidator_prompts import MOST_CHARACTERS, Dossier, Note
+from evoh_bpe.consolidator_prompts import MOST_CHARACTERS, EditRequest, Note
 from evoh_memory.bank import PRIOR_PREFIX, PRIORS
 from evoh_memory.parsing import find_json
 
@@ -30,7 +30,7 @@ class _Proposal(Struct):
     episodes: list[int] | int = []
 
 
-def read_edits(text: str, dossier: Dossier, entries: Sequence[Entry]) -> list[Edit]:
+def read_edits(text: str, request: EditRequest, entries: Sequence[Entry]) -> list[Edit]:
     """One unreadable edit is logged as rejected. A reply with nothing readable raises `ValueError`.
 
     Every note gets a line in the log, whether or not the model decided on it.
@@ -48,18 +48,18 @@ def read_edits(text: str, dossier: Dossier, entries: Sequence[Entry]) -> list[Ed
         except msgspec.ValidationError as error:
             edits.append(Edit("skip", text=str(item)[:MOST_CHARACTERS], rejected=f"it cannot be read: {error}"))
         else:
-            edits.append(_edit(proposals[-1], dossier, entries))
+            edits.append(_edit(proposals[-1], request, entries))
     if items and not proposals:
         raise ValueError("None of the edits can be read.")
-    decided = {note.text for proposal in proposals for note in _cited(proposal.notes, dossier.notes)}
-    undecided = [note for note in dossier.notes if note.text not in decided]
+    decided = {note.text for proposal in proposals for note in _cited(proposal.notes, request.notes)}
+    undecided = [note for note in request.notes if note.text not in decided]
     edits += [_skipped(note, "The consolidator did not decide on this note.") for note in undecided]
-    return edits + [_skipped(note, "There were more notes than one round takes.") for note in dossier.left_out]
+    return edits + [_skipped(note, "There were more notes than one round takes.") for note in request.left_out]
 
 
-def _edit(proposal: _Proposal, dossier: Dossier, entries: Sequence[Entry]) -> Edit:
+def _edit(proposal: _Proposal, request: EditRequest, entries: Sequence[Entry]) -> Edit:
     name, text = proposal.id.strip(), proposal.text.strip()
-    category = next((entry.category for entry in entries if entry.id == name), proposal.category or dossier.category)
+    category = next((entry.category for entry in entries if entry.id == name), proposal.category or request.category)
     fields = {"title": proposal.title, "context": proposal.context, "task_type": proposal.task_type}
     rejected = ""
     if proposal.op != "skip" and (name.startswith(PRIOR_PREFIX) or category == PRIORS):
@@ -67,13 +67,13 @@ def _edit(proposal: _Proposal, dossier: Dossier, entries: Sequence[Entry]) -> Ed
         text = proposal.places if isinstance(proposal.places, str) else ", ".join(proposal.places)
         category, name, fields = PRIORS, PRIOR_PREFIX + name.removeprefix(PRIOR_PREFIX).strip(), {}
     elif proposal.op == "add":
-        name, category = "", proposal.category or dossier.category
+        name, category = "", proposal.category or request.category
     elif proposal.op == "update" and not (text or proposal.title or proposal.context):
         rejected = "it changes nothing"
-    if dossier.category and category != dossier.category and proposal.op != "skip":
-        rejected = f"this call builds {dossier.category}"
-    evidence = [part for note in _cited(proposal.notes, dossier.notes) for part in _evidence(note)]
-    evidence += [episode.task_id for episode in _cited(proposal.episodes, dossier.episodes)]
+    if request.category and category != request.category and proposal.op != "skip":
+        rejected = f"this call builds {request.category}"
+    evidence = [part for note in _cited(proposal.notes, request.notes) for part in _evidence(note)]
+    evidence += [episode.task_id for episode in _cited(proposal.episodes, request.episodes)]
     return Edit(
         proposal.op,
         category,
@@ -82,7 +82,7 @@ def _edit(proposal: _Proposal, dossier: Dossier, entries: Sequence[Entry]) -> Ed
         {key: value.strip() for key, value in fields.items() if value.strip()},
         proposal.merged,
         # An edit that cites nothing rests on all that the call showed.
-        tuple(dict.fromkeys(evidence or (episode.task_id for episode in dossier.episodes))),
+        tuple(dict.fromkeys(evidence or (episode.task_id for episode in request.episodes))),
         rejected,
     )
 

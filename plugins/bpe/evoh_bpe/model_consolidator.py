@@ -9,7 +9,7 @@ from msgspec import Meta
 
 import evoh
 from evoh import Edit, Entry, Evidence, Models
-from evoh_bpe.consolidator_prompts import Dossier, Limits, build_dossier, review_dossier
+from evoh_bpe.consolidator_prompts import EditRequest, Limits, build_request, review_request
 from evoh_bpe.consolidator_replies import read_edits
 from evoh_memory.bank import CATEGORIES, PRIORS
 
@@ -74,11 +74,11 @@ class ModelConsolidator(evoh.Consolidator):
         room: int | None = REPLY_TOKENS
         while True:
             if category:
-                dossier = build_dossier(category, evidence, entries, limits)
+                request = build_request(category, evidence, entries, limits)
             else:
-                dossier = review_dossier(evidence, entries, limits)
+                request = review_request(evidence, entries, limits)
             try:
-                return await _answer(dossier, entries, models, room)
+                return await _answer(request, entries, models, room)
             except evoh.PromptTooLong:
                 if limits == limits.halved():
                     raise
@@ -86,11 +86,13 @@ class ModelConsolidator(evoh.Consolidator):
                 limits, room = limits.halved(), None
 
 
-async def _answer(dossier: Dossier, entries: Sequence[Entry], models: Models, room: int | None) -> list[Edit] | None:
+async def _answer(
+    request: EditRequest, entries: Sequence[Entry], models: Models, room: int | None
+) -> list[Edit] | None:
     return await models.ask(
         ROLE,
-        dossier.prompt,
-        lambda text: read_edits(text, dossier, entries),
-        purpose=f"build {dossier.category}" if dossier.category else "review",
+        request.prompt,
+        lambda text: read_edits(text, request, entries),
+        purpose=f"build {request.category}" if request.category else "review",
         max_tokens=room,
     )

@@ -22,3 +22,13 @@ def evoh_stores() -> Components:
 @hookimpl
 def evoh_consolidators() -> Components:
     return {"rules": "evoh_bpe.rules:RuleConsolidator", "model": "evoh_bpe.model_consolidator:ModelConsolidator"}
+
+
+@hookimpl
+def evoh_stages() -> Components:
+    return {"agreement": "evoh_bpe.agreement:Agreement"}
+
+
+@hookimpl
+def evoh_policies() -> Components:
+    return {"stand-in-consolidator": "evoh_bpe.stand_in:StandInConsolidator"}
