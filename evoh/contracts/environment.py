@@ -27,6 +27,21 @@ class Observation(Struct, frozen=True):
     """False if an accepted command did nothing."""
     oracle: tuple[str, ...] = ()
     """Commands that would win from here. Only privileged teachers see them, and they are not recorded."""
+    difficulty: float | None = None
+    """How hard the task is, by a measure that is the same for every policy. Give it at reset. No agent sees it."""
+
+
+class Grammar(Struct, frozen=True):
+    """How a text game words its commands. An environment whose commands carry data, as tool calls do, gives none."""
+
+    command: str = r"(?P<verb>[^ ]*) ?(?P<subject>[^ ]*)"
+    """A regular expression for a command's start, which finds its `verb` and the `subject` that it acts on."""
+    numbered: bool = True
+    """A number after a name tells instances apart, as in "box 2"."""
+    search_verbs: tuple[str, ...] = ()
+    """The verbs that only move or look around. Rule-made skills leave the search out."""
+    finding: str = ""
+    """A regular expression with the groups `thing` and `place`, for a note that says where something was found."""
 
 
 class EnvironmentInfo(Struct, frozen=True):
@@ -47,6 +62,7 @@ class EnvironmentInfo(Struct, frozen=True):
     """Play in worker processes, where a hang or a crash costs one episode. Trusted, quick code may opt out."""
     recycle_after: int | None = None
     """Replace a worker process after this many episodes, for engines that leak."""
+    grammar: Grammar | None = None
 
 
 class Environment(ABC):

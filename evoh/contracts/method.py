@@ -113,6 +113,10 @@ class Method(Memory, ABC):
         """An upper bound on the extra episodes that it plays while learning from so many, for dry runs."""
         return 0
 
+    def fit_bounds(self, tasks: int, recorded: int) -> tuple[int, int | None]:
+        """The most episodes that `fit` plays and other calls that it makes, given so many tasks and episodes."""
+        return tasks + self.most_attempts(tasks, 1), self.most_calls(tasks, 1)
+
     @abstractmethod
     async def begin(self, briefing: Briefing, models: Models) -> Agent:
         """Retrieve what this episode needs."""

@@ -143,6 +143,8 @@ class Episode(Struct, kw_only=True):
     role: str = "actor"
     """The role whose policy chose the actions."""
     objective: str = ""
+    difficulty: float | None = None
+    """The environment's measure of how hard the task is, if it has one."""
     max_steps: int = 70
     won: bool = False
     stop: StopReason = "out_of_steps"

@@ -54,6 +54,11 @@ class Stage(ABC):
         """At most how many episodes it plays, and how often the method learns, for dry runs."""
         return 0, 0
 
+    def bounds(self, job: Job, recorded: int) -> tuple[int, int | None]:
+        """The most episodes that it plays and other calls that it makes, given so many episodes as its input."""
+        episodes, batches = self.workload(job)
+        return episodes + job.method.most_attempts(episodes, batches), job.method.most_calls(episodes, batches)
+
     @abstractmethod
     def run(self, job: Job) -> None:
         """Do the stage's work. The stage counts as done when this returns."""

@@ -102,6 +102,9 @@ class Fit(Stage):
     def workload(self, job: Job) -> tuple[int, int]:
         return len(job.own_tasks()), 1
 
+    def bounds(self, job: Job, recorded: int) -> tuple[int, int | None]:
+        return job.method.fit_bounds(len(job.own_tasks()), recorded)
+
     def run(self, job: Job) -> None:
         job.rewind(0)
         job.start_step(1)

@@ -45,10 +45,9 @@ async def play_episode(
     try:
         # Repeats share their start, as the members of a GRPO group must.
         start = await environment.reset(task, derive_seed(settings.seed, task.id))
-        episode.objective = start.objective or start.text
-        briefing = Briefing(
-            task, replace(start, objective=episode.objective, oracle=()), environment.info, episode.seed
-        )
+        episode.objective, episode.difficulty = start.objective or start.text, start.difficulty
+        visible = replace(start, objective=episode.objective, oracle=(), difficulty=None)
+        briefing = Briefing(task, visible, environment.info, episode.seed)
         agent = await method.begin(briefing, models)
         game = _Game(episode, agent, environment, start, settings.repair)
         turn = None
@@ -137,7 +136,9 @@ class _Game:
             "admissible": admissible,
             "had_effect": after.accepted and after.had_effect,
             "score": after.score,
-            "findings": tuple(self.agent.watch(action, replace(after, oracle=()))) if after.accepted else (),
+            "findings": tuple(self.agent.watch(action, replace(after, oracle=(), difficulty=None)))
+            if after.accepted
+            else (),
         }
 
     def close(self) -> None:

@@ -13,6 +13,9 @@ def plain_observation(given: Any) -> Observation:
     score = _number(given.score)
     if score is None:
         raise TypeError(f"{given.score!r:.40} as an Observation's `score`, which takes a number.")
+    difficulty = _number(given.difficulty)
+    if difficulty is None and given.difficulty is not None:
+        raise TypeError(f"{given.difficulty!r:.40} as an Observation's `difficulty`, which takes a number.")
     return Observation(
         text=_text(given.text, "text"),
         objective=_text(given.objective, "objective"),
@@ -23,6 +26,7 @@ def plain_observation(given: Any) -> Observation:
         accepted=_flag(given.accepted, "accepted"),
         had_effect=_flag(given.had_effect, "had_effect"),
         oracle=_texts(given.oracle, "oracle"),
+        difficulty=difficulty,
     )
 
 

@@ -5,6 +5,7 @@ import dataclasses
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from evoh import Decision, Job, Policy, Prompt, Reply, Request, Usage
 from evoh.toolkit import Inputs, Plan, PlannedStage, Spec, print_table
@@ -59,8 +60,8 @@ def bound(plan: Plan, planned: PlannedStage) -> Bound:
         # A stage that trains a helper, such as a curator, still has the actor play.
         player = "actor" if real.role in method.roles else real.role
         services = {role: _service(planned, role) for role in (player, *method.roles)}
-        other_calls = method.most_calls(episodes, batches)
-        episodes += method.most_attempts(episodes, batches)
+        recorded = sum(_episodes_in(plan, source) for source in planned.sources["episodes"])
+        episodes, other_calls = planned.stage.bounds(job, recorded)
         turns = episodes * method.most_turns(settings.max_steps)
 
         stand_in = _StandIn(
@@ -79,6 +80,17 @@ def bound(plan: Plan, planned: PlannedStage) -> Bound:
     costs = _times(turns, _price(services[player], turn)), _times(other_calls, highest)
     dollars = None if costs[0] is None or costs[1] is None else costs[0] + costs[1]
     return Bound(episodes, turns, other_calls, dollars, prompts[0] if prompts else None, turn.input_tokens, batches)
+
+
+def _episodes_in(plan: Plan, source: PlannedStage | Path) -> int:
+    """The most episodes that an earlier stage hands on, or the lines of a file."""
+    if not isinstance(source, Path):
+        with contextlib.closing(plan.job(source)) as job:
+            return source.stage.workload(job)[0]
+    if not source.is_file():
+        return 0
+    with source.open("rb") as file:
+        return sum(1 for _ in file)
 
 
 def total(bounds: Sequence[Bound]) -> Bound:
