@@ -119,8 +119,8 @@ def test_a_run_finishes_when_nobody_reads_its_output(room, tmp_path, streams):
 def test_commands_print_under_an_ascii_locale(room, evoh_command, tmp_path):
     (tmp_path / "room.py").write_text(ADAPTERS.replace("You see", "Voil\\xe0"))
     evoh.evaluate(*room)
-    evoh.compare([tmp_path / "run"], note="voilà", out=tmp_path / "table", report=False)
+    evoh.compare([tmp_path / "run"], note="voilà", out=tmp_path / "mine", report=False)
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    for arguments in (["show", "run"], ["play", *room], ["compare", "table", "report=false"]):
+    for arguments in (["show", "run"], ["play", *room], ["compare", "mine", "report=false"]):
         done = evoh_command(*arguments, env=ascii_only, input="é\n")
         assert (done.returncode, "oil\\xe0" in done.stdout) == (0, True), done.stderr
