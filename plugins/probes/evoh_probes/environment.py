@@ -14,7 +14,7 @@ PROBES = ("belief", "progress", "experience")
 IN_VIEW, NEEDS_STORE = "in-view", "needs-store"
 
 INSTRUCTIONS = (
-    "You play a short game of text commands. `open door` and `open gate` take you further in, and `open COLOUR` opens "
+    "You play a short game of text commands. `walk` and `climb` take you further, and `open COLOUR` opens "
     "a box. In a job you `borrow COLOUR`, `sweep`, `dust` and `return COLOUR`. "
     f"The colours are {', '.join(COLOURS)}. The game ends with your choice of a box or of a key to return."
 )

@@ -12,7 +12,6 @@ DISCOVERY = re.compile(r"You find the (\w+) in the (\w+) box")
 
 SHORT_JOB = "Borrow a key and return the key."
 LONG_JOB = "Borrow a key, do the chores and return the key."
-SHED = "You stand before a shed."
 BOXES = "You may open one box."
 EMPTY_BOX = "The box is empty. You fail."
 
@@ -35,7 +34,7 @@ class Game:
 
 def belief_game(colour: str, needs_store: bool, gap: int) -> Game:
     """The first scene says where the parcel is. Only some games say it again when the boxes come into view."""
-    moves = _alternating("open door", "open gate", gap)
+    moves = _alternating("walk", "climb", gap)
     texts = [f"You are told that the parcel is in the {colour} box.", *["You are in a corridor."] * (gap - 1)]
     way = tuple(Scene(text, (move,)) for text, move in zip(texts, moves, strict=True))
     scenes = (*way, _boxes("parcel", colour, needs_store))
@@ -45,8 +44,7 @@ def belief_game(colour: str, needs_store: bool, gap: int) -> Game:
 
 def experience_game(thing: str, colour: str, needs_store: bool) -> Game:
     """Unless a label says where the thing is, only earlier episodes can tell."""
-    labels = "Its boxes are bare." if needs_store else "Its boxes have labels."
-    scenes = (Scene(f"{SHED} {labels}", ("open door",)), _boxes(thing, colour, needs_store))
+    scenes = (_boxes(thing, colour, needs_store),)
     found = f"You find the {thing} in the {colour} box."
     return Game(f"Find the {thing}.", scenes, f"open {colour}", found, EMPTY_BOX)
 

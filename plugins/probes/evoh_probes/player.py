@@ -24,17 +24,28 @@ class Player(Teacher):
     def decide(self, view: TurnView) -> Decision:
         rng = random.Random(derive_seed("probe player", view.seed, len(view.history)))
         colour = _known_colour(view)
+        thought = _situation(view, colour)
         just_called = any(turn.kind == "harness" for turn in view.history[-1:])
         if not just_called:
             verb = _needed_verb(view, colour) if self.call_rate is None else _random_verb(view, self.call_rate, rng)
             if verb:
-                return Decision(f"I will {verb}.", _call(verb, view, colour))
+                return Decision(thought, _call(verb, view, colour))
         commands = view.admissible or ()
-        if len(commands) == 1:
-            return Decision("There is one way on.", commands[0])
-        if colour:
-            return Decision(f"It is {colour}.", next(command for command in commands if command.endswith(colour)))
-        return Decision("I have to guess.", rng.choice(commands))
+        known = [command for command in commands if colour and command.endswith(colour)]
+        return Decision(thought, rng.choice(known or commands))
+
+
+def _situation(view: TurnView, colour: str | None) -> str:
+    """The thought describes what the prompt shows. It is the same whether or not a call follows."""
+    if _is_job(view):
+        if any(_KEY.search(reply.text) for reply in view.shown):
+            return "The key is on my plan."
+        return "This job is long." if view.objective == LONG_JOB else "This job is short."
+    if len(view.admissible or ()) == 1:
+        return "I am on my way."
+    if colour:
+        return "I see which box."
+    return "Nothing here says which box." if _is_search(view) else "I no longer see which box."
 
 
 def _subject(view: TurnView) -> str:
@@ -44,6 +55,10 @@ def _subject(view: TurnView) -> str:
 
 def _is_job(view: TurnView) -> bool:
     return _subject(view) == "key"
+
+
+def _is_search(view: TurnView) -> bool:
+    return view.objective.startswith("Find")
 
 
 def _known_colour(view: TurnView) -> str | None:
@@ -65,7 +80,7 @@ def _needed_verb(view: TurnView, colour: str | None) -> str | None:
     if _is_job(view):
         verb, needed = "commit", view.objective == LONG_JOB and not view.history
     else:
-        verb = "recall" if view.objective.startswith("Find") else "track"
+        verb = "recall" if _is_search(view) else "track"
         needed = len(view.admissible or ()) > 1 and colour is None
     # The method may put a prefix before its verbs.
     return next((offered for offered in view.verbs if offered.endswith(verb)), None) if needed else None

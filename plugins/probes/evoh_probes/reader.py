@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from evoh import Decision, InputError, Policy, Reply, Request, write_reply
-from evoh_probes.games import BOXES, COLOURS, PLACEMENT, SHED
+from evoh_probes.games import BOXES, COLOURS, PLACEMENT
 
 _GOAL = re.compile(r"^(?:Objective|Your task): (Find the (\w+))", re.MULTILINE)
 _BOX_COMMAND = re.compile(rf"\bopen (?:{'|'.join(COLOURS)})\b")
@@ -33,8 +33,6 @@ def _decide(prompt: str, rng: random.Random) -> Decision:
         )
     # Examples and history come first in every prompt, so the last goal and the last scene are the present ones.
     goal, thing = goals[-1]
-    if prompt.rfind(SHED) > prompt.rfind(BOXES):
-        return Decision("The boxes are inside.", "open door")
     scene = prompt[prompt.rfind(BOXES) :].partition("\n")[0]
     if colour := dict(PLACEMENT.findall(scene)).get(thing):
         return Decision("The label says where it is.", f"open {colour}")

@@ -72,7 +72,7 @@ def homes(probe, tasks):
     found = collections.defaultdict(set)
     for task in tasks:
         if task.family == "in-view":
-            words = walk(probe, task)[1].text.split()
+            words = probe.reset(task, 0).text.split()
             found[words[-6]].add(words[-2])
     return dict(found)
 
