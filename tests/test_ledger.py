@@ -88,6 +88,19 @@ def test_corrected_prices_apply_to_the_calls_of_earlier_stages_too(fake_service,
     assert spent(tmp_path / "run") == pytest.approx(4)
 
 
+def test_a_role_that_only_a_finished_stage_called_is_priced_again(fake_service, experiment):
+    def run(prices, cap):
+        teacher = fake_service.policy(model="teacher", prices=prices)
+        evoh.run(
+            experiment, roles={"teacher": teacher}, stages={"collect": {"limit": 1}, "evaluate": {}}, max_dollars=cap
+        )
+
+    with pytest.raises(CapReached):
+        run(PRICES, 0.055)
+    with pytest.raises(CapReached, match=r"\$0\.51"):
+        run({"input": 50, "output": 500}, 0.3)
+
+
 def test_calls_made_before_prices_were_set_count_once_they_are(fake_service, experiment):
     fake_service.answer = lambda seen: error(402, "no credit") if seen.number == 8 else WAIT
     with pytest.raises(evoh.EvohError, match="out of credit"):

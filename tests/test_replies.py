@@ -2,7 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import evoh
 from evoh import Decision, Reply, read_reply, split_thinking, write_reply
+from evoh_devkit.checks import toy
 
 
 @pytest.mark.parametrize(
@@ -74,8 +76,11 @@ def test_an_action_that_is_cut_off_does_not_run_a_part_of_itself():
     assert (decision.action, "cut off" in decision.problem) == ("", True)
 
 
-def test_an_enormous_action_is_unreadable():
-    assert read_reply(Reply(f"<action>{'x' * 10_001}</action>")).action == ""
+def test_the_model_is_told_when_its_action_is_too_long(fake_service, tmp_path):
+    fake_service.answer = lambda seen: f"<action>{'x' * 10_001}</action>"
+    games = {"env": f"{toy.__file__}:ToyWorld", "method": "react", "limit": 1, "max_steps": 2}
+    evoh.evaluate(games, policy=fake_service.policy(), out=tmp_path, report=False)
+    assert "10,001 characters, and the limit is 10,000" in fake_service.seen[1].text
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,7 @@ class Budget:
         for charge in known:
             self._apply(charge)
         self._catch_up()
+        self._find_largest()
 
     async def reserve(self, charge_id: str, worst: Usage) -> None:
         """Wait until the limit has room. `CapReached` waits for our calls in flight, which are billed anyway."""
@@ -69,15 +70,16 @@ class Budget:
                     async with asyncio.timeout(SECONDS_BETWEEN_LOOKS):
                         await self._settled.wait()
 
-    def record(self, *charges: Charge) -> None:
-        """Settle reservations, or add or correct charges."""
-        self._settled.set()
-        with self._lock:
-            self._catch_up()
-            for charge in charges:
-                self._apply(charge)
-                self._log.append(charge)
-            self._read_up_to = self._log.size()
+    def record(self, charge: Charge) -> None:
+        """Add a charge, which settles any reservation with its id. Other processes need not hear of free calls."""
+        if charge.usage.dollars or charge.unsaved or charge.id in self._reserved:
+            self._write([charge])
+        else:
+            self._apply(charge)
+
+    def correct(self, charges: Iterable[Charge]) -> None:
+        self._write(charges)
+        self._find_largest()
 
     def release(self, charge_id: str) -> None:
         """The call failed without being billed."""
@@ -96,6 +98,18 @@ class Budget:
         if self._alive.is_locked:
             self._alive.release()
             Path(self._alive.lock_file).unlink(missing_ok=True)
+
+    def _write(self, charges: Iterable[Charge]) -> None:
+        self._settled.set()
+        with self._lock:
+            self._catch_up()
+            for charge in charges:
+                self._apply(charge)
+                self._log.append(charge)
+            self._read_up_to = self._log.size()
+
+    def _find_largest(self) -> None:
+        self._largest = max((each.usage.dollars for each in self.charges.values() if each.state == "paid"), default=0.0)
 
     def _try_to_reserve(self, charge_id: str, worst: Usage, limit: float) -> bool:
         with self._lock:

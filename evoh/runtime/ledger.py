@@ -34,8 +34,9 @@ class Receipt(Struct, frozen=True):
     reply: Reply
     version: int = FORMAT_VERSION
     id: str = ""
+    """The id of its `Charge`."""
     account: str = ""
-    """Both are as in `Charge`."""
+    """The account of its `Charge`."""
     server: str = ""
     """Stands for the policy's address. A cache does not give one server's reply for another's."""
 
@@ -66,13 +67,11 @@ class Ledger:
         for charge in self.budget.charges.values():
             if charge.unsaved and charge.unsaved[0] == self._stage:
                 self._roles[charge.id] = charge.unsaved[1]
-        self._repriced: set[str] = set()
         self._sockets = asyncio.Semaphore(_most_calls_in_flight(settings))
 
     async def reply(self, policy: Policy, identity: str, server: str, request: Request) -> Reply:
         """The reply that this request got before, or else a new one."""
         key, account = digest((identity, replace(request, situation=None))), digest((identity, server))
-        self._reprice(policy, account)
         if key in self._replies:
             charge_id, reply = self._replies[key]
             return replace(reply, usage=self.budget.charges[charge_id].usage)
@@ -105,15 +104,15 @@ class Ledger:
             self._roles[receipt.id] = receipt.role
         self._replies[receipt.key] = receipt.id, receipt.reply
 
-    def _reprice(self, policy: Policy, account: str) -> None:
+    def reprice(self, policy: Policy, identity: str, server: str) -> None:
         """Tokens are the truth: if the prices have changed, work out the dollars of earlier calls again."""
-        if account in self._repriced or policy.price(Usage()) is None:
+        if policy.price(Usage()) is None:
             return
-        self._repriced.add(account)
+        account = digest((identity, server))
         charges = [each for each in self.budget.charges.values() if each.account == account]
         now = [replace(each, usage=_priced(policy, each.usage)) for each in charges]
         if changed := [new for new, old in zip(now, charges, strict=True) if new != old]:
-            self.budget.record(*changed)
+            self.budget.correct(changed)
 
 
 @dataclasses.dataclass

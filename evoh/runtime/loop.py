@@ -98,7 +98,8 @@ class _Game:
         outcome: dict[str, Any]
         cost = 1
         if not action:
-            outcome = {"kind": "invalid", "result": UNREADABLE, "admissible": False, "had_effect": False}
+            result = decision.problem or UNREADABLE
+            outcome = {"kind": "invalid", "result": result, "admissible": False, "had_effect": False}
         elif not listed and (handled := self.agent.handle(action)):
             valid, cost = handled.kind != "invalid", int(not handled.free)
             outcome = {"kind": handled.kind, "result": handled.reply.text, "admissible": valid, "had_effect": valid}

@@ -68,7 +68,6 @@ class Roles:
         self._separate = {"actor", main_role, *settings.roles, *weights}
         self._policies: dict[str, Policy] = {}
         self._identities: dict[str, tuple[str, str]] = {}
-        """For each service: fingerprints of its options and of its server."""
         self.seconds = 0.0
 
     def policy(self, role: str) -> Policy:
@@ -82,7 +81,7 @@ class Roles:
             _check_prices(self._settings, role, policy)
             self._policies[role] = policy
             if policy.remote:
-                self._identities[role] = digest((spec.identity(), str(weights))), server_of(self._settings, role)
+                self._identities[role] = self._fingerprints(role, weights)
         return self._policies[role]
 
     def assign(self, role: str, policy: Policy) -> None:
@@ -122,7 +121,17 @@ class Roles:
 
     @functools.cached_property
     def _ledger(self) -> Ledger:
-        return Ledger(self._settings, self._folder)
+        ledger = Ledger(self._settings, self._folder)
+        # Roles that only earlier stages called are priced again too.
+        for role in sorted({"actor", *self._settings.roles}):
+            spec = policy_spec(self._settings, role)
+            if getattr(spec.entry.load(), "remote", False):
+                ledger.reprice(spec.build(), *self._fingerprints(role, self._weights.get(role)))
+        return ledger
+
+    def _fingerprints(self, role: str, weights: Path | None) -> tuple[str, str]:
+        """Of a service's options, and of its server."""
+        return digest((policy_spec(self._settings, role).identity(), str(weights))), server_of(self._settings, role)
 
 
 class RecordedModels:

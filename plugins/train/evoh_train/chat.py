@@ -51,7 +51,7 @@ class Chat:
         """What this model would have to sample to give the reply. Templates rewrite replies, so none is used."""
         text = with_thinking(reply)
         if self._opening.endswith(END_THINK):
-            text = text.split(END_THINK, 1)[-1].lstrip()
+            text = (evoh.split_thinking(text)[1] or text).lstrip()
         elif self._opening.endswith(THINK):
             text = text.lstrip().removeprefix(THINK) if END_THINK in text else END_THINK + text
         ids = self._encode(text)
