@@ -43,6 +43,10 @@ class EvidenceIndex:
     def items(self, edit: Edit) -> list[EvidenceItem]:
         texts = list(dict.fromkeys(edit.evidence))
         items = [self._item(text, edit) for text in texts[:MOST_ITEMS]]
+        # A note and its task have the same candidates, which are listed once.
+        for index in reversed(range(1, len(items))):
+            if not items[index].certain and items[index].plays == items[index - 1].plays:
+                items[index] = EvidenceItem(items[index].text)
         return [*items, EvidenceItem(f"and {len(texts) - MOST_ITEMS} more")] if len(texts) > MOST_ITEMS else items
 
     def _item(self, text: str, edit: Edit) -> EvidenceItem:

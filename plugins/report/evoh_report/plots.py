@@ -24,6 +24,8 @@ FEW_POINTS = 12
 CROWD = 40
 FRONT = "#5d6472"
 LONGEST_LABEL = 48
+LONGEST_LINE = 64
+MOST_LINES = 3
 
 _LOOK = {
     # A dollar sign or a backslash in a name is text, whatever the user's matplotlibrc says.
@@ -128,8 +130,9 @@ def _points(axes: Axes, chart: Chart) -> None:
         axes.plot(x, each.y, color=each.style.colour, ls=dash, lw=1.5, marker=MARKERS[each.style.shape], ms=size)
     if not chart.categories and not chart.joined:
         _uncover_equal_points(axes, chart)
-    if len(chart.front) > 1:
-        axes.step(*zip(*chart.front, strict=True), where="post", color=FRONT, ls="--", lw=1, zorder=1)
+    if chart.front:
+        corners = [*chart.front, (1.1 * max(values), chart.front[-1][1])]
+        axes.step(*zip(*corners, strict=True), where="post", color=FRONT, ls="--", lw=1, zorder=1)
     if chart.categories:
         crowded = max(map(len, chart.categories)) * len(chart.categories) > LONGEST_LABEL
         labels = [_label(name) for name in chart.categories]
@@ -138,7 +141,7 @@ def _points(axes: Axes, chart: Chart) -> None:
     elif chart.joined:
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=all(float(value).is_integer() for value in values)))
     else:
-        axes.set_xlim(0, 1.1 * max(values))
+        axes.set_xlim(-0.04 * max(values), 1.1 * max(values))
     _finish(axes, chart)
 
 
@@ -178,7 +181,7 @@ def _bars(axes: Axes, chart: Chart) -> None:
 
 
 def _legend(axes: Axes, chart: Chart, inches_high: float) -> None:
-    names = [_label(each.name) for each in chart.series] + (["Pareto front"] if len(chart.front) > 1 else [])
+    names = [_label(each.name) for each in chart.series] + (["Pareto front"] if chart.front else [])
     columns = max(1, min(len(names), 70 // (max(map(len, names)) + 5)))
     slanted = any(label.get_rotation() for label in axes.get_xticklabels())
     below = (0.9 if slanted else 0.42) / inches_high
@@ -196,5 +199,5 @@ def _legend(axes: Axes, chart: Chart, inches_high: float) -> None:
 
 
 def _label(text: str) -> str:
-    text, half = inert(text), LONGEST_LABEL // 2
-    return text if len(text) <= LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
+    """A long name is wrapped. Cutting it could make two rows of a sweep look alike."""
+    return textwrap.fill(inert(text), LONGEST_LINE, max_lines=MOST_LINES, placeholder="…")

@@ -178,4 +178,5 @@ def _stacks(looks: dict[str, Style], counts: Sequence[Counter[str]], units: Sequ
 
 
 def _labels(listed: Sequence[Evaluation]) -> list[str]:
-    return [f"{each.name}, {each.split}" if each.split else each.name for each in listed]
+    several = len({each.split for each in listed}) > 1
+    return [f"{each.name}, {each.split}" if several else each.name for each in listed]

@@ -77,7 +77,7 @@ def read_results(study: Study) -> Results:
     known = {stage.folder.path.resolve(): stage for _, _, stage in study.stages()}
     for compared in study.comparisons:
         if _filled(compared.table, compared.folder, results):
-            results.tables.append(_table(f"Comparison: {compared.table.name}", compared.table, []))
+            results.tables.append(_table(f"{compared.prefix}Comparison", compared.table, []))
             results.evaluations += _evaluations(compared.table, compared.folder, known, compared.prefix)
     runs = [run for run in study.runs if not run.compared]
     # If damage stops the table, the whole stages still get one.

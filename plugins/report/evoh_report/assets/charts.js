@@ -10,6 +10,8 @@ const MARKERS = [
 ];
 const DASHES = [null, "6 3", "1.5 3", "6 3 1.5 3"];
 const FEW_POINTS = 12;
+const BAR_ROW = 34;
+const BAR_THICKNESS = 12;
 const LETTER_WIDTH = 6.2;
 
 function chartSection(section) {
@@ -129,38 +131,32 @@ function drawLines(chart) {
   return [picture, readout(picture, steps.sort((a, b) => a - b).map(stop))];
 }
 
+/** Each bar lies under its name, which so has the chart's whole width. */
 function drawBars(chart) {
-  const names = chart.categories.map((name) => shortened(name, 32));
-  const left = 12 + LETTER_WIDTH * extent(names.map((name) => name.length))[1];
-  const base = FRAME.top + names.length * (names.length > 6 ? 22 : 34);
-  const totals = names.map((_, row) => sum(chart.series.map((each) => each.y[row])));
-  const x = linearScale([0, extent(totals)[1]], [left, FRAME.width - 30], { count: 4 });
-  const y = bandScale(names, [FRAME.top, base]);
-  const thickness = 0.62 * (y(1) - y(0));
+  const [left, right] = [12, FRAME.width - 40];
+  const base = FRAME.top + chart.categories.length * BAR_ROW;
+  const totals = chart.categories.map((_, row) => sum(chart.series.map((each) => each.y[row])));
+  const x = linearScale([0, extent(totals)[1]], [left, right], { count: 4 });
+  const top = (index) => FRAME.top + index * BAR_ROW + 16;
   const row = (name, index) => {
     let end = 0;
     const parts = chart.series.map((each) => {
       const [from, to] = [x(end), x((end += each.y[index]))];
-      const box = { class: "stack", x: from, y: y(index) - thickness / 2, width: to - from, height: thickness };
+      const box = { class: "stack", x: from, y: top(index), width: to - from, height: BAR_THICKNESS };
       return svg("rect", { ...box, fill: each.style.colour });
     });
-    const label = svg(
-      "text",
-      { x: left - 8, y: y(index) + 4, "text-anchor": "end" },
-      name,
-      hint(chart.categories[index]),
-    );
-    return [parts, label, svg("text", { x: x(end) + 4, y: y(index) + 4 }, fixed(end, 1))];
+    const label = svg("text", { class: "bar-name", x: left + 4, y: top(index) - 4 }, shortened(name, 68));
+    return [parts, label, svg("text", { x: x(end) + 4, y: top(index) + 10 }, fixed(end, 1))];
   };
   const tick = ({ value, text }) => [
     svg("path", { class: value === 0 ? "axis" : "grid", d: `M${x(value)} ${FRAME.top}V${base}` }),
     svg("text", { x: x(value), y: base + 15, "text-anchor": "middle" }, text),
   ];
-  const label = svg("text", { class: "label", x: (left + FRAME.width - 30) / 2, y: base + 36 }, chart.y_label);
-  const picture = canvas(chart, base + FRAME.bottom, x.ticks.map(tick), names.map(row), label);
+  const label = svg("text", { class: "label", x: (left + right) / 2, y: base + 36 }, chart.y_label);
+  const picture = canvas(chart, base + FRAME.bottom, x.ticks.map(tick), chart.categories.map(row), label);
   const stop = (name, index) => ({
-    y: y(index),
-    rule: `M${left} ${y(index) + thickness / 2 + 2}H${FRAME.width - 30}`,
+    y: top(index),
+    rule: `M${left} ${top(index) + BAR_THICKNESS + 2}H${right}`,
     lines: () => [readoutLine(name), chart.series.map((each) => seriesLine(chart, each, index))],
   });
   return [picture, readout(picture, chart.categories.map(stop))];

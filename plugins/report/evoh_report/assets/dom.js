@@ -41,8 +41,15 @@ const whole = (value) => (value == null ? NONE : Math.round(value).toLocaleStrin
 /** An exact tie, such as 10.25, goes to the even digit, as it does in Python and so in the terminal and the tables. */
 function fixed(value, digits) {
   if (value == null) return NONE;
-  const exact = { minimumFractionDigits: digits, maximumFractionDigits: digits, roundingMode: "halfEven", useGrouping: false };
-  const text = Number.isInteger(value * 2 ** (digits + 1)) ? value.toLocaleString("en-US", exact) : value.toFixed(digits);
+  const exact = {
+    minimumFractionDigits: digits,
+    maximumFractionDigits: digits,
+    roundingMode: "halfEven",
+    useGrouping: false,
+  };
+  const text = Number.isInteger(value * 2 ** (digits + 1))
+    ? value.toLocaleString("en-US", exact)
+    : value.toFixed(digits);
   return text.replace(/^-(?=[0.]*$)/, "").replace("-", "−");
 }
 

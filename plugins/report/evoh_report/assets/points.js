@@ -26,13 +26,17 @@ function drawPoints(chart) {
   });
   const whisker = ({ series: { low, high, style }, index, x }) =>
     low[index] != null &&
-    svg("path", { class: "whisker", d: `M${x} ${Math.min(y(low[index]), UPWARD[0])}V${y(high[index])}`, stroke: style.colour });
+    svg("path", {
+      class: "whisker",
+      d: `M${x} ${Math.min(y(low[index]), UPWARD[0])}V${y(high[index])}`,
+      stroke: style.colour,
+    });
   const join = (series) => {
     const own = points.filter((point) => point.series === series);
     return stroke(`M${own.map((point) => `${point.x} ${point.y}`).join("L")}`, series.style);
   };
   const steps = chart.front.map(([across, up], index) => (index ? `H${x(across)}V${y(up)}` : `M${x(across)} ${y(up)}`));
-  const front = steps.length > 1 && steps.join("");
+  const front = steps.length > 0 && `${steps.join("")}H${ACROSS[1]}`;
   const piles = pilesOf(points, named || chart.joined ? 0.5 : SAME_SPOT);
   // In a pile, each marker is larger than the one in front of it, so that all of them show.
   const grown = (pile, depth) => size * (1 + Math.min(0.6, 2.4 / pile.length) * (pile.length - 1 - depth));

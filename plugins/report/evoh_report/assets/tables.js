@@ -1,7 +1,7 @@
 // Tables. No column is ever out of reach: not in a narrow window, and not on paper.
 
 /** About so many characters of a table fit across an A4 page. */
-const LETTERS_ON_PAPER = 96;
+const LETTERS_ON_PAPER = 106;
 const LETTERS_BETWEEN_COLUMNS = 2;
 /** A longer name or heading wraps. */
 const WIDEST_COLUMN = 26;
