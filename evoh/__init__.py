@@ -21,7 +21,7 @@ from evoh.contracts.records import (
     Usage,
 )
 from evoh.contracts.replies import Decision, read_reply, split_thinking, write_reply
-from evoh.contracts.reward import AdvantageEstimator, RewardTerm, Rollout, Row, TrainingProgress
+from evoh.contracts.reward import AdvantageEstimator, Group, RewardTerm, Rollout, Row, State, TrainingProgress
 from evoh.contracts.seeds import derive_seed
 from evoh.contracts.splits import check_training_split
 from evoh.contracts.store import Briefing, Consolidator, Entry, Evidence, Store, Verb
@@ -67,6 +67,7 @@ __all__ = [
     "Evidence",
     "EvohError",
     "Finding",
+    "Group",
     "Handled",
     "InputError",
     "Job",
@@ -92,6 +93,7 @@ __all__ = [
     "Situation",
     "Stage",
     "StageFolder",
+    "State",
     "Store",
     "StoreReply",
     "Summary",

@@ -124,6 +124,8 @@ class Turn(Struct, kw_only=True, omit_defaults=True):
     repaired: bool = False
     shed: int = 0
     """Past turns left out because the prompt was too long."""
+    rewards: dict[str, float] = {}
+    """In training: what each term that pays by turn paid to this one, after its weight."""
 
     @property
     def verb(self) -> str:
@@ -153,6 +155,10 @@ class Episode(Struct, kw_only=True):
     """The training update that played it, if one did, counted from 1 as metrics, edits and checkpoints are."""
     rewards: dict[str, float] = {}
     """Each term's contribution to the reward, where it was trained on."""
+    advantage: float | None = None
+    """In training: the mean advantage of its rollout's rows."""
+    group: int | None = None
+    """In training: the number of its group within the update. The episodes of one rollout share this and `repeat`."""
     retrieved: list[str] = []
     """Ids of the memory entries that the agent was shown."""
     facts: dict[str, Fact] = {}

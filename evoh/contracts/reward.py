@@ -1,12 +1,19 @@
 """Reward terms score records, and advantage estimators compare the rollouts of a group."""
 
+import math
 import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Annotated, Any, TypeVar
 
 from msgspec import Struct
 
 from evoh.contracts.records import Call, Episode, Turn
+
+T = TypeVar("T")
+
+State = Annotated[T, "state"]
+"""Marks an attribute of a `RewardTerm` that is checkpointed and logged: `multiplier: evoh.State[float] = 0.0`."""
 
 
 class TrainingProgress(Struct, frozen=True):
@@ -16,19 +23,30 @@ class TrainingProgress(Struct, frozen=True):
     updates: int = 1
 
 
-class RewardTerm:
-    """Scores a record, with no model call. Its weight and schedule are config.
+class Group(tuple[Episode, ...]):
+    """The episodes of the same game in this update, including the one being scored. Errors are left out."""
 
-    A plain function of `episode`, and optionally `progress`, is a term too. Its other arguments are its options.
+
+class RewardTerm:
+    """Scores a record. Its weight and schedule are config.
+
+    A plain function with the arguments of `score` is a term too, and its other arguments are its options.
     """
 
-    def score(self, episode: Episode, progress: TrainingProgress) -> float:
+    def score(self, episode: Episode, *args: Any, **kwargs: Any) -> Any:
+        """Return one number, or a list with one for each turn.
+
+        Take what you need as arguments annotated `TrainingProgress`, `Group` or, with `async def`, `Models`.
+        A term that takes `Models` may return None for "no verdict", which leaves the rollout out as an error.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a score or a score_rollout method")
 
-    def score_rollout(self, episodes: Sequence[Episode], progress: TrainingProgress) -> float:
-        """Override this instead of `score` to judge a stream of episodes as a whole."""
-        scores = [self.score(episode, progress) for episode in episodes]
-        return scores[0] if len(scores) == 1 else statistics.fmean(scores)
+    def score_rollout(self, episodes: Sequence[Episode], *args: Any, **kwargs: Any) -> Any:
+        """Override this instead of `score` to judge a stream of episodes as a whole. By default, their mean."""
+        return statistics.fmean([self.score(episode, *args, **kwargs) for episode in episodes])
+
+    def after_update(self, episodes: Sequence[Episode]) -> None:
+        """Change the attributes annotated `State`, once all of an update's episodes have been scored."""
 
 
 class Row(Struct, frozen=True):
@@ -37,13 +55,23 @@ class Row(Struct, frozen=True):
     call: Call
     turn: Turn | None = None
 
+    @property
+    def reward(self) -> float:
+        """The part of the rollout's reward that terms paid to this very turn."""
+        return math.fsum(self.turn.rewards.values()) if self.turn else 0.0
+
 
 class Rollout(Struct, frozen=True):
-    """One member of a group: usually one episode, its reward, and the rows that will be trained on."""
+    """One member of a group: usually one episode, its whole reward, and the rows that will be trained on."""
 
     episodes: Sequence[Episode]
     reward: float
     rows: Sequence[Row]
+
+    @property
+    def shared_reward(self) -> float:
+        """The part of `reward` that belongs to no single row."""
+        return self.reward - math.fsum(row.reward for row in self.rows)
 
 
 class AdvantageEstimator(ABC):

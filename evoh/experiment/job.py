@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 
 from evoh.config.settings import Settings
 from evoh.contracts.environment import EnvironmentInfo, Observation
+from evoh.contracts.errors import InputError
 from evoh.contracts.method import Method
 from evoh.contracts.policy import Models, Policy
-from evoh.contracts.records import Edit, Episode, Task, Turn
+from evoh.contracts.records import Call, Edit, Episode, Task, Turn
 from evoh.contracts.seeds import derive_seed
 from evoh.contracts.splits import TRAIN
 from evoh.experiment.stage_log import StageLog
@@ -106,6 +107,19 @@ class Job:
         """The role's policy, with its input weights."""
         return self._roles.policy(role)
 
+    def judge(self, role: str) -> Policy:
+        """The policy of a role that a reward term asks. It never falls back to the model that is being scored."""
+        if role not in self.settings.roles or role == self.role:
+            raise InputError(
+                f"A reward term asks the role {role!r}, which needs a policy apart from the one being scored. "
+                "Name one for a role of its own, as in roles.judge.name=openai roles.judge.model=NAME."
+            )
+        return self.policy(role)
+
+    def models_for(self, episode: Episode) -> Models:
+        """For a reward term's questions about an episode. Asking the same again, in any run of it, costs nothing."""
+        return _JudgeModels(self, self._roles, derive_seed(episode.seed, "judge"), self._log.call)
+
     def use_policy(self, role: str, policy: Policy) -> None:
         """Serve the role with this policy from now on, such as the model in training."""
         self._roles.assign(role, policy)
@@ -199,3 +213,13 @@ class Job:
             await self._world.close()
         finally:
             await self._roles.close()
+
+
+class _JudgeModels(RecordedModels):
+    def __init__(self, job: Job, roles: Roles, seed: int, record: Callable[[Call], object]) -> None:
+        super().__init__(roles, seed, record)
+        self._job = job
+
+    async def ask(self, role: str, *args: Any, **kwargs: Any) -> Any:
+        self._job.judge(role)
+        return await super().ask(role, *args, **kwargs)

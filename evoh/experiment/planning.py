@@ -21,6 +21,7 @@ from evoh.experiment.stage import Artifact, Stage
 from evoh.plugins.components import Spec, specify
 from evoh.plugins.local import is_local, pinned, pinned_files, source_digest
 from evoh.plugins.options import options_of
+from evoh.runtime.reward import Reward
 from evoh.runtime.roles import follows_actor
 from evoh.runtime.tasks import Catalogue
 
@@ -104,6 +105,9 @@ def _plan_stage(
         say(f"warning: the method of {spec.where} keeps no memory, so `memory` has no effect there.")
     roles = tuple(dict.fromkeys(stage.roles(method)))
     _check_weights_are_used(stage, settings, roles, sources, spec.where)
+    if "reward" in stage.reads and Reward(settings.reward).judged:
+        # A term names its role only when it asks, and may ask any role that has a policy.
+        roles = tuple(dict.fromkeys((*roles, *settings.roles)))
     identity = stage_identity(spec, stage.reads, settings, roles, sources, data)
     config = spec.resolved() | own | {"split": settings.split}
     against = _reference(settings, earlier)
@@ -188,7 +192,7 @@ def _sources_of(
 
 def _check_roles(stages: list[PlannedStage]) -> None:
     """Refuse a misspelt role, since the role that was meant would silently fall back to the actor's policy."""
-    used = {role for stage in stages for role in stage.roles}
+    used = {role for each in stages for role in each.stage.roles(specify("method", each.settings.method).build())}
     for role in {role for stage in stages for role in stage.settings.roles} - used:
         if difflib.get_close_matches(role, used, cutoff=0.8):
             raise unknown("role", role, used)

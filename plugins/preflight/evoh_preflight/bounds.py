@@ -59,9 +59,13 @@ def bound(plan: Plan, planned: PlannedStage) -> Bound:
         method = job.method
         # A stage that trains a helper, such as a curator, still has the actor play.
         player = "actor" if real.role in method.roles else real.role
-        services = {role: _service(planned, role) for role in (player, *method.roles)}
+        # A reward term may ask any role that has a policy, and as often as it likes.
+        judged = "reward" in planned.stage.reads and job.reward.judged
+        helpers = (*method.roles, *settings.roles) if judged else method.roles
+        services = {role: _service(planned, role) for role in (player, *helpers)}
         recorded = sum(_episodes_in(plan, source) for source in planned.sources["episodes"])
         episodes, other_calls = planned.stage.bounds(job, recorded)
+        other_calls = None if judged else other_calls
         turns = episodes * method.most_turns(settings.max_steps)
 
         stand_in = _StandIn(
@@ -75,7 +79,7 @@ def bound(plan: Plan, planned: PlannedStage) -> Bound:
     prompts = stand_in.prompts
     characters = sum(len(prompt.system + prompt.text) for prompt in prompts) // max(len(prompts), 1)
     turn = Usage(input_tokens=characters // CHARACTERS_PER_TOKEN, output_tokens=TURN_REPLY_TOKENS)
-    helper_prices = [_price(services[role], HELPER_CALL) for role in method.roles]
+    helper_prices = [_price(services[role], HELPER_CALL) for role in helpers]
     highest = None if None in helper_prices else max((price or 0.0 for price in helper_prices), default=0.0)
     costs = _times(turns, _price(services[player], turn)), _times(other_calls, highest)
     dollars = None if costs[0] is None or costs[1] is None else costs[0] + costs[1]

@@ -1,1 +1,1 @@
-"""The five reward terms of EvoHarness-RL for evoh."""
+"""Reward terms for evoh: the five of EvoHarness-RL, and one of each other sort."""

@@ -1,7 +1,7 @@
 """What this plugin registers."""
 
 from evoh import Components, hookimpl
-from evoh_rewards import terms
+from evoh_rewards import costs, rubric, terms
 
 
 @hookimpl
@@ -12,4 +12,10 @@ def evoh_rewards() -> Components:
         "diversity": terms.diversity,
         "spam": terms.spam,
         "format": terms.invalid_turns,
+        "score": terms.score,
+        "tokens": costs.tokens,
+        "used-calls": costs.used_calls,
+        "relative-length": costs.relative_length,
+        "rubric": rubric.rubric,
+        "call-budget": costs.CallBudget,
     }

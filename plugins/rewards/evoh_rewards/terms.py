@@ -1,4 +1,4 @@
-"""The raw values of EvoHarness-RL's reward. Harness calls and invalid turns count as turns."""
+"""The raw values of EvoHarness-RL's reward, and the score. Harness calls and invalid turns count as turns."""
 
 from itertools import pairwise
 from typing import Literal
@@ -9,6 +9,11 @@ from evoh import Episode
 def success(episode: Episode) -> float:
     """1 if the task was solved."""
     return float(episode.won)
+
+
+def score(episode: Episode) -> float:
+    """The environment's score, summed over the steps. Where it gives partial credit, a loss can earn some."""
+    return episode.score
 
 
 def efficiency(episode: Episode) -> float:

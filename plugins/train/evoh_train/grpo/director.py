@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -24,6 +25,7 @@ class Progress(Struct):
     """Success on `holdout`, and turns with the sign reversed."""
     counted: list[str] = []
     """The counts logged so far, which go on being logged when they fall to zero."""
+    reward_state: dict[str, dict[str, Any]] = {}
 
 
 class Director(evoh.Policy):
@@ -50,6 +52,7 @@ class Director(evoh.Policy):
         if checkpoint:
             self.progress = evoh.read_json(checkpoint / "progress.json", Progress)
             job.method.load(checkpoint / "memory")
+            job.reward.restore(self.progress.reward_state)
         for log in (job.folder.episodes, job.folder.errors):
             log.keep(lambda episode: (episode.update or 1) <= self.progress.update)
 
@@ -92,6 +95,7 @@ class Director(evoh.Policy):
 
     def save(self, checkpoint: Path) -> None:
         self._job.save_memory(checkpoint / "memory")
+        self.progress.reward_state = self._job.reward.state()
         evoh.write_json(checkpoint / "progress.json", self.progress)
 
     def export_memory(self, checkpoint: Path) -> None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import evoh
 from evoh_train.grpo.options import GrpoOptions
+from evoh_train.grpo.scoring import Played, advantages_of, reward_metrics, rows_of, score_groups
 
 
 class TrainingRow(NamedTuple):
@@ -83,9 +84,13 @@ def play_batch(stage: GrpoOptions, job: evoh.Job, curriculum: Curriculum, update
         members = range(stage.group)
         plays = (job.rollout(stream, lap * stage.group + member) for stream, lap in streams for member in members)
         played = job.run(evoh.gather(plays))
-        for start in range(0, len(played), stage.group):
-            logged = stage.log_groups is None or len(groups) < stage.log_groups
-            groups.append(_score_group(played[start : start + stage.group], stage, job, update, logged))
+        for index, episodes in enumerate(played):
+            for episode in episodes:
+                episode.update, episode.group = update, len(groups) + index // stage.group
+        drawn = [played[start : start + stage.group] for start in range(0, len(played), stage.group)]
+        scores = score_groups(job, drawn, evoh.TrainingProgress(update - 1, stage.updates))
+        for rollouts, their_scores in zip(drawn, scores, strict=True):
+            groups.append(_conclude_group(rollouts, their_scores, stage, job, len(groups)))
         kept = [group for group in groups if _is_trained_on(group, stage)]
         if len(kept) == stage.games:
             break
@@ -101,38 +106,34 @@ def play_batch(stage: GrpoOptions, job: evoh.Job, curriculum: Curriculum, update
         raise evoh.unknown("role to train", stage.role, called, "It made no call in any episode of this update.")
     rows = [row for group in kept for row in group.rows]
     scored = [group for group in groups if group.scores]
-    metrics = play_metrics(finished) | _reward_metrics([score for group in groups for score in group.scores])
+    metrics = play_metrics(finished) | reward_metrics([score for group in groups for score in group.scores], job.reward)
     metrics |= {
         "zero_variance_groups": fmean(group.flat for group in scored),
         "lost_groups": fmean(group.lost for group in scored),
-        "cut_off_rate": fmean(row.call.reply.finish == "length" for row in _rows(finished, stage.role)),
+        "cut_off_rate": fmean(row.call.reply.finish == "length" for row in rows_of(finished, stage.role)),
         "errors": len(errors),
         "rows": len(rows),
     }
+    job.reward.after_update(finished)
     return Batch(finished if single_games else (), rows, metrics)
 
 
-def _score_group(
-    played: Sequence[list[evoh.Episode]], stage: GrpoOptions, job: evoh.Job, update: int, logged: bool
+def _conclude_group(
+    played: Played, scores: Sequence[evoh.Score], stage: GrpoOptions, job: evoh.Job, number: int
 ) -> Group:
-    progress = evoh.TrainingProgress(update - 1, stage.updates)
-    rollouts, scores, errors = [], [], []
-    for episodes in played:
-        for episode in episodes:
-            episode.update = update
-        if episodes[-1].stop == "error":
-            job.log_episode(episodes[-1])
-            errors.append(episodes[-1].error)
-            continue
-        score = job.reward.score(episodes, progress)
-        scores.append(score)
-        rollouts.append(evoh.Rollout(episodes, score.total, list(_rows(episodes, stage.role))))
-        for episode in episodes:
-            episode.rewards = {name: term.contribution for name, term in score.terms.items()}
-            if logged:
-                job.log_episode(episode)
+    """Estimate the advantages of the group with this number in its update, and log its episodes."""
+    finished = [episodes for episodes in played if episodes[-1].stop != "error"]
+    failed = [episodes[-1] for episodes in played if episodes[-1].stop == "error"]
+    rollouts = [
+        evoh.Rollout(episodes, score.total, list(rows_of(episodes, stage.role)))
+        for episodes, score in zip(finished, scores, strict=True)
+    ]
     rows = _with_advantages(rollouts, stage.advantage) if rollouts else []
-    return Group([episode for rollout in rollouts for episode in rollout.episodes], scores, rows, errors)
+    episodes = [episode for rollout in finished for episode in rollout]
+    logged = stage.log_groups is None or number < stage.log_groups
+    for episode in [*failed, *episodes] if logged else failed:
+        job.log_episode(episode)
+    return Group(episodes, scores, rows, [episode.error for episode in failed])
 
 
 def _is_trained_on(group: Group, stage: GrpoOptions) -> bool:
@@ -152,29 +153,11 @@ def play_metrics(episodes: Sequence[evoh.Episode]) -> dict[str, float]:
     } | {f"calls/{verb}": count / len(episodes) for verb, count in sorted(verbs.items())}
 
 
-def _reward_metrics(scores: Sequence[evoh.Score]) -> dict[str, float]:
-    metrics = {"reward": fmean(score.total for score in scores)}
-    for name in scores[0].terms:
-        for part in ("raw", "weight", "contribution"):
-            metrics[f"reward/{name}/{part}"] = fmean(getattr(score.terms[name], part) for score in scores)
-    return metrics
-
-
-def _rows(episodes: Sequence[evoh.Episode], role: str) -> Iterator[evoh.Row]:
-    for episode in episodes:
-        for index, call in enumerate(episode.all_calls()):
-            if call.role == role:
-                yield evoh.Row(call, episode.turns[index] if index < len(episode.turns) else None)
-
-
 def _with_advantages(group: Sequence[evoh.Rollout], estimator: evoh.AdvantageEstimator) -> list[TrainingRow]:
-    estimates, name = estimator.estimate(group), type(estimator).__name__
-    if list(map(len, estimates)) != [len(rollout.rows) for rollout in group]:
-        raise evoh.EvohError(f"The advantage estimator {name} must give one number for each row of each rollout.")
     rows = []
-    for rollout, advantages in zip(group, estimates, strict=True):
+    for rollout, advantages in zip(group, advantages_of(group, estimator), strict=True):
         for row, advantage in zip(rollout.rows, advantages, strict=True):
             if row.call.reply.tokens is None:
                 raise evoh.EvohError(f"A call of the role {row.call.role!r} has no token ids, so it cannot be trained.")
-            rows.append(TrainingRow(row.call.reply.tokens, float(advantage)))
+            rows.append(TrainingRow(row.call.reply.tokens, advantage))
     return rows

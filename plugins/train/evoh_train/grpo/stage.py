@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import evoh
 from evoh_train.grpo.options import GrpoOptions
 from evoh_train.grpo.rollouts import Curriculum
+from evoh_train.grpo.trial import try_reward
 from evoh_train.libraries import INSTALL_VLLM, has_vllm, launched_with_fsdp, world_size
 from evoh_train.policy import trainable_policy
 from evoh_train.sizes import check_room_for_checkpoints
@@ -34,6 +35,7 @@ class Grpo(GrpoOptions):
         self._check_config(job)
         policy = trainable_policy(job, self.role)
         super().check(job)
+        try_reward(job)
         if not self.lora:
             check_room_for_checkpoints(job, policy, 2 if self.updates > self.save_every else 1)
         if self.vllm and not has_vllm():
