@@ -34,6 +34,18 @@ def test_an_end_is_not_a_win(play, action, stop, turns):
     assert (episode.won, episode.stop, len(episode.turns)) == (False, stop, turns)
 
 
+@pytest.mark.parametrize(
+    ("actions", "turns", "stop"),
+    [
+        (("forward", "fly", "fly", "forward"), 3, "out_of_steps"),
+        (("fly", "swim", "wait", "wait", "swim", "forward"), 7, "won"),
+    ],
+)
+def test_only_a_repeated_invalid_action_is_a_loop_to_stop_on(play, actions, turns, stop):
+    episode = play(*actions, stop_on_loop=True)
+    assert (len(episode.turns), episode.stop) == (turns, stop)
+
+
 def test_a_win_on_the_last_step_counts(play):
     assert play("forward", max_steps=2).won
 

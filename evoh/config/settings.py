@@ -66,6 +66,8 @@ class Settings:
     """Trackers to turn on, by name, each with its options."""
     report: Operational[bool] = True
     """Write a report at the end, if a plugin offers one."""
+    stop_on_loop: bool = False
+    """Stop an episode, as out of steps, when it gives the same invalid action twice in a row."""
 
 
 def read_settings(config: dict[str, Any], where: str = "") -> Settings:

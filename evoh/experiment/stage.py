@@ -8,7 +8,19 @@ from evoh.experiment.job import Job
 
 Artifact = Literal["episodes", "weights", "memory"]
 
-PLAY_SETTINGS = ("env", "method", "split", "task", "limit", "repeats", "holdout", "max_steps", "repair", "seed")
+PLAY_SETTINGS = (
+    "env",
+    "method",
+    "split",
+    "task",
+    "limit",
+    "repeats",
+    "holdout",
+    "max_steps",
+    "stop_on_loop",
+    "repair",
+    "seed",
+)
 
 
 class Stage(ABC):

@@ -56,6 +56,8 @@ async def play_episode(
                 on_turn(turn, game.observation)
             if game.observation.won or game.observation.ended or game.steps >= settings.max_steps:
                 break
+            if settings.stop_on_loop and _repeats_invalid_action(episode.turns):
+                break
             turn = await game.play(*await _ask(game, models, environment.info))
         game.close()
         await agent.finish(episode, models)
@@ -168,6 +170,11 @@ async def _ask(game: _Game, models: RecordedModels, info: EnvironmentInfo) -> tu
         if not view.history:
             raise refused[1]
         view = replace(view, history=view.history[(len(view.history) + 1) // 2 :])
+
+
+def _repeats_invalid_action(turns: list[Turn]) -> bool:
+    invalid = [turn.action for turn in turns[-2:] if turn.kind == "invalid"]
+    return len(invalid) == 2 and invalid[0] == invalid[1]
 
 
 def _repaired(action: str, observation: Observation) -> str:

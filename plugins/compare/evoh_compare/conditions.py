@@ -8,7 +8,7 @@ from typing import Any
 from evoh import InputError, Summary
 from evoh.toolkit import StageRecord, specify
 
-_PLAY = {"max_steps": 0, "repeats": 1, "repair": False}
+_PLAY = {"max_steps": 0, "repeats": 1, "repair": False, "stop_on_loop": False}
 _STATED = ("games", "max_steps", "policy.temperature", "policy.max_tokens")
 
 
