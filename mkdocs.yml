@@ -36,6 +36,7 @@ nav:
       - plugins.md
       - reward-terms.md
       - stores.md
+      - tool-stores.md
       - roles.md
       - stages.md
       - adapters.md

@@ -1,7 +1,17 @@
 """How hard a game is, worked out from the game alone, so that it is the same for every policy."""
 
-from evoh_alfworld.game import Game
+from evoh import InputError
+from evoh_alfworld.game import Game, load_game
+from evoh_alfworld.gamefile import GameFile
 from evoh_alfworld.goals import TREATMENTS
+
+
+def difficulty_of(file: GameFile) -> float | None:
+    """`blind_search_length`, or None for an edited game that only the stock engine can read."""
+    try:
+        return round(blind_search_length(load_game(file)), 2)
+    except InputError:
+        return None
 
 
 def blind_search_length(game: Game) -> float:

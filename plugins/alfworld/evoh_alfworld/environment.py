@@ -8,10 +8,12 @@ from typing import Literal
 
 import evoh
 from evoh_alfworld.catalogue import SPLITS, Catalogue
+from evoh_alfworld.difficulty import difficulty_of
 from evoh_alfworld.fast import NOTHING_HAPPENS, FastEngine
 from evoh_alfworld.gamefile import TASK_SENTENCE, Engine, GameFile
 from evoh_alfworld.generator import Generator
 from evoh_alfworld.goals import FAMILIES, family_of
+from evoh_alfworld.language import GRAMMAR
 from evoh_alfworld.stock import StockEngine
 
 STOCK_EPISODES_PER_PROCESS = 50
@@ -81,6 +83,7 @@ class AlfWorld(evoh.Environment):
             fingerprint=_fingerprint(self._source),
             isolated=stock,
             recycle_after=STOCK_EPISODES_PER_PROCESS if stock else None,
+            grammar=GRAMMAR,
         )
 
     def tasks(self, split: str) -> Sequence[evoh.Task]:
@@ -98,7 +101,9 @@ class AlfWorld(evoh.Environment):
         self._playing, self._won = True, frame.won
         sentence = TASK_SENTENCE.search(frame.text)
         objective = sentence[1] if sentence else frame.text
-        return evoh.Observation(frame.text, objective, frame.commands, won=frame.won, ended=frame.won)
+        return evoh.Observation(
+            frame.text, objective, frame.commands, won=frame.won, ended=frame.won, difficulty=difficulty_of(file)
+        )
 
     def step(self, action: str) -> evoh.Observation:
         if not self._playing:

@@ -4,7 +4,15 @@ import functools
 import re
 from dataclasses import dataclass
 
+from evoh import Grammar
+
 NAME = r"[a-z]+ \d+"
+
+GRAMMAR = Grammar(
+    numbered=True,
+    search_verbs=("go", "open", "close", "examine", "look", "inventory", "help"),
+    finding=r"\bfound (?:the |an? )?(?P<thing>[a-z]+)(?: \d+)? (?:in|on|at) (?:the |an? )?(?P<place>[a-z]+)",
+)
 
 LISTING = re.compile(rf"(?:On the ({NAME}), you see|The ({NAME}) is open\. In it, you see) ([^.]*)\.")
 SURROUNDINGS = re.compile(r"(?:around you, you see|You are facing the) ([^.]*)\.")

@@ -7,10 +7,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from evoh import Agent, Briefing, Edit, Episode, Lab, Method, Models, Task, read_text
+from evoh import Agent, Briefing, Count, Edit, Episode, Lab, Method, Models, Task, read_text
 from evoh_baselines.shared.files import load_memory, save_memory
 from evoh_baselines.shared.helpers import Helper, some_text
-from evoh_baselines.shared.options import MPNET, Count
+from evoh_baselines.shared.options import MPNET
 from evoh_baselines.shared.practice import finished, practise
 from evoh_baselines.shared.tag_form import TagAgent
 from evoh_baselines.shared.transcripts import Transcript, transcript
@@ -85,6 +85,9 @@ class DynamicCheatsheet(Method):
 
     def most_calls(self, episodes: int, batches: int) -> int:
         return episodes if batches or self.variant == "retrieval" else 0
+
+    def fit_bounds(self, tasks: int, recorded: int) -> tuple[int, int]:
+        return 0 if recorded else tasks, self.most_calls(recorded or tasks, 1)
 
     async def begin(self, briefing: Briefing, models: Models) -> Agent:
         sheet, synthesised = self._memory.sheet, None

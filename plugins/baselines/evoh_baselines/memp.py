@@ -8,10 +8,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from evoh import Agent, Briefing, Edit, Episode, Lab, Method, Models, Task, gather
+from evoh import Agent, Briefing, Count, Edit, Episode, Lab, Method, Models, Task, gather
 from evoh_baselines.shared.files import load_memory, save_memory
 from evoh_baselines.shared.helpers import Helper, some_text
-from evoh_baselines.shared.options import MPNET, Count, Share
+from evoh_baselines.shared.options import MPNET, Share
 from evoh_baselines.shared.practice import finished, from_training, play
 from evoh_baselines.shared.tag_form import TagAgent
 from evoh_baselines.shared.transcripts import one_line, outcome, transcript
@@ -89,6 +89,9 @@ class MemP(Method):
 
     def most_calls(self, episodes: int, batches: int) -> int:
         return episodes if batches else 0
+
+    def fit_bounds(self, tasks: int, recorded: int) -> tuple[int, int]:
+        return 0 if recorded else tasks, self.most_calls(recorded or tasks, 1)
 
     async def begin(self, briefing: Briefing, models: Models) -> Agent:
         stored = self._memory.procedures

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from evoh import Agent, Briefing, Edit, Episode, Lab, Method, Models, Task
+from evoh import Agent, Briefing, Count, Edit, Episode, Lab, Method, Models, Task
 from evoh_baselines.shared.files import load_memory, save_memory
 from evoh_baselines.shared.line_form import Example, LineAgent
-from evoh_baselines.shared.options import Count
 from evoh_baselines.shared.practice import from_training, play
 from evoh_baselines.shared.tag_form import TagAgent
 from evoh_memory.prompts import PromptStyle
@@ -28,6 +27,9 @@ class ReAct(Method):
 
     def __post_init__(self) -> None:
         self._demonstrations: list[Example] = []
+
+    def fit_bounds(self, tasks: int, recorded: int) -> tuple[int, int]:
+        return 0 if recorded or self.form == "tags" else tasks, 0
 
     async def begin(self, briefing: Briefing, models: Models) -> Agent:
         if self.form == "tags":

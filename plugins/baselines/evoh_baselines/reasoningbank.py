@@ -8,11 +8,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from evoh import Agent, Briefing, Edit, Episode, Lab, Method, Models, Task, gather
+from evoh import Agent, Briefing, Count, Edit, Episode, Lab, Method, Models, Task, gather
 from evoh_baselines.shared.files import load_memory, save_memory
 from evoh_baselines.shared.helpers import Helper
 from evoh_baselines.shared.judging import Verdict, judge
-from evoh_baselines.shared.options import MPNET, Count
+from evoh_baselines.shared.options import MPNET
 from evoh_baselines.shared.practice import finished, practise
 from evoh_baselines.shared.tag_form import TagAgent
 from evoh_baselines.shared.transcripts import outcome, transcript
@@ -86,6 +86,9 @@ class ReasoningBank(Method):
 
     def most_calls(self, episodes: int, batches: int) -> int:
         return len(self.roles) * episodes if batches else 0
+
+    def fit_bounds(self, tasks: int, recorded: int) -> tuple[int, int]:
+        return 0 if recorded else tasks, self.most_calls(recorded or tasks, 1)
 
     async def begin(self, briefing: Briefing, models: Models) -> Agent:
         matches = search(briefing.observation.objective, [record.query for record in self._records], self.retriever)

@@ -46,7 +46,7 @@ def test_its_bounds_hold_and_it_calls_only_its_roles(studio, method, actions):
     fit, built = studio.run(method, {"fit": {}})["fit"], build(method)
     helpers = [request.role for request in studio.requests if request.role != "actor"]
     assert set(helpers) <= set(built.roles)
-    assert len(helpers) <= built.most_calls(8, 1)
+    assert len(helpers) <= min(built.most_calls(8, 1), built.fit_bounds(8, 0)[1])
     assert len(list(fit.attempts)) <= 8 + built.most_attempts(8, 1)
 
 

@@ -57,5 +57,5 @@ def test_demonstrations_keep_the_thoughts_of_tag_form_play_and_leave_out_losses(
 
 
 def test_demonstrations_cannot_come_from_test_games(studio):
-    with pytest.raises(evoh.InputError, match="of the split 'test'"):
+    with pytest.raises(evoh.InputError, match="the split 'test'"):
         studio.run(FEW_SHOT, {"evaluate": {}, "fit": {"episodes": "evaluate"}})

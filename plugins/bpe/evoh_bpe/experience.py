@@ -5,14 +5,30 @@ import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 import evoh
-from evoh import Briefing, Consolidator, Edit, Entry, Episode, Evidence, Finding, Models, StoreReply, Verb
+from evoh import (
+    Briefing,
+    Consolidator,
+    Count,
+    Edit,
+    Entry,
+    Episode,
+    Evidence,
+    Finding,
+    Grammar,
+    Models,
+    StoreReply,
+    Verb,
+)
+from evoh_bpe.grammar import share_grammar
 from evoh_bpe.skills import Skills
+from evoh_bpe.tool_output import identifiers
 from evoh_memory.bank import BY_TASK, CATEGORIES, GENERAL, MISTAKES, PRIOR_PREFIX, PRIORS, save_bank
+from evoh_memory.keywords import keywords
 
 RECALL = Verb(
     "recall",
@@ -30,7 +46,6 @@ NOTE = Verb(
 PENDING_FILE = "pending.json"
 MOST_WAITING_EPISODES = 2_048
 
-Count = Annotated[int, Meta(ge=1)]
 Category = Literal["general_skills", "task_specific_skills", "common_mistakes", "search_priorities"]
 _LABELS = {GENERAL: "Skill", BY_TASK: "Task skill", MISTAKES: "Mistake"}
 
@@ -50,7 +65,7 @@ class Pending(Struct):
 
 @dataclass
 class Experience(evoh.Store):
-    """Episodes only read the bank. Their notes, recalls and pick-ups reach it after the batch, from the record."""
+    """A bank of lessons. Episodes only read it. Their notes, recalls and findings reach it after the batch."""
 
     consolidator: Consolidator | None = evoh.use("rules")
     """Turns notes and episodes into edits. Without one, only search priors and usage counts change."""
@@ -73,6 +88,8 @@ class Experience(evoh.Store):
     """Consolidate while the next batch plays. The edits are applied at the end of that batch."""
     max_failed_rounds: evoh.Operational[Count] = 3
     """Stop the run once so many consolidations in a row have failed."""
+    own_notes: bool | None = None
+    """Whether `recall` also finds this episode's notes. By default it does, except in a text game."""
 
     verbs = (RECALL, NOTE)
 
@@ -82,14 +99,22 @@ class Experience(evoh.Store):
         self._running: asyncio.Task[Sequence[Edit] | None] | None = None
         self._failed_rounds = 0
         self._objective, self._recalled = "", StoreReply("")
+        self._notes: list[str] | None = None
+
+    def use_grammar(self, grammar: Grammar | None) -> None:
+        share_grammar([self.consolidator], grammar)
 
     def open(self, briefing: Briefing) -> "Experience":
         episode = copy.copy(self)
         episode._objective = briefing.observation.objective
+        recalls_notes = briefing.environment.grammar is None if self.own_notes is None else self.own_notes
+        episode._notes = [] if recalls_notes else None
         return episode
 
     def act(self, verb: str, argument: str) -> StoreReply:
         if verb == NOTE.name:
+            if self._notes is not None and argument not in self._notes:
+                self._notes.append(argument)
             return StoreReply("Noted.", note=argument)
         self._recalled = self._recall(argument)
         return self._recalled
@@ -102,7 +127,8 @@ class Experience(evoh.Store):
 
     def _recall(self, query: str) -> StoreReply:
         priors = self._skills.priors
-        lines, hints, retrieved = [], [], []
+        lines = [f"Your note: {note}" for note in _best_notes(query, self._notes or (), self.top)]
+        hints, retrieved = [], []
         for category in self.categories:
             if category == PRIORS:
                 for thing in priors.search(query, self.top):
@@ -224,10 +250,18 @@ class Experience(evoh.Store):
             evoh.say(f"warning: the {len(bank.notes)} `notes` in {path} are kept, but only its skills can be recalled.")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Experience":
-        """A running task cannot be copied. The copy sends that evidence again if it ever learns."""
+        """Leave out a consolidation in progress, which cannot be copied. If the copy learns, it starts that again."""
         twin = copy.copy(self)
         vars(twin).update(copy.deepcopy(vars(self) | {"_running": None}, memo))
         return twin
+
+
+def _best_notes(query: str, notes: Sequence[str], top: int) -> list[str]:
+    """The notes that share the most ids with the query, and then the most keywords. The latest of equals is first."""
+    ids, words = set(identifiers(query.lower())), keywords(query)
+    scores = {note: (len(ids.intersection(identifiers(note.lower()))), len(words & keywords(note))) for note in notes}
+    matching = [note for note in reversed(notes) if any(scores[note])]
+    return sorted(matching, key=scores.__getitem__, reverse=True)[:top]
 
 
 def _evidence_of(episode: Episode, rounds: int) -> Evidence:

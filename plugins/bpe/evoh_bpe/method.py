@@ -1,15 +1,17 @@
 """The `bpe` method: an agent with Belief, Progress and Experience, and any further stores."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
 import evoh
 from evoh import Briefing, Decision, Edit, Episode, Handled, Lab, Models, Store, StoreReply, Task
+from evoh_bpe.grammar import share_grammar
 from evoh_bpe.harness import BadCall, Emptied, Harness
 from evoh_bpe.instructions import instructions
 from evoh_memory.prompts import PromptStyle
@@ -40,11 +42,11 @@ class Bpe(evoh.Method):
     """Lessons from other episodes."""
     free_calls: Annotated[int, Meta(ge=0)] = 0
     """So many harness calls in an episode cost no step."""
-    batch: Annotated[int, Meta(ge=1)] = 32
+    batch: evoh.Count = 32
     """Episodes between two consolidations, outside training."""
     prompt: PromptStyle = field(default_factory=PromptStyle)
     """The prompt's sections and lengths."""
-    extra_stores: dict[str, Any] = field(default_factory=dict)
+    extra_stores: dict[str, Store] = field(default_factory=dict)
     """Further stores under names of your choice, as in `extra_stores: {map: my-map-store}`."""
     hidden: tuple[str, ...] = ()
     """Stores that keep watching and learning, but offer no action and show nothing, as in `hidden: [belief]`."""
@@ -60,7 +62,6 @@ class Bpe(evoh.Method):
                     f"A store in method.extra_stores cannot be called {slot!r}. Use lower-case letters, digits, _ and "
                     f"-, and none of {', '.join(TITLES)}, which are options of their own."
                 )
-        self.extra_stores = {slot: _built(store) for slot, store in self.extra_stores.items()}
         present = [slot for slot, store in self._slots().items() if store is not None]
         for option, slots in (("hidden", self.hidden), ("emptied", self.emptied)):
             if missing := [slot for slot in slots if slot not in present]:
@@ -95,6 +96,9 @@ class Bpe(evoh.Method):
         bounds = [store.most_calls(episodes, batches) for store in self.stores.values()]
         return None if None in bounds else sum(bound or 0 for bound in bounds)
 
+    def fit_bounds(self, tasks: int, recorded: int) -> tuple[int, int | None]:
+        return 0, self.most_calls(recorded, math.ceil(recorded / self.batch))
+
     async def begin(self, briefing: Briefing, models: Models) -> evoh.Agent:
         return _Agent(self, briefing)
 
@@ -107,9 +111,11 @@ class Bpe(evoh.Method):
         return edits
 
     async def learn(self, episodes: Sequence[Episode], lab: Lab) -> Sequence[Edit]:
+        share_grammar(self.stores.values(), lab.environment.grammar)
         return [edit for store in self.stores.values() for edit in await store.learn(episodes, lab.models) or ()]
 
     async def settle(self, lab: Lab) -> Sequence[Edit]:
+        share_grammar(self.stores.values(), lab.environment.grammar)
         return [edit for store in self.stores.values() for edit in await store.settle(lab.models)]
 
     def sizes(self) -> Mapping[str, int]:
@@ -141,18 +147,12 @@ class Bpe(evoh.Method):
                 evoh.say(f"warning: {path} holds nothing for the store {slot!r}, which starts empty.")
 
 
-def _built(store: Any) -> Any:
-    if store is None or isinstance(store, Store):
-        return store
-    options = dict(store) if isinstance(store, Mapping) else {"name": store}
-    return evoh.create("store", options.pop("name", None), **options)
-
-
 class _Agent(evoh.Agent):
     def __init__(self, method: Bpe, briefing: Briefing) -> None:
         stores = {slot: Emptied(store) if slot in method.emptied else store for slot, store in method.stores.items()}
         self._harness = Harness(stores, briefing, prefix=method.prefix, hidden=method.hidden)
         self._style, self._free_calls = method.prompt, method.free_calls
+        self._grammar = briefing.environment.grammar
         self._inline = method.mode == "inline"
         offered = list(self._harness.verbs.values()) if self._inline else []
         self.verbs = tuple(verb.name for verb in offered)
@@ -161,7 +161,7 @@ class _Agent(evoh.Agent):
 
     def prompt(self, view: evoh.TurnView) -> evoh.Prompt:
         sections = [(title_of(slot), reply.text) for slot, reply in self._active().items()]
-        return self._style.render(view, self._instructions, sections)
+        return self._style.render(view, self._instructions, sections, self._grammar)
 
     def write(self, decision: Decision) -> str:
         return self._style.write(decision)
@@ -183,7 +183,7 @@ class _Agent(evoh.Agent):
         return tuple(self._active().values())
 
     def views(self) -> Mapping[str, str]:
-        # Inline, a store with a reminder is on record as the agent saw it.
+        # In the mode `inline`, a store's reminder is what the agent saw, so that is recorded in place of its view.
         reminders = self._harness.reminders() if self._inline else {}
         return {slot: (reminders.get(slot) or store.view()).text for slot, store in self._harness.stores.items()}
 

@@ -3,12 +3,9 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
-
-from msgspec import Meta
 
 import evoh
-from evoh import Edit, Entry, Evidence, Models
+from evoh import Count, Edit, Entry, Evidence, Models
 from evoh_bpe.consolidator_prompts import EditRequest, Limits, build_request, review_request
 from evoh_bpe.consolidator_replies import read_edits
 from evoh_memory.bank import CATEGORIES, PRIORS
@@ -16,12 +13,10 @@ from evoh_memory.bank import CATEGORIES, PRIORS
 ROLE = "consolidator"
 REPLY_TOKENS = 8192
 
-Count = Annotated[int, Meta(ge=1)]
-
 
 @dataclass
 class ModelConsolidator(evoh.Consolidator):
-    """Each round has one call that reviews the notes. A round that builds has four more, one for each category."""
+    """One call a round reviews the notes. Four more, one a category, build the bank at first and now and then."""
 
     rebuild_every: Count | None = 10
     """Build again after so many rounds. A bank with no skills is always built."""
@@ -44,7 +39,7 @@ class ModelConsolidator(evoh.Consolidator):
             return []
         # The review goes last, so that a note's correction stands over what a build says of the same entry.
         categories = [*(CATEGORIES if self._builds(evidence, entries) else ()), None]
-        # Every call is let finish, since one that is abandoned is billed all the same.
+        # Wait for every call even if one fails, since a cancelled call is still billed.
         outcomes = await asyncio.gather(
             *(self._ask(category, evidence, entries, models) for category in categories), return_exceptions=True
         )
@@ -61,9 +56,9 @@ class ModelConsolidator(evoh.Consolidator):
         return None
 
     def _builds(self, evidence: Sequence[Evidence], entries: Sequence[Entry]) -> bool:
-        landed = evidence[-1].round
-        due = bool(self.rebuild_every and landed and landed % self.rebuild_every == 0)
-        # Pick-ups fill the priors without us, so they do not show that the bank was ever built.
+        finished = evidence[-1].round
+        due = bool(self.rebuild_every and finished and finished % self.rebuild_every == 0)
+        # Findings add priors without a consolidator, so a bank with only priors has never been built.
         return due or all(entry.category == PRIORS for entry in entries)
 
     async def _ask(
@@ -71,28 +66,28 @@ class ModelConsolidator(evoh.Consolidator):
     ) -> list[Edit] | None:
         """Build this category, or review the notes. A prompt that is too long shows half as much."""
         limits = Limits(self.notes, self.episodes, self.entries)
-        room: int | None = REPLY_TOKENS
+        max_tokens: int | None = REPLY_TOKENS
         while True:
             if category:
                 request = build_request(category, evidence, entries, limits)
             else:
                 request = review_request(evidence, entries, limits)
             try:
-                return await _answer(request, entries, models, room)
+                return await _answer(request, entries, models, max_tokens)
             except evoh.PromptTooLong:
                 if limits == limits.halved():
                     raise
-                # Some servers count the room asked for the reply against the context too.
-                limits, room = limits.halved(), None
+                # Some servers count `max_tokens` against the context too.
+                limits, max_tokens = limits.halved(), None
 
 
 async def _answer(
-    request: EditRequest, entries: Sequence[Entry], models: Models, room: int | None
+    request: EditRequest, entries: Sequence[Entry], models: Models, max_tokens: int | None
 ) -> list[Edit] | None:
     return await models.ask(
         ROLE,
         request.prompt,
         lambda text: read_edits(text, request, entries),
         purpose=f"build {request.category}" if request.category else "review",
-        max_tokens=room,
+        max_tokens=max_tokens,
     )

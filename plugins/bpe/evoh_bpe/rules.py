@@ -1,19 +1,17 @@
-"""A consolidator that needs no model and knows no environment."""
+"""A consolidator that needs no model. What it knows of an environment comes from that environment's `Grammar`."""
 
-import itertools
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from evoh import Consolidator, Edit, Entry, Evidence, Finding, Models
-from evoh_memory.bank import BY_TASK, GENERAL, MISTAKES, PRIOR_PREFIX, PRIORS
-from evoh_memory.keywords import keywords, similarity
+from evoh import Consolidator, Edit, Entry, Evidence, Finding, Grammar, Models
+from evoh_bpe.masking import mask_values
+from evoh_bpe.recipes import Generaliser, mistakes, recipes
+from evoh_memory.bank import GENERAL, PRIOR_PREFIX, PRIORS
+from evoh_memory.keywords import keywords
+from evoh_memory.similar import SimilarTexts
 
-LOOP_LENGTH = 4
-
-_FOUND = re.compile(r"\bfound (?:the |an? )?([a-z]+)(?: \d+)? (?:in|on|at) (?:the |an? )?([a-z]+)")
-_NUMBER = re.compile(r" \d+\b")
+FROM_A_LOSS = "noted in an episode that was lost"
 
 
 @dataclass
@@ -22,106 +20,108 @@ class RuleConsolidator(Consolidator):
 
     alike: float = 0.7
     """Two texts that share this much of their keywords are one lesson."""
+    lost_notes: bool | None = None
+    """Whether a note from a lost episode becomes a skill. By default it does, except in a text game."""
+
+    def __post_init__(self) -> None:
+        self._grammar: Grammar | None = None
+
+    def use_grammar(self, grammar: Grammar | None) -> None:
+        self._grammar = grammar
 
     async def consolidate(
         self, evidence: Sequence[Evidence], entries: Sequence[Entry], models: Models
     ) -> Sequence[Edit]:
-        merges = list(self._merges(entries))
-        gone = {name for merge in merges for name in merge.merged}
-        kept = [entry for entry in entries if entry.id not in gone]
+        skills = sorted((entry for entry in entries if entry.category == GENERAL), key=lambda entry: -entry.usage)
+        index = SimilarTexts(self.alike, (skill.text for skill in skills))
+        distinct, merges = _merge_duplicates(skills, index)
+        generaliser = Generaliser(evidence, self._grammar)
         return [
             *merges,
-            *self._from_notes(evidence, kept),
-            *_stale_priors(evidence, kept),
-            *_recipes(evidence, kept),
-            *_mistakes(evidence, kept),
+            *self._from_notes(evidence, distinct, index),
+            *self._stale_priors(evidence, entries),
+            *recipes(evidence, entries, generaliser),
+            *mistakes(evidence, entries, generaliser),
         ]
 
-    def _merges(self, entries: Sequence[Entry]) -> Iterator[Edit]:
-        """Fold each general skill into the most used one that says the same."""
-        skills = sorted((entry for entry in entries if entry.category == GENERAL), key=lambda entry: -entry.usage)
-        while skills:
-            keeper, *others = skills
-            twins = tuple(other.id for other in others if similarity(keeper.text, other.text) >= self.alike)
-            skills = [other for other in others if other.id not in twins]
-            if twins:
-                yield Edit("merge", GENERAL, keeper.id, merged=twins, evidence=twins)
-
-    def _from_notes(self, evidence: Sequence[Evidence], entries: Sequence[Entry]) -> Iterator[Edit]:
-        skills = [entry for entry in entries if entry.category == GENERAL]
-        taken: list[str] = []
-        for episode, note in [(each, text) for each in evidence for text in each.notes]:
-            source = (note, episode.task_id)
+    def _from_notes(self, evidence: Sequence[Evidence], skills: Sequence[Entry], index: SimilarTexts) -> Iterator[Edit]:
+        """`index` holds the texts of `skills`, in order."""
+        keeps_lost = self._grammar is None if self.lost_notes is None else self.lost_notes
+        notes = [(episode, note) for episode in evidence for note in episode.notes]
+        taken = SimilarTexts(self.alike, (note for _, note in notes))
+        for episode, note in notes:
+            source, text = (note, episode.task_id), mask_values(note)
             if any(keywords(f"{each.thing} {each.place}") <= keywords(note) for each in episode.findings):
-                yield Edit("skip", PRIORS, text="The pick-up has already been counted.", evidence=source)
-            elif claim := _claim(note, episode):
+                yield Edit("skip", PRIORS, text="The finding has already been counted.", evidence=source)
+            elif claim := self._confirmed_claim(note, episode):
                 yield Edit("add", PRIORS, PRIOR_PREFIX + claim.thing, claim.place, evidence=source)
-            elif _FOUND.search(note.lower()):
-                yield Edit("skip", PRIORS, text="The episode does not bear it out.", evidence=source)
-            elif not episode.won or any(similarity(note, text) >= self.alike for text in taken):
-                yield Edit("skip", GENERAL, text="It repeats a note, or its episode was lost.", evidence=source)
+            elif self._claim(note):
+                yield Edit("skip", PRIORS, text="No command of the episode confirms it.", evidence=source)
+            elif not (episode.won or keeps_lost):
+                yield Edit("skip", GENERAL, text="Its episode was lost.", evidence=source)
+            elif taken.first_like(text) is not None:
+                yield Edit("skip", GENERAL, text="It repeats a note.", evidence=source)
             else:
-                taken.append(note)
-                twin = next((skill for skill in skills if similarity(note, skill.text) >= self.alike), None)
-                yield Edit("update" if twin else "add", GENERAL, twin.id if twin else "", note, evidence=source)
+                taken.add(text)
+                twin = index.first_like(text)
+                yield _note_as_skill(text, episode.won, None if twin is None else skills[twin], source)
+
+    def _claim(self, note: str) -> Finding | None:
+        """What a note says was found where, in the environment's wording."""
+        match = re.search(self._grammar.finding, note.lower()) if self._grammar and self._grammar.finding else None
+        return Finding(match["thing"], match["place"]) if match else None
+
+    def _confirmed_claim(self, note: str, episode: Evidence) -> Finding | None:
+        """A note's claim, if one of the episode's commands names both the thing and the place."""
+        claim = self._claim(note)
+        if claim and any(keywords(f"{claim.thing} {claim.place}") <= keywords(action) for action in episode.actions):
+            return claim
+        return None
+
+    def _stale_priors(self, evidence: Sequence[Evidence], entries: Sequence[Entry]) -> Iterator[Edit]:
+        """Drop a place once notes report it searched in vain as often as the thing was ever found there."""
+        misses: dict[Finding, list[tuple[str, str]]] = {}
+        for episode in evidence:
+            visited = keywords(" ".join(episode.actions))
+            claims = (self._confirmed_claim(note, episode) for note in episode.notes)
+            found = [*episode.findings, *filter(None, claims)]
+            for hint in episode.hints:
+                notes = [note for note in episode.notes if keywords(hint.thing) <= keywords(note)]
+                elsewhere = hint not in found and any(finding.thing == hint.thing for finding in found)
+                if notes and elsewhere and keywords(hint.place) <= visited:
+                    misses.setdefault(hint, []).append((notes[0], episode.task_id))
+        hits = {entry.id: entry.fields for entry in entries if entry.category == PRIORS}
+        for hint, reports in misses.items():
+            count = hits.get(PRIOR_PREFIX + hint.thing, {}).get(hint.place)
+            if count is not None and len(reports) >= int(count):
+                sources = tuple(part for report in reports for part in report)
+                yield Edit("remove", PRIORS, PRIOR_PREFIX + hint.thing, hint.place, evidence=sources)
 
 
-def _claim(note: str, episode: Evidence) -> Finding | None:
-    """What a note says was found where, if one of the episode's commands names both."""
-    match = _FOUND.search(note.lower())
-    if match and any(keywords(f"{match[1]} {match[2]}") <= keywords(action) for action in episode.actions):
-        return Finding(match[1], match[2])
-    return None
+def _merge_duplicates(skills: Sequence[Entry], index: SimilarTexts) -> tuple[list[Entry], list[Edit]]:
+    """Fold each skill into the first that says the same. Return the skills that remain, which are added to `index`."""
+    distinct: list[Entry] = []
+    twins: dict[int, list[str]] = {}
+    for skill in skills:
+        if (position := index.first_like(skill.text)) is None:
+            index.add(skill.text)
+            distinct.append(skill)
+        else:
+            twins.setdefault(position, []).append(skill.id)
+    merges = [
+        Edit("merge", GENERAL, distinct[position].id, merged=tuple(ids), evidence=tuple(ids))
+        for position, ids in sorted(twins.items())
+    ]
+    return distinct, merges
 
 
-def _stale_priors(evidence: Sequence[Evidence], entries: Sequence[Entry]) -> Iterator[Edit]:
-    """Drop a place once notes report it searched in vain as often as the thing was ever found there."""
-    misses: dict[Finding, list[str]] = {}
-    for episode in evidence:
-        visited = keywords(" ".join(episode.actions))
-        found = [*episode.findings, *filter(None, (_claim(note, episode) for note in episode.notes))]
-        for hint in episode.hints:
-            notes = [note for note in episode.notes if keywords(hint.thing) <= keywords(note)]
-            elsewhere = hint not in found and any(finding.thing == hint.thing for finding in found)
-            if notes and elsewhere and keywords(hint.place) <= visited:
-                misses.setdefault(hint, []).append(notes[0])
-    hits = {entry.id: entry.fields for entry in entries if entry.category == PRIORS}
-    for hint, notes in misses.items():
-        count = hits.get(PRIOR_PREFIX + hint.thing, {}).get(hint.place)
-        if count is not None and len(notes) >= int(count):
-            yield Edit("remove", PRIORS, PRIOR_PREFIX + hint.thing, hint.place, evidence=tuple(notes))
-
-
-def _recipes(evidence: Sequence[Evidence], entries: Sequence[Entry]) -> Iterator[Edit]:
-    """One entry for each family and order of verbs, with the shortest win so far as its example."""
-    known = {(e.fields["task_type"], e.fields["title"]): e for e in entries if e.category == BY_TASK}
-    best: dict[tuple[str, str], Evidence] = {}
-    for episode in sorted((each for each in evidence if each.won and each.actions), key=lambda e: len(e.actions)):
-        verbs = dict.fromkeys(action.split()[0] for action in episode.actions)
-        best.setdefault((episode.family or "any", f"Win by {', '.join(verbs)}"), episode)
-    for (family, title), episode in best.items():
-        steps = [step for step, _ in itertools.groupby(_NUMBER.sub("", action) for action in episode.actions)]
-        text = "; ".join(steps[-12:])
-        fields = {"title": title, "task_type": family, "context": f"as for: {episode.objective[:200]}"}
-        entry = known.get((family, title))
-        if entry is None:
-            yield Edit("add", BY_TASK, text=text, fields=fields, evidence=(episode.task_id,))
-        elif text.count(";") < entry.text.count(";"):
-            yield Edit("update", BY_TASK, entry.id, text, fields, evidence=(episode.task_id,))
-
-
-def _mistakes(evidence: Sequence[Evidence], entries: Sequence[Entry]) -> Iterator[Edit]:
-    seen = {entry.fields["title"] for entry in entries if entry.category == MISTAKES}
-    for episode in (each for each in evidence if not each.won):
-        valid_verbs = {action.split()[0] for action in episode.actions}
-        for commands, fault, advice in (
-            (episode.actions, "Going round in circles with", "Try something new instead of repeating a command."),
-            (episode.invalid, "Retrying a refused", "Pick one of the admissible commands, exactly as it is written."),
-        ):
-            for command, count in Counter(filter(None, commands)).most_common(1):
-                verb = command.split()[0]
-                title = f"{fault} '{verb if verb in valid_verbs else 'unknown'}' command"
-                if count >= LOOP_LENGTH and title not in seen:
-                    seen.add(title)
-                    fields = {"title": title, "context": f"'{command[:200]}' was tried {count} times in a lost episode"}
-                    yield Edit("add", MISTAKES, text=advice, fields=fields, evidence=(episode.task_id,))
+def _note_as_skill(text: str, won: bool, twin: Entry | None, source: tuple[str, str]) -> Edit:
+    """A skill from a lost episode says so, until a win confirms it."""
+    if twin is None:
+        return Edit("add", GENERAL, text=text, fields={} if won else {"context": FROM_A_LOSS}, evidence=source)
+    if won:
+        was_doubtful = twin.fields.get("context") == FROM_A_LOSS
+        fields = {"context": "noted in an episode that was won"} if was_doubtful else {}
+    else:
+        fields = {} if text == twin.text else {"context": FROM_A_LOSS}
+    return Edit("update", GENERAL, twin.id, text, fields, evidence=source)

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from evoh import Edit, Entry, InputError
+from evoh_bpe.masking import mask_values
 from evoh_bpe.priors import Counts, Priors, Rejected
 from evoh_memory.bank import BY_TASK, GENERAL, MISTAKES, PRIOR_PREFIX, PRIORS, Bank, Lesson, load_bank
 from evoh_memory.index import KeywordIndex
@@ -177,7 +178,9 @@ class Skills:
 
     def _keep_evidence(self, edit: Edit) -> None:
         """A lesson learned outside a run carries its own source, since no run's `edits.jsonl` has it."""
-        if evidence := [text[:MAX_SOURCE_CHARACTERS] for text in edit.evidence if text != edit.text]:
+        if evidence := [
+            text[:MAX_SOURCE_CHARACTERS] for text in edit.evidence if edit.text not in (text, mask_values(text))
+        ]:
             self._find(edit.entry).extra["source"] = evidence[:MAX_SOURCES]
 
     def _refuse_if_removed(self, title: str, text: str, task_type: str) -> None:

@@ -9,8 +9,11 @@ from hypothesis import strategies as st
 import evoh
 from evoh import Edit, Finding
 
+GRAMMAR = evoh.Grammar(finding=r"found (?P<thing>\w+) at (?P<place>\w+)")
 BRIEFING = evoh.Briefing(
-    evoh.Task("t", "train"), evoh.Observation("A room.", "heat an egg"), evoh.EnvironmentInfo(("train",))
+    evoh.Task("t", "train"),
+    evoh.Observation("A room.", "heat an egg"),
+    evoh.EnvironmentInfo(("train",), grammar=GRAMMAR),
 )
 LAB = SimpleNamespace(models=None, environment=BRIEFING.environment)
 
@@ -35,6 +38,7 @@ def experience(tmp_path):
         store.consolidator = consolidator or store.consolidator
         (tmp_path / "start.json").write_text(json.dumps(bank or {}))
         store.load(tmp_path / "start.json")
+        store.use_grammar(BRIEFING.environment.grammar)
         return store
 
     return build

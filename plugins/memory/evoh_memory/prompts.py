@@ -2,13 +2,14 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from evoh import Decision, Prompt, Turn, TurnView, write_reply
+from evoh import Decision, Grammar, Prompt, Turn, TurnView, write_reply
 from evoh_memory.keywords import keywords
 
 REPLY_FORMAT = (
@@ -33,32 +34,38 @@ class PromptStyle:
     words: Annotated[int, Meta(ge=0)] | None = None
     """Cut observations to this many words. Zero leaves them out."""
     commands: Literal["listed", "folded", "none"] = "listed"
-    """`folded` writes the admissible commands as in "go to cabinet 1-9 shelf 1"."""
+    """`folded` writes the words that commands share once, and instance numbers as ranges: "open box 1-9 door 1"."""
     hide: tuple[str, ...] = ("help",)
-    """Admissible commands with these first words are not shown. They still work."""
+    """Admissible commands with these verbs are not shown. They still work."""
     focus: tuple[str, ...] = ()
-    """Commands with these first words are shown only if the objective has their second word."""
+    """Commands with these verbs are shown only if the objective names their subject."""
     early: tuple[str, ...] = ()
-    """Commands with these first words stand before the history, which keeps a long list away from the reply."""
+    """Commands with these verbs stand before the history, which keeps a long list away from the reply."""
     reasoning: bool = True
     """Keep a scripted teacher's thoughts in the replies written for it."""
 
-    def render(self, view: TurnView, system: str, sections: Iterable[tuple[str, str]] = ()) -> Prompt:
-        """`sections` are the method's own titles and texts. Empty ones are left out."""
+    def render(
+        self, view: TurnView, system: str, sections: Iterable[tuple[str, str]] = (), grammar: Grammar | None = None
+    ) -> Prompt:
+        """`sections` are the method's own titles and texts. Empty ones are left out.
+
+        `grammar` is the environment's. It says what a command's verb and subject are, and whether names are numbered.
+        """
+        grammar = grammar or Grammar()
         own = list(sections)
         last = view.history[-1] if view.history else None
         # The environment's answer is the observation, and a store's may already stand in a section.
         answered = last and last.kind != "environment" and all(last.result != text for _, text in own)
-        early, late = self._commands(view)
+        early, late = self._commands(view, grammar)
         parts = [
             ("Objective", view.objective),
             ("Steps used", f"{view.step} of {view.max_steps}" if self.steps else ""),
             *own,
-            ("Also admissible", self._joined(early)),
+            ("Also admissible", self._joined(early, grammar)),
             ("Recent actions", self._history(view.history)),
             ("Observation", self._cut(view.observation)),
             ("Result", last.result if last and answered else ""),
-            ("Admissible commands", self._joined(late)),
+            ("Admissible commands", self._joined(late, grammar)),
         ]
         text = "\n".join(f"{title}:{'' if body.startswith(chr(10)) else ' '}{body}" for title, body in parts if body)
         return Prompt(text, system if self.instructions else "")
@@ -69,18 +76,18 @@ class PromptStyle:
     def _cut(self, text: str) -> str:
         return text if self.words is None else " ".join(text.split()[: self.words])
 
-    def _commands(self, view: TurnView) -> tuple[list[str], list[str]]:
+    def _commands(self, view: TurnView, grammar: Grammar) -> tuple[list[str], list[str]]:
         early: list[str] = []
         late: list[str] = []
         for command in (view.admissible or ()) if self.commands != "none" else ():
-            verb, _, rest = command.partition(" ")
-            off_topic = verb in self.focus and not keywords(rest.partition(" ")[0]) & keywords(view.objective)
+            verb, subject = _verb_and_subject(command, grammar.command)
+            off_topic = verb in self.focus and not keywords(subject) & keywords(view.objective)
             if verb not in self.hide and not off_topic:
                 (early if verb in self.early else late).append(command)
         return early, late
 
-    def _joined(self, commands: list[str]) -> str:
-        return "; ".join(fold(commands) if self.commands == "folded" else commands)
+    def _joined(self, commands: list[str], grammar: Grammar) -> str:
+        return "; ".join(fold(commands, grammar) if self.commands == "folded" else commands)
 
     def _history(self, turns: Sequence[Turn]) -> str:
         recent = turns[-self.history :] if self.history else ()
@@ -93,19 +100,26 @@ class PromptStyle:
         return "".join(f"\n- {action}" for action in actions)
 
 
-def fold(commands: Iterable[str]) -> list[str]:
+@functools.lru_cache(maxsize=4096)
+def _verb_and_subject(command: str, pattern: str) -> tuple[str, str]:
+    parts = match.groupdict("") if (match := re.match(pattern, command)) else {}
+    return parts.get("verb", command), parts.get("subject", "")
+
+
+def fold(commands: Iterable[str], grammar: Grammar | None = None) -> list[str]:
     """One line for each verb, with the words that its commands share written once and numbers as ranges."""
+    grammar = grammar or Grammar()
     by_verb: dict[str, list[str]] = {}
     for command in commands:
-        by_verb.setdefault(command.partition(" ")[0], []).append(command)
-    return [_fold_verb(tuple(group)) for group in by_verb.values()]
+        by_verb.setdefault(_verb_and_subject(command, grammar.command)[0], []).append(command)
+    return [_fold_verb(tuple(group), grammar.numbered) for group in by_verb.values()]
 
 
 @functools.lru_cache(maxsize=4096)
-def _fold_verb(commands: tuple[str, ...]) -> str:
+def _fold_verb(commands: tuple[str, ...], has_numbers: bool) -> str:
     if len(commands) == 1:
         return commands[0]
-    phrases = [_phrases(command) for command in commands]
+    phrases = [_phrases(command) if has_numbers else command.split(" ") for command in commands]
     shortest = min(map(len, phrases))
     lead = min(_shared_start(phrases), max(1, shortest - 1))
     tail = min(_shared_start([each[::-1] for each in phrases]), max(0, shortest - 1 - lead))

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evoh import Decision, Prompt, Reply, Turn, TurnView
+from evoh import Decision, Grammar, Prompt, Reply, Turn, TurnView
 from evoh_memory.keywords import by_overlap
 from evoh_memory.parsing import find_json
 from evoh_memory.prompts import PromptStyle, fold
@@ -87,3 +87,11 @@ def test_a_short_prompt():
         "Observation: one\nResult: No.\nAdmissible commands: take cup 1"
     )
     assert style.write(Decision("why", "go")) == "<think></think><action>go</action>"
+
+
+def test_the_environments_grammar_says_what_a_verb_a_subject_and_a_number_are():
+    commands = ("click[red cup]", "click[blue pan]", "pay euros 1", "pay euros 2")
+    grammar = Grammar(command=r"(?P<verb>\w+)\W(?P<subject>[^]]*)", numbered=False)
+    view = TurnView(objective="buy a cup", observation="", admissible=commands)
+    prompt = PromptStyle(commands="folded", focus=("click",)).render(view, "", grammar=grammar)
+    assert prompt.text.endswith("Admissible commands: click[red cup]; pay euros 1, 2")

@@ -104,3 +104,20 @@ def test_the_shipped_hosted_experiments_have_a_price(name):
     found = total(list(bounds(name, f"env={toy.__file__}:ToyWorld", "split=test").values()))
     assert found.calls >= 12 * 70
     assert found.dollars == 0 if "qwen" in name else found.dollars > 0
+
+
+@pytest.mark.parametrize(
+    ("method", "episodes", "other_calls"),
+    [
+        ({"name": "react", "form": "few-shot"}, 0, 0),
+        ("memp", 0, 6),
+        ("reasoningbank", 0, 2 * 6),
+        ("ace", 3 * 6, 4 * 6),
+        ("expel", 4 * 9, 6 * 9 + 2),
+        ({"name": "bpe", "batch": 2, "experience": {"consolidator": "model"}}, 0, 3 * 5),
+    ],
+)
+def test_the_bound_of_fit_follows_the_episodes_that_it_is_given(experiment, method, episodes, other_calls):
+    stages = {"collect": {"limit": 6, "method": "react"}, "fit": {"episodes": "collect", "limit": 9}}
+    found = bounds(experiment | {"method": method, "stages": stages})["fit"]
+    assert (found.episodes, found.other_calls) == (episodes, other_calls)

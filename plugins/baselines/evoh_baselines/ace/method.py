@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evoh import Agent, Briefing, Edit, Episode, Lab, Method, Models, Task
+from evoh import Agent, Briefing, Count, Edit, Episode, Lab, Method, Models, Task
 from evoh_baselines.ace import prompts
 from evoh_baselines.ace.playbook import CATEGORY, Playbook, read_playbook
 from evoh_baselines.shared.files import load_memory, save_memory
 from evoh_baselines.shared.helpers import json_as, some_text
-from evoh_baselines.shared.options import MPNET, Amount, Count, Share
+from evoh_baselines.shared.options import MPNET, Amount, Share
 from evoh_baselines.shared.practice import Playing, batches, finished, from_training, play, report_errors
 from evoh_baselines.shared.tag_form import TagAgent
 from evoh_baselines.shared.transcripts import outcome, transcript
@@ -69,6 +69,10 @@ class Ace(Method):
     def most_calls(self, episodes: int, batches: int) -> int:
         merges = 0 if self.merge_above is None else MOST_ADDITIONS
         return episodes * (max(1, self.rounds) + 1 + merges) if batches else 0
+
+    def fit_bounds(self, tasks: int, recorded: int) -> tuple[int, int]:
+        first_tries, learned_from = 0 if recorded else tasks, recorded or tasks
+        return first_tries + self.most_attempts(learned_from, 1), self.most_calls(learned_from, 1)
 
     async def begin(self, briefing: Briefing, models: Models) -> Agent:
         return self._generator("", briefing)

@@ -1,6 +1,7 @@
 """The method `expel`."""
 
 import functools
+import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,14 +9,14 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
-from evoh import Agent, Briefing, Edit, Episode, Lab, Method, Models, Task, derive_seed, gather
+from evoh import Agent, Briefing, Count, Edit, Episode, Lab, Method, Models, Task, derive_seed, gather
 from evoh_baselines.expel import prompts
 from evoh_baselines.expel.rules import Rules, read_operations
 from evoh_baselines.react import add_demonstrations, examples_for
 from evoh_baselines.shared.files import load_memory, save_memory
 from evoh_baselines.shared.helpers import Helper, some_text
 from evoh_baselines.shared.line_form import Example, LineAgent
-from evoh_baselines.shared.options import MPNET, Amount, Count
+from evoh_baselines.shared.options import MPNET, Amount
 from evoh_baselines.shared.practice import Playing, batches, finished, from_training, report_errors
 from evoh_baselines.shared.transcripts import Transcript, one_line, opening, transcript
 from evoh_memory.retrieval import search
@@ -51,14 +52,18 @@ class ExpeL(Method):
     def roles(self) -> tuple[str, ...]:
         return ("reflector", "extractor")
 
-    def most_attempts(self, episodes: int, batches: int) -> int:
-        return episodes * (self.retries + 1) if batches else 0
-
     def most_turns(self, max_steps: int) -> int:
         return max_steps * (FREE_THOUGHTS + 1)
 
+    def most_attempts(self, episodes: int, batches: int) -> int:
+        return episodes * (self.retries + 1) if batches else 0
+
     def most_calls(self, episodes: int, batches: int) -> int:
-        return 2 * self.retries * episodes + -(-episodes // SUCCESSES_PER_CALL) if batches else 0
+        """Each failed try costs a reflection and a comparison, and each chunk of successes one more call."""
+        return 2 * self.retries * episodes + math.ceil(episodes / SUCCESSES_PER_CALL) if batches else 0
+
+    def fit_bounds(self, tasks: int, recorded: int) -> tuple[int, int]:
+        return self.most_attempts(tasks, 1), self.most_calls(tasks, 1)
 
     async def begin(self, briefing: Briefing, models: Models) -> Agent:
         rules = self._memory.rules

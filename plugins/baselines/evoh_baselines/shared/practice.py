@@ -4,7 +4,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from evoh import Agent, Briefing, Edit, Episode, EpisodeError, InputError, Lab, Method, Models, Task, gather, say
+from evoh import (
+    Agent,
+    Briefing,
+    Edit,
+    Episode,
+    EpisodeError,
+    Lab,
+    Method,
+    Models,
+    Task,
+    check_training_split,
+    gather,
+    say,
+)
 
 T = TypeVar("T")
 
@@ -27,11 +40,7 @@ def finished(episodes: Iterable[Episode]) -> list[Episode]:
 def from_training(episodes: Sequence[Episode]) -> list[Episode]:
     """The finished episodes, all of which must be from `train`: a memory built from test games leaks them."""
     for episode in episodes:
-        if episode.split != "train":
-            raise InputError(
-                f"The episode of {episode.task_id} is from the split {episode.split!r}, and memory is built from "
-                "`train` only. Take the episodes from a `collect` stage."
-            )
+        check_training_split(episode.split, f"The memory built from {episode.task_id}")
     return finished(episodes)
 
 

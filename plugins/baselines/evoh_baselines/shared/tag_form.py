@@ -11,12 +11,12 @@ class TagAgent(Agent):
 
     def __init__(self, briefing: Briefing, style: PromptStyle, memory: str = "", retrieved: Sequence[str] = ()) -> None:
         self.retrieved = retrieved
-        self._style = style
+        self._style, self._grammar = style, briefing.environment.grammar
         self._system = f"{briefing.environment.instructions}\n\n{REPLY_FORMAT}".strip()
         self._sections = [("Memory", f"\n{memory}")] if memory else []
 
     def prompt(self, view: TurnView) -> Prompt:
-        return self._style.render(view, self._system, self._sections)
+        return self._style.render(view, self._system, self._sections, self._grammar)
 
     def write(self, decision: Decision) -> str:
         return self._style.write(decision)

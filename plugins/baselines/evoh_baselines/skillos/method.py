@@ -8,9 +8,8 @@ from typing import Annotated
 
 import msgspec
 
-from evoh import Agent, Briefing, Edit, Episode, Lab, Method, Models, Task
+from evoh import Agent, Briefing, Count, Edit, Episode, Lab, Method, Models, Task
 from evoh_baselines.shared.files import load_memory, save_memory
-from evoh_baselines.shared.options import Count
 from evoh_baselines.shared.practice import finished, practise
 from evoh_baselines.skillos.curation import REVIEW_TRIES, TOOL_CALLS, Executor
 from evoh_baselines.skillos.repository import CATEGORY, Repository, ToolCall, apply
@@ -48,6 +47,9 @@ class SkillOS(Method):
 
     def most_calls(self, episodes: int, batches: int) -> int:
         return episodes * (2 + REVIEW_TRIES * self.review)
+
+    def fit_bounds(self, tasks: int, recorded: int) -> tuple[int, int]:
+        return 0 if recorded else tasks, self.most_calls(recorded or tasks, 1)
 
     async def begin(self, briefing: Briefing, models: Models) -> Agent:
         skills = list(self._repository.items())

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from evoh import Agent, Briefing, Edit, Episode, Lab, Method, Models, Task, derive_seed, say
-from evoh_baselines.shared.options import Amount, Count, Share
+from evoh import Agent, Briefing, Count, Edit, Episode, Lab, Method, Models, Task, derive_seed, say
+from evoh_baselines.shared.options import Amount, Share
 from evoh_baselines.shared.practice import from_training, play
 from evoh_baselines.shared.tag_form import TagAgent
 from evoh_baselines.skillrl.retrieval import by_similarity, by_template, category_of
@@ -50,8 +50,11 @@ class SkillRL(Method):
         return self._validations(batches) * self.validation_games
 
     def most_calls(self, episodes: int, batches: int) -> int:
-        # Distilling takes a call for each family, of which there are at most as many as episodes.
+        # Distilling takes a call for each family, of which there are at most as many as episodes, and two more.
         return self._validations(batches) + (episodes + 2 if batches == 1 else 0)
+
+    def fit_bounds(self, tasks: int, recorded: int) -> tuple[int, int]:
+        return 0 if recorded else tasks, self.most_calls(recorded or tasks, 1)
 
     def _validations(self, updates: int) -> int:
         return updates // self.evolve_every if self.evolve_every else 0

@@ -1,0 +1,110 @@
+"""The rule consolidator's skills from whole episodes: a recipe from each win, and a mistake from each loop."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+
+from evoh import Edit, Entry, Evidence, Grammar
+from evoh_bpe.masking import mask_command, mask_objective, mask_values
+from evoh_memory.bank import BY_TASK, MISTAKES
+from evoh_memory.keywords import keywords
+
+LOOP_LENGTH = 4
+MOST_STEPS = 12
+MOST_CHARACTERS = 150
+"""Of one command, so that a recipe of `MOST_STEPS` fits an entry."""
+
+_NUMBER = re.compile(r" \d+\b")
+
+
+class Generaliser:
+    """Rewrites an episode's commands and objective without what was true of that episode alone.
+
+    In a text game, the words of a command are the game's own, and only instance numbers go. Anywhere else an argument
+    may be somebody's data, so a word stays only if the objective has it in lower case, or several tasks used it.
+    """
+
+    def __init__(self, evidence: Sequence[Evidence], grammar: Grammar | None) -> None:
+        self._grammar = grammar
+        tasks_using: dict[str, set[str]] = {}
+        for episode in evidence if grammar is None else ():
+            for word in {word for action in episode.actions for word in action.split()}:
+                tasks_using.setdefault(word, set()).add(episode.task_id)
+        self._shared = {word for word, tasks in tasks_using.items() if len(tasks) > 1 and _is_plain(word)}
+
+    def objective(self, episode: Evidence) -> str:
+        return (mask_values if self._grammar else mask_objective)(episode.objective[:1000])[:200]
+
+    def commands(self, episode: Evidence, commands: Sequence[str]) -> list[str]:
+        commands = [" ".join(command[:1000].split()) for command in commands]
+        if self._grammar:
+            masked = [mask_values(each) for each in commands]
+            return [(_NUMBER.sub("", each) if self._grammar.numbered else each)[:MOST_CHARACTERS] for each in masked]
+        vocabulary = self._shared | set(filter(_is_plain, self.objective(episode).replace(".", " ").split()))
+        return [mask_command(each, vocabulary)[:MOST_CHARACTERS] for each in commands]
+
+    def recipe(self, episode: Evidence) -> list[str]:
+        """The steps that did the task, each once, without the search that came before them."""
+        searching = self._grammar.search_verbs if self._grammar else ()
+        steps: list[str] = []
+        approach: list[str] = []
+        for step in filter(None, self.commands(episode, episode.actions)):
+            if _verb(step) in searching:
+                approach.append(step)
+                continue
+            steps += [*_way_to(step, approach), step]
+            approach = []
+        return list(dict.fromkeys(steps))
+
+
+def recipes(evidence: Sequence[Evidence], entries: Sequence[Entry], generaliser: Generaliser) -> Iterator[Edit]:
+    """One entry for each task family and order of verbs, with the shortest recipe so far as its text."""
+    known = {(each.fields["task_type"], each.fields["title"]): each for each in entries if each.category == BY_TASK}
+    shortest: dict[tuple[str, str], Evidence] = {}
+    for episode in sorted((each for each in evidence if each.won), key=lambda each: len(each.actions)):
+        verbs = list(dict.fromkeys(map(_verb, filter(None, generaliser.commands(episode, episode.actions)))))
+        shortest.setdefault((episode.family or "any", f"Win by {', '.join(verbs[:MOST_STEPS])}"), episode)
+    for (family, title), episode in shortest.items():
+        if not (steps := generaliser.recipe(episode)):
+            continue
+        text = "; ".join(steps if len(steps) <= MOST_STEPS else ["...", *steps[-MOST_STEPS:]])
+        fields = {"title": title, "task_type": family, "context": f"as for: {generaliser.objective(episode)}"}
+        entry = known.get((family, title))
+        if entry is None:
+            yield Edit("add", BY_TASK, text=text, fields=fields, evidence=(episode.task_id,))
+        elif text.count(";") < entry.text.count(";"):
+            yield Edit("update", BY_TASK, entry.id, text, fields, evidence=(episode.task_id,))
+
+
+def mistakes(evidence: Sequence[Evidence], entries: Sequence[Entry], generaliser: Generaliser) -> Iterator[Edit]:
+    """One entry for each verb that a lost episode repeated with the same arguments, whether accepted or refused."""
+    seen = {entry.fields["title"] for entry in entries if entry.category == MISTAKES}
+    for episode in (each for each in evidence if not each.won):
+        accepted_verbs = set(map(_verb, generaliser.commands(episode, episode.actions)))
+        for commands, fault, advice in (
+            (episode.actions, "Going round in circles with", "Try something new instead of repeating a command."),
+            (episode.invalid, "Retrying a refused", "Pick one of the admissible commands, exactly as it is written."),
+        ):
+            repeats = Counter(filter(str.strip, commands)).most_common(1)
+            if not repeats or repeats[0][1] < LOOP_LENGTH:
+                continue
+            (command,), count = generaliser.commands(episode, [repeats[0][0]]), repeats[0][1]
+            title = f"{fault} '{_verb(command) if _verb(command) in accepted_verbs else 'unknown'}' command"
+            if title not in seen:
+                seen.add(title)
+                fields = {"title": title, "context": f"'{command}' was tried {count} times in a lost episode"}
+                yield Edit("add", MISTAKES, text=advice, fields=fields, evidence=(episode.task_id,))
+
+
+def _way_to(step: str, search: Sequence[str]) -> list[str]:
+    """The end of a search that names the step's own place: "go to sink" before "take egg from sink"."""
+    return [*takewhile(lambda move: keywords(move.partition(" ")[2]) & keywords(step), reversed(search))][::-1]
+
+
+def _verb(command: str) -> str:
+    return re.split(r"[ (\[{]", command, maxsplit=1)[0]
+
+
+def _is_plain(word: str) -> bool:
+    return word.isalpha() and word == word.lower()
