@@ -3,6 +3,7 @@
 import functools
 import itertools
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
@@ -38,7 +39,13 @@ def stem(word: str) -> str:
 @functools.lru_cache(maxsize=4096)
 def keywords(text: str) -> frozenset[str]:
     """The words of a text in lower case, without numbers, filler or plural endings."""
-    return frozenset(stem(word) for word in _WORD.findall(text.lower()) if word not in _FILLER) - {""}
+    return frozenset(_stems(text))
+
+
+def _stems(text: str) -> list[str]:
+    # Text from macOS or the web may hold accents as separate characters, or full-width letters.
+    words = _WORD.findall(unicodedata.normalize("NFKC", text).lower())
+    return [short for word in words if word not in _FILLER and (short := stem(word))]
 
 
 def names_meant(query: str, names: Collection[str]) -> list[str]:
@@ -46,7 +53,7 @@ def names_meant(query: str, names: Collection[str]) -> list[str]:
 
     A word that is itself one of the names is taken at its word, so "box" does not bring up "tissuebox".
     """
-    words = [stem(word) for word in _WORD.findall(query.lower()) if word not in _FILLER]
+    words = _stems(query)
     stems = {name: stem(name) for name in names}
     known = set(stems.values())
     joined = {first + second: (first, second) for first, second in itertools.pairwise(words)}

@@ -41,6 +41,10 @@ def test_overlap_ranks_by_shared_words_and_drops_strangers():
     assert by_overlap("heat the egg 1", texts, str, top=9) == [texts[2], texts[1], texts[3]]
 
 
+def test_a_word_matches_however_its_accents_are_stored():
+    assert by_overlap("caf\u00e9", ["the cafe\u0301s"], str, top=1) == ["the cafe\u0301s"]
+
+
 @pytest.mark.parametrize(
     ("commands", "folded"),
     [
