@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evoh.contracts.environment import Environment, EnvironmentInfo, Observation
+from evoh.contracts.environment import Environment, EnvironmentInfo, Grammar, Observation
 from evoh.contracts.errors import EpisodeError, EvohError, InputError, PromptTooLong, unknown
 from evoh.contracts.method import Agent, Handled, Lab, Method
 from evoh.contracts.policy import Meter, Models, Policy, Request, Situation
@@ -67,6 +67,7 @@ __all__ = [
     "Evidence",
     "EvohError",
     "Finding",
+    "Grammar",
     "Group",
     "Handled",
     "InputError",
