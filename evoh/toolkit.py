@@ -23,6 +23,7 @@ from evoh.plugins.local import is_local
 from evoh.plugins.options import convert
 from evoh.plugins.registry import Plugin, Registration
 from evoh.runtime.budget import CapReached
+from evoh.runtime.environments import environments_at_work
 from evoh.runtime.ledger import spent
 from evoh.runtime.ranks import launcher_rank
 from evoh.runtime.worker_process import WorkerProcess, importable_target
@@ -50,6 +51,7 @@ __all__ = [
     "convert",
     "describe_components",
     "digest",
+    "environments_at_work",
     "explain",
     "find",
     "importable_target",

@@ -21,10 +21,11 @@ Experiment = str | Path | Mapping[str, Any]
 def load_config(experiment: Experiment | None = None, *overrides: str | Mapping[str, Any]) -> dict[str, Any]:
     """Merge the shipped defaults, the experiment and the overrides ("a.b=1" or {"a.b": 1}), then interpolate."""
     defaults = [entry.target for entry in registry().entries("experiment") if entry.name == "defaults"]
-    config = load_layers({"extends": defaults})
-    if experiment is not None:
-        config = merge(config, load_layers(experiment))
-    return interpolate(overlay(config, read_overrides(overrides)))
+    written, changes = {} if experiment is None else load_layers(experiment), read_overrides(overrides)
+    config = overlay(merge(load_layers({"extends": defaults}), written), changes)
+    for completed in registry().manager.hook.evoh_complete_config(config=merge(written, changes)):
+        config = merge(config, completed)
+    return interpolate(config)
 
 
 def overlay(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

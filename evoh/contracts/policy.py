@@ -102,6 +102,13 @@ class Policy(ABC):
         """Play with an earlier stage's weights. Read them on first use, since that stage may not have run yet."""
         raise InputError(f"{type(self).__name__} cannot load the weights in {folder}. Use a policy that runs locally.")
 
+    def with_ranks(self, run_stage: Callable[[], None]) -> None:
+        """Called on every rank around a stage that this policy plays, so that it can sample on all of them.
+
+        `run_stage` runs the stage on the first rank, and does nothing on the others.
+        """
+        run_stage()
+
     async def close(self) -> None:
         """Release connections and models."""
 

@@ -21,14 +21,12 @@ from evoh.plugins.blame import explain
 from evoh.plugins.components import specify
 from evoh.plugins.local import pinned
 from evoh.plugins.registry import registry, use_plugin
-from evoh.runtime.ranks import launcher_rank
+from evoh.runtime.ranks import broadcast, launcher_rank
 from evoh.runtime.roles import check_policies
 from evoh.storage import claims
 from evoh.storage.files import write_json
 from evoh.storage.folder import StageFolder, StageRecord
 from evoh.storage.summary import Summary
-
-SECONDS_BETWEEN_POLLS = 0.5
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,12 @@ def run_plan(plan: Plan) -> RunResult:
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(run_plan, plan).result()
     with pinned(plan.stages[-1].files):
-        return _follow(plan) if launcher_rank() else _lead(plan)
+        if launcher_rank():
+            return _follow(plan)
+        try:
+            return _lead(plan)
+        finally:
+            broadcast(str(plan.folder), "")
 
 
 def write_report(folder: Path) -> Path | None:
@@ -123,6 +126,7 @@ def _run_stage(plan: Plan, stage: PlannedStage) -> None:
         write_json(folder / "stage.json", record)
         say(f"{stage.name}: running")
         started = time.monotonic()
+        broadcast(str(plan.folder), stage.name)
         _execute(plan, stage)
         record.done, record.played_bytes = True, claims.played_bytes(folder)
         write_json(folder / "stage.json", record)
@@ -154,19 +158,24 @@ def _starting_record(folder: Path, stage: PlannedStage, memory: Path | None) -> 
     return record
 
 
-def _execute(plan: Plan, stage: PlannedStage) -> None:
-    with contextlib.closing(plan.job(stage)) as job:
-        stage.stage.run(job)
+def _execute(plan: Plan, planned: PlannedStage) -> None:
+    """Call on every rank. A stage that is not distributed runs on the first, and its policy may use the others."""
+    stage = planned.stage
+    with contextlib.closing(plan.job(planned)) as job:
+
+        def run_stage() -> None:
+            if job.leader or stage.distributed:
+                stage.run(job)
+
+        if not stage.distributed and stage.role in stage.required_roles(job):
+            job.policy(stage.role).with_ranks(run_stage)
+        else:
+            run_stage()
 
 
 def _follow(plan: Plan) -> RunResult:
-    """A rank other than the first joins the distributed stages, and waits during the rest."""
-    for stage in plan.stages:
-        folder = plan.folder_of(stage)
-        while StageFolder(folder).record() is None:
-            time.sleep(SECONDS_BETWEEN_POLLS)
-        if stage.stage.distributed and not claims.is_done(folder):
-            _execute(plan, stage)
-        while not claims.is_done(folder):
-            time.sleep(SECONDS_BETWEEN_POLLS)
+    """A rank other than the first joins each stage that the first announces, until that announces none."""
+    stages = {stage.name: stage for stage in plan.stages}
+    while name := broadcast(str(plan.folder)):
+        _execute(plan, stages[name])
     return RunResult(plan.folder, {}, {})

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pluggy
 from msgspec import Struct
@@ -71,6 +72,14 @@ class Hooks:
     @hookspec
     def evoh_turn_played(self, folder: Path, turn: Turn) -> None:
         """A turn was played in the stage that writes to this folder."""
+
+    @hookspec
+    def evoh_complete_config(self, config: dict[str, Any]) -> dict[str, Any] | None:
+        """Given the user's config, return settings to lay over it, such as those stored beside weights it names."""
+
+    @hookspec(firstresult=True)
+    def evoh_broadcast(self, channel: str, message: str) -> str | None:
+        """Called on every rank of a launcher. Return the first rank's message."""
 
     @hookspec
     def evoh_episode_finished(self, folder: Path, episode: Episode) -> None:

@@ -13,6 +13,13 @@ from evoh.plugins.components import Spec
 from evoh.runtime.worker import GuardedEnvironment, Reset
 from evoh.runtime.worker_process import WorkerProcess, importable_target
 
+_at_work: set[object] = set()
+
+
+def environments_at_work() -> int:
+    """How many environments are in a reset or a step. A policy that samples in batches can wait for their episodes."""
+    return len(_at_work)
+
 
 class _Backend(Protocol):
     async def reset(self, task: Task, seed: int) -> Observation: ...
@@ -53,7 +60,11 @@ class LiveEnvironment:
 
     async def _timed(self, answer: Awaitable[Observation]) -> Observation:
         started, self.healthy = time.perf_counter(), False
-        observation = await answer
+        _at_work.add(self)
+        try:
+            observation = await answer
+        finally:
+            _at_work.discard(self)
         self._pool.seconds += time.perf_counter() - started
         self.healthy = True
         return observation

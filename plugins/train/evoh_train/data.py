@@ -44,7 +44,7 @@ def holds_episodes(path: Path) -> bool:
 
 def training_episodes(path: Path) -> Iterator[evoh.Episode]:
     for episode in evoh.read_episodes(path):
-        _refuse_test_data(episode.split, path)
+        evoh.check_training_split(episode.split or "train", f"A stage that trains on {path}")
         yield episode
 
 
@@ -56,17 +56,11 @@ def read_chat_file(path: Path) -> Iterator[ChatRow]:
         except (KeyError, TypeError, ValueError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise evoh.InputError(f"Cannot train on {place} of {path}: {cause}. {FORMS}") from None
-        _refuse_test_data(record.get("split") or "", path)
+        evoh.check_training_split(record.get("split") or "train", f"A stage that trains on {path}")
         for message in imitated:
             if message.role == "assistant":
                 yield ChatRow(tuple(context), message.content)
             context.append(message)
-
-
-def _refuse_test_data(split: str, path: Path) -> None:
-    """Training on an evaluation split would make every later result on that split meaningless."""
-    if split not in ("train", ""):
-        raise evoh.InputError(f"{path} has episodes of the split {split!r}. Only `train` is for learning.")
 
 
 def _records(path: Path) -> Iterator[tuple[str, Any]]:

@@ -7,9 +7,9 @@ from typing import Annotated
 from msgspec import Meta
 
 import evoh
+from evoh import Count
 from evoh_train.data import ChatRow, holds_episodes, read_chat_file, training_episodes
 from evoh_train.libraries import require
-from evoh_train.options import Count
 
 MOST_CALLS = 20_000
 """The tokenizer is learned from a sample of this many calls, and from every command."""

@@ -32,6 +32,9 @@ def require(user: str) -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     # Texts are encoded one at a time, so a pool of threads only adds hand-overs.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    # torch's threads wait for each other by spinning, which beside busy processes takes most of their time.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
     # vLLM would otherwise print its log among the results.
     os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")

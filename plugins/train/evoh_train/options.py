@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 import evoh
+from evoh import Count
 from evoh_train.libraries import launched_with_fsdp
 
-Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
 NonNegative = Annotated[float, Meta(ge=0)]
 Share = Annotated[float, Meta(ge=0, lt=1)]

@@ -1,6 +1,7 @@
 """What this plugin registers."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from evoh import Components, hookimpl
 
@@ -37,3 +38,17 @@ def evoh_policy_forecasts() -> Components:
 @hookimpl
 def evoh_stage_forecasts() -> Components:
     return {"sft": "evoh_train.forecasts.stages:SftForecast", "grpo": "evoh_train.forecasts.stages:GrpoForecast"}
+
+
+@hookimpl
+def evoh_complete_config(config: dict[str, Any]) -> dict[str, Any] | None:
+    from evoh_train.trained_with import complete_config
+
+    return complete_config(config) or None
+
+
+@hookimpl
+def evoh_broadcast(channel: str, message: str) -> str:
+    from evoh_train.launcher import broadcast
+
+    return broadcast(channel, message)

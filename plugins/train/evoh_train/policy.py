@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import evoh
+from evoh import Count
 from evoh_train.libraries import INSTALL_VLLM, has_vllm, require, world_size
-from evoh_train.options import Count, NonNegative
+from evoh_train.options import NonNegative
 from evoh_train.serving import Server
 
 if TYPE_CHECKING:

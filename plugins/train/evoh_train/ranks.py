@@ -55,6 +55,7 @@ class Ranks:
         self.rank: int = state.process_index
         self.size: int = state.num_processes
         self._group = _message_group() if self.size > 1 else None
+        self._sampling = False
 
     def lead(self, work: Callable[[], T], sampler: Sampler | None = None) -> T:
         """Call on every rank. The first does the work, and all get its result or its failure."""
@@ -80,7 +81,9 @@ class Ranks:
             return sampler(draws)
         request = _Sample(draws, tensor_parallel)
         self._broadcast(request)
+        self._sampling = True
         shares = self._sample_share(sampler, request)
+        self._sampling = False
         for share in shares:
             if isinstance(share, evoh.EvohError):
                 raise share
@@ -89,8 +92,10 @@ class Ranks:
     def _work(self, work: Callable[[], object]) -> _Done:
         try:
             done = _Done(work())
-        except evoh.EvohError:
-            self._broadcast(_Done(None, failed=True))
+        except Exception:
+            # After a crash while sampling, the others wait in another collective. The launcher ends them.
+            if not self._sampling:
+                self._broadcast(_Done(None, failed=True))
             raise
         self._broadcast(done)
         return done

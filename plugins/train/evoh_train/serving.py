@@ -5,10 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import evoh
+from evoh.toolkit import environments_at_work
 from evoh_train.chat import END_THINK, THINK, Chat
 
 QUIET_TICKS = 6
 """Rounds of the event loop with no new call, after which every episode that can ask is taken to have asked."""
+ENVIRONMENT_WAIT = 1.0
+"""The most seconds that a batch waits for episodes whose environments are in the middle of a step."""
+POLL_SECONDS = 0.001
 
 
 class Draw(NamedTuple):
@@ -42,7 +46,7 @@ def cut_at_stop(chat: Chat, draw: Draw, tokens: evoh.Tokens) -> evoh.Tokens:
 
 
 class Server(evoh.Policy):
-    """Gathers requests until the event loop goes quiet, and hands them to a sampler together."""
+    """Gathers requests until every live episode has asked, and hands them to a sampler together."""
 
     def __init__(
         self, chat: Chat, sampler: Sampler, temperature: float, max_tokens: int, max_prompt_tokens: int
@@ -62,14 +66,18 @@ class Server(evoh.Policy):
         draw = Draw(ids, request.seed, temperature, request.max_tokens or self._max_tokens, request.stop)
         loop = asyncio.get_running_loop()
         if not self._waiting:
-            loop.call_soon(self._flush_when_quiet, 0, 0)
+            loop.call_soon(self._flush_when_quiet, 0, 0, loop.time() + ENVIRONMENT_WAIT)
         self._waiting.append((draw, future := loop.create_future()))
         return self._read(await future, request)
 
-    def _flush_when_quiet(self, seen: int, quiet: int) -> None:
+    def _flush_when_quiet(self, seen: int, quiet: int, deadline: float) -> None:
+        loop = asyncio.get_running_loop()
+        if environments_at_work() and loop.time() < deadline:
+            loop.call_later(POLL_SECONDS, self._flush_when_quiet, len(self._waiting), 0, deadline)
+            return
         quiet = quiet + 1 if len(self._waiting) == seen else 0
         if quiet < QUIET_TICKS:
-            asyncio.get_running_loop().call_soon(self._flush_when_quiet, len(self._waiting), quiet)
+            loop.call_soon(self._flush_when_quiet, len(self._waiting), quiet, deadline)
             return
         batch, self._waiting = [each for each in self._waiting if not each[1].cancelled()], []
         try:

@@ -19,6 +19,7 @@ from evoh_train.options import Training
 from evoh_train.policy import Transformers
 from evoh_train.ranks import Ranks
 from evoh_train.sharding import ShardedCheckpoints
+from evoh_train.trained_with import write_settings
 from evoh_train.trl_internals import score_labels_only, scoring_models
 
 
@@ -90,6 +91,7 @@ class Setup:
         with evoh.replacing_folder(self.job.folder.weights) as draft:
             export(str(self.checkpoints.finished(step)), draft)
             add_end_token(draft, self.chat.end_of_turn)
+            write_settings(draft, self.job)
         self.checkpoints.clear_draft()
 
     def diverged(self, step: int) -> evoh.EvohError:

@@ -105,6 +105,15 @@ def test_live_episodes_share_a_batch_and_its_failure(untrained):
     assert sizes == [10]
 
 
+def test_batches_wait_for_environments_in_worker_processes(workshop, tmp_path, monkeypatch):
+    sizes, decode = [], sampling._decode
+    monkeypatch.setattr(sampling, "_decode", lambda *args: (sizes.append(len(args[2])), decode(*args))[1])
+    # So that the result does not depend on how fast the workers start.
+    monkeypatch.setattr("evoh_train.serving.ENVIRONMENT_WAIT", 600, raising=False)
+    workshop.run(tmp_path, {"evaluate": {"weights": workshop.init, "limit": 3}}, "isolate=true", "max_steps=4")
+    assert sizes == [3] * 4
+
+
 def test_a_long_prompt_sheds_history_and_keeps_the_task(workshop, tmp_path):
     stages = {"evaluate": {"weights": workshop.init, "limit": 2}}
     played = workshop.run(tmp_path, stages, "policy.max_prompt_tokens=30", "method.prompt.history=9")[tmp_path.name]

@@ -1,6 +1,9 @@
 """Real processes: two ranks, kills, and a pretrained model."""
 
+import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -39,6 +42,26 @@ def test_two_processes_make_the_update_of_one(workshop, tmp_path, weights_of):
     assert two["evaluate"].summary().episodes == 4
 
 
+def test_ranks_carry_on_after_failed_episodes_and_share_an_evaluation(workshop, tmp_path):
+    """The first stage leaves errors, the second waits for it, and the last two need both ranks."""
+    evaluate = {"weights": workshop.sft, "limit": 5, "policy": {"temperature": 1.0}}
+    stages = {
+        "broken": {"name": "collect", "env": {"broken": ["red"]}, "learn": False},
+        "blocked": {"name": "sft", "episodes": "broken", "weights": workshop.init},
+        "sft": {"episodes": workshop.collect, "weights": workshop.init, "steps": 1},
+        "evaluate": evaluate,
+    }
+    program = [Path(__file__).with_name("counting_samples.py")]
+    done = workshop.launch(tmp_path / "two", stages, processes=2, program=program)
+    assert done.returncode != 0
+    assert "blocked: waits for broken" in done.stderr
+    one, two = workshop.run(tmp_path / "one", {"evaluate": evaluate})["one"], evoh.open_run(tmp_path / "two")
+    assert two["sft"].record().done
+    assert list(two["evaluate"].episodes) == list(one.episodes)
+    assert "rank 0 samples 2" in done.stdout
+    assert "rank 1 samples 3" in done.stdout
+
+
 def test_a_run_killed_twice_ends_with_the_same_weights_and_bank(workshop, tmp_path, weights_of):
     stages = workshop.grpo_stages(updates=6, save_every=2, optimizer="muon", schedule="cosine", mini_batch=12)
     settings = f"reward.trap.name={workshop.toy('trap')}", "method.experience.background=true"
@@ -67,3 +90,15 @@ def test_a_pretrained_model_goes_through_the_recipe_by_yaml_alone(tmp_path, weig
     }
     summary = run["evaluate"].summary()
     assert (summary.episodes, summary.errors, summary.turns) == (1, 0, 3)
+
+
+def test_torchs_threads_stop_spinning_soon():
+    """The OpenMP runtime prints the settings that it starts with. By default it spins 300,000 times."""
+    script = "import evoh; evoh.create('policy', 'transformers', model='any').prepare()"
+    variables = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=variables | {"OMP_DISPLAY_ENV": "verbose"}, capture_output=True, text=True
+    )
+    if "GOMP_SPINCOUNT" not in done.stderr:
+        pytest.skip("This build of torch does not use GNU OpenMP.")
+    assert "GOMP_SPINCOUNT = '1000'" in done.stderr

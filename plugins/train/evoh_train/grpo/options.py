@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 import evoh
-from evoh_train.options import Count, NonNegative, Positive, Share, Training
+from evoh import Count
+from evoh_train.options import NonNegative, Positive, Share, Training
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 import evoh
-from evoh_train.options import Count, Positive, Training
+from evoh import Count
+from evoh_train.options import Positive, Training
 
 
 @dataclass(kw_only=True)

@@ -1,5 +1,6 @@
 """Builds the rows that `sft` trains on. It needs no torch."""
 
+import random
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -43,6 +44,12 @@ def chat_rows(sources: Iterable[str | Path], calls: Sequence[str] = (TURNS,), wi
             "Record the prompts too, or collect episodes with the stage `collect`."
         )
     return prompted
+
+
+def draw(rows: Sequence[ChatRow], most: int | None, seed: int) -> tuple[list[ChatRow], random.Random]:
+    """Up to `most` of the rows in a seeded order, and the generator, which goes on to shuffle the epochs."""
+    rng = random.Random(evoh.derive_seed(seed, "sft"))
+    return rng.sample(rows, min(len(rows), most or len(rows))), rng
 
 
 def _has_prompt(row: ChatRow) -> bool:

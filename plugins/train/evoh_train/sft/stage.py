@@ -9,7 +9,7 @@ from evoh_train.data import ChatRow, holds_episodes
 from evoh_train.libraries import world_size
 from evoh_train.policy import trainable_policy
 from evoh_train.sft.options import SftOptions
-from evoh_train.sft.rows import chat_rows
+from evoh_train.sft.rows import chat_rows, draw
 
 
 @dataclass(kw_only=True)
@@ -45,3 +45,7 @@ class Sft(SftOptions):
     def chat_rows(self, sources: Iterable[str | Path]) -> list[ChatRow]:
         """The rows that this stage builds from these sources. Other plugins reach `chat_rows` through this method."""
         return chat_rows(sources, self.calls, self.wins_only)
+
+    def training_rows(self, job: evoh.Job) -> list[ChatRow]:
+        """The rows that this job draws for training, before any that are too long are dropped. For `evoh export`."""
+        return draw(self.chat_rows(job.inputs.episodes), self.max_rows, job.seed)[0]

@@ -17,6 +17,7 @@ from evoh_train.data import ChatRow
 from evoh_train.lean import IGNORED, padded
 from evoh_train.policy import Transformers
 from evoh_train.sft.options import SftOptions
+from evoh_train.sft.rows import draw
 from evoh_train.training import Resumable, Setup
 from evoh_train.trl_internals import on_one_gpu
 
@@ -35,8 +36,9 @@ class Example(NamedTuple):
 
 def fine_tune(stage: SftOptions, job: evoh.Job, policy: Transformers, rows: list[ChatRow]) -> None:
     setup = Setup(stage, job, policy)
-    rng = random.Random(evoh.derive_seed(job.seed, "sft"))
-    examples = _tokenize(rng.sample(rows, min(len(rows), stage.max_rows or len(rows))), setup)
+    drawn, rng = draw(rows, stage.max_rows, job.seed)
+    examples = _tokenize(drawn, setup)
+    drawn.clear()
     rows.clear()
     steps = stage.steps or math.ceil(stage.epochs * len(examples) / stage.batch)
     setup.train(ReplyTrainer(stage, setup, examples, steps, rng))
