@@ -1,7 +1,8 @@
 """What a call to `evoh serve` costs, against a tool that does nothing on the same server.
 
-The bank has 10,000 entries and 100 episodes are open. Calls alternate, so that other work on the machine slows all
-alike. Run as a script, this file is the server.
+The bank has 10,000 entries and at least 100 episodes are open. The cost is CPU time, since on a busy machine the wait
+for a core would hide any difference. Consolidation is not part of a call, so it is held back and timed by itself.
+Run as a script, this file is the server.
 """
 
 import asyncio
@@ -18,9 +19,13 @@ from collections import defaultdict
 
 import pytest
 
+import evoh
+from evoh_bpe import Stores
 from evoh_memory.bank import Bank, Lesson, save_bank
 
-ENTRIES, EPISODES, RESULTS_EACH, ROUNDS = 10_000, 100, 10, 300
+ENTRIES, EPISODES, RESULTS_EACH = 10_000, 100, 10
+BLOCKS, CALLS_PER_BLOCK = 7, 20
+AGENT_TOOLS = {"track": ("thing", 1), "commit": ("subgoal", 4), "note": ("insight", 12), "recall": ("query", 6)}
 MOST_RATIO = 2
 
 rng = random.Random(0)
@@ -42,39 +47,41 @@ def write_bank(folder):
     save_bank(Bank(lessons[:6_000], {"any": lessons[6_000:8_000]}, lessons[8_000:]), folder)
 
 
-async def measure(target, ending):
-    """Seconds by tool. With `ending`, every tenth round ends an episode, so consolidation is always under way."""
+async def measure(target):
+    """CPU seconds for one call of each tool, in the client and the server together: a list with one mean per block."""
     import mcp
 
     seconds = defaultdict(list)
     async with mcp.Client(target) as client:
 
-        async def call(name, **arguments):
-            started = time.perf_counter()
+        async def call(name, arguments):
             result = await client.call_tool(name, arguments)
-            seconds[name].append(time.perf_counter() - started)
             assert not result.is_error, result.content
             return result.content[0].text
 
-        episodes = [await call("begin_episode", objective=words(8)) for _ in range(EPISODES)]
-        for episode in episodes * RESULTS_EACH:
-            await call("report_tool_result", episode=episode, tool="look", result=tool_result())
+        async def block(name, calls):
+            server_before = float(await call("cpu_seconds", {}))
+            client_before = time.process_time()
+            answers = [await call(name, arguments) for arguments in calls]
+            spent = time.process_time() - client_before + float(await call("cpu_seconds", {})) - server_before
+            seconds[name].append(spent / len(calls))
+            return answers
+
+        async def begin(count):
+            begun = await block("begin_episode", [{"objective": words(8)} for _ in range(count)])
+            for _ in range(RESULTS_EACH):
+                reports = [{"episode": each, "tool": "look", "result": tool_result()} for each in begun]
+                await block("report_tool_result", reports)
+            return begun
+
+        episodes = await begin(EPISODES)
         seconds.clear()
-        for number in range(ROUNDS):
-            episode = episodes[number % EPISODES]
-            calls = {
-                "empty": {},
-                "track": {"thing": words(1)},
-                "commit": {"subgoal": words(4)},
-                "recall": {"query": words(6)},
-                "note": {"insight": words(12)},
-                "report_tool_result": {"tool": "look", "result": tool_result()},
-            }
-            for name in rng.sample(list(calls), len(calls)):
-                await call(name, episode=episode, **calls[name])
-            if ending and number % 10 == 0:
-                await call("end_episode", episode=episode, won=True)
-                episodes[number % EPISODES] = await call("begin_episode", objective=words(8))
+        for _ in range(BLOCKS):
+            chosen, episodes = episodes[:CALLS_PER_BLOCK], episodes[CALLS_PER_BLOCK:] + await begin(CALLS_PER_BLOCK)
+            await block("empty", [{"episode": each} for each in chosen])
+            for name, (parameter, length) in AGENT_TOOLS.items():
+                await block(name, [{"episode": each, parameter: words(length)} for each in chosen])
+            await block("end_episode", [{"episode": each, "won": True} for each in chosen])
     return seconds
 
 
@@ -82,7 +89,7 @@ async def measure(target, ending):
 def server(transport, folder):
     from mcp import StdioServerParameters
 
-    arguments = [__file__, f"memory={folder}", f"experience.capacity={ENTRIES}"]
+    arguments = [__file__, f"memory={folder}", f"experience.capacity={ENTRIES}", "batch=1000"]
     if transport == "stdio":
         yield StdioServerParameters(command=sys.executable, args=arguments)
         return
@@ -94,16 +101,18 @@ def server(transport, folder):
             process.terminate()
 
 
-@pytest.mark.parametrize("ending", [False, True], ids=["idle", "consolidating"])
 @pytest.mark.parametrize("transport", ["stdio", "http"])
-def test_a_call_costs_at_most_twice_an_empty_tool(transport, ending, tmp_path):
+def test_a_call_costs_at_most_twice_an_empty_tool(transport, tmp_path):
     write_bank(tmp_path)
     with server(transport, tmp_path) as target:
-        seconds = asyncio.run(measure(target, ending))
+        seconds = asyncio.run(measure(target))
     medians = {name: statistics.median(each) for name, each in seconds.items()}
     floor = medians.pop("empty")
     ratios = {name: round(median / floor, 2) for name, median in medians.items()}
-    print(f"\n{transport}, {'consolidating' if ending else 'idle'}: empty {1000 * floor:.2f} ms, ratios {ratios}")
+    started = time.process_time()
+    Stores(experience=evoh.create("store", "experience", capacity=ENTRIES)).learn_queued(tmp_path, most=1)
+    round_seconds = time.process_time() - started
+    print(f"\n{transport}: empty tool {1000 * floor:.2f} ms, ratios {ratios}, one consolidation {round_seconds:.1f} s")
     assert max(ratios.values()) <= MOST_RATIO
 
 
@@ -114,9 +123,12 @@ if __name__ == "__main__":
 
     class WithEmptyTool(Service):
         def agent_tools(self):
-            return [*super().agent_tools(), Tool("empty", "Does nothing.", {"type": "object", "properties": {}})]
+            added = [Tool(name, "", {"type": "object", "properties": {}}) for name in ("empty", "cpu_seconds")]
+            return [*super().agent_tools(), *added]
 
         def call(self, name, arguments):
+            if name == "cpu_seconds":
+                return str(time.process_time())
             return "" if name == "empty" else super().call(name, arguments)
 
     serve.Service = WithEmptyTool

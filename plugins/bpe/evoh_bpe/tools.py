@@ -75,7 +75,7 @@ def argument_of(verb: Verb, arguments: Mapping[str, Any] | str) -> str:
     if not verb.argument:
         return ""
     name = _parameter_of(verb)
-    text = given[name] if isinstance(given, Mapping) and given.keys() == {name} else None
+    text = given[name] if isinstance(given, Mapping) and list(given) == [name] else None
     if not isinstance(text, str) or not text.strip():
         raise BadCall(f'{verb.name} takes one argument, as in {{"{name}": "some text"}}.')
     return text

@@ -6,6 +6,7 @@ import ipaddress
 import logging
 import os
 import socket
+import sys
 from typing import Annotated
 
 import typer
@@ -18,6 +19,7 @@ from evoh_mcp.service import Service
 from evoh_mcp.settings import ServerSettings, read_settings
 
 SHORTEST_TOKEN = 16
+THREAD_SWITCH_SECONDS = 0.0005
 
 
 def serve(
@@ -47,6 +49,8 @@ def serve(
         raise evoh.InputError(str(error)) from None
     from evoh_mcp import server
 
+    # While the background thread consolidates, a call waits this long each time that it needs the interpreter back.
+    sys.setswitchinterval(THREAD_SWITCH_SECONDS)
     logging.basicConfig(format="warning: %(message)s")
     with contextlib.closing(Service(settings, sole_client=settings.transport == "stdio")) as service:
         if settings.transport == "stdio":
