@@ -19,16 +19,19 @@ def rescore(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Apply new terms or weights to recorded episodes. No model is called, and the run is left as it is."""
-    effects = runs.rescore(run, *overrides or ())
+    """Apply new terms or weights to recorded episodes. The run is left as it is.
+
+    A judge's replies are taken from the run. New ones are bought only if you give max_dollars=AMOUNT.
+    """
+    effects, passed_over = runs.rescore(run, *overrides or (), all_stages=as_json)
     if as_json:
         print(msgspec.json.format(msgspec.json.encode({"version": FORMAT_VERSION, "stages": effects})).decode())
         return
-    shown = [effect for effect in effects if effect.groups] or effects
-    for effect in shown:
+    for effect in effects:
         _print_stage(effect, changed=bool(overrides))
-    if others := [effect.stage for effect in effects if effect not in shown]:
-        print(printable(f"Not shown, as they have no groups: {', '.join(others)}. Name a stage's folder to see it."))
+    if passed_over:
+        others = ', '.join(passed_over)
+        print(printable(f"Not shown, as they have no groups: {others}. Name a stage's folder to see it."))
 
 
 def _print_stage(effect: StageEffect, changed: bool) -> None:
@@ -37,7 +40,12 @@ def _print_stage(effect: StageEffect, changed: bool) -> None:
     print_table(("raw value", "mean", "sd", "min", "25%", "median", "75%", "max"), rows)
     header = ("term", "weight", "adds", "if won", "if lost", "r", "reorders", "reverses", "unties")
     print_table(header, [_effect_row(term, effect.groups) for term in effect.terms])
-    lines = []
+    lines = [
+        f"{term.name} pays by turn, so it ranks turns and not episodes. It tells turns apart in {term.turns_differ:,} "
+        f"of {effect.groups:,} groups."
+        for term in effect.terms
+        if term.turns_differ is not None
+    ]
     if changed:
         lines.append(f"The mean reward goes from {_number(effect.mean_before)} to {_number(effect.mean_after)}.")
     if changed and effect.groups:
@@ -58,7 +66,8 @@ def _effect_row(term: TermEffect, groups: int) -> list[str]:
     counts = (term.order.changed, term.order.reversed, term.order.untied)
     correlation = "-" if term.correlation is None else f"{term.correlation:+.2f}"
     numbers = map(_number, (term.weight, term.contribution, term.mean_won, term.mean_lost))
-    return [term.name, *numbers, correlation, *(f"{count}/{groups}" if groups else "-" for count in counts)]
+    ranks = groups and term.turns_differ is None
+    return [term.name, *numbers, correlation, *(f"{count}/{groups}" if ranks else "-" for count in counts)]
 
 
 def _number(value: float | None) -> str:

@@ -4,7 +4,7 @@ import itertools
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -17,13 +17,22 @@ TIE = 1e-9
 
 @dataclass(frozen=True)
 class Scored:
-    """One episode, reduced to what the statistics need."""
+    """One rollout, reduced to what the statistics need."""
 
     group: Hashable
-    won: bool
-    before: float
+    episodes: int
+    wins: int
+    total_before: float
     """Its reward under the run's own config."""
+    shared_before: float
+    """The same without what was paid to single turns, which does not rank rollouts."""
     score: Score
+    on_record: Mapping[str, float]
+    """Each term's contribution in training."""
+
+    @property
+    def won(self) -> bool:
+        return self.wins == self.episodes
 
 
 class OrderChange(Struct):
@@ -54,6 +63,8 @@ class TermEffect(Struct):
     """Pearson's r with winning. None if either never varies."""
     order: OrderChange
     """From the new reward without this term to the new reward with it."""
+    turns_differ: int | None = None
+    """For a term that pays by turn: the groups in which it pays some turns more than others."""
 
 
 class StageEffect(Struct):
@@ -76,10 +87,10 @@ class StageEffect(Struct):
     warnings: list[str] = []
 
 
-def measure(stage: str, episodes: Sequence[Scored]) -> StageEffect:
+def measure(stage: str, rollouts: Sequence[Scored]) -> StageEffect:
     members = defaultdict(list)
-    for episode in episodes:
-        members[episode.group].append(episode)
+    for rollout in rollouts:
+        members[rollout.group].append(rollout)
     groups = [group for group in members.values() if len(group) > 1]
     shifts = [
         abs(after - before)
@@ -88,21 +99,21 @@ def measure(stage: str, episodes: Sequence[Scored]) -> StageEffect:
     ]
     return StageEffect(
         stage=stage,
-        episodes=len(episodes),
-        won=sum(episode.won for episode in episodes),
+        episodes=sum(rollout.episodes for rollout in rollouts),
+        won=sum(rollout.wins for rollout in rollouts),
         groups=len(groups),
-        terms=[_term_effect(name, episodes, groups) for name in episodes[0].score.terms],
-        mean_before=statistics.fmean(map(_before, episodes)),
-        mean_after=statistics.fmean(map(_after, episodes)),
+        terms=[_term_effect(name, rollouts, groups) for name in rollouts[0].score.terms],
+        mean_before=statistics.fmean(rollout.total_before for rollout in rollouts),
+        mean_after=statistics.fmean(rollout.score.total for rollout in rollouts),
         order=_order_change(groups, _before),
         advantage_shift=_mean(shifts),
         losses_ahead=(_losses_ahead(groups, _before), _losses_ahead(groups, _after)),
     )
 
 
-def _term_effect(name: str, episodes: Sequence[Scored], groups: Sequence[Sequence[Scored]]) -> TermEffect:
-    terms = [episode.score.terms[name] for episode in episodes]
-    raw, won = [term.raw for term in terms], [float(episode.won) for episode in episodes]
+def _term_effect(name: str, rollouts: Sequence[Scored], groups: Sequence[Sequence[Scored]]) -> TermEffect:
+    terms = [rollout.score.terms[name] for rollout in rollouts]
+    raw, won = [term.raw for term in terms], [float(rollout.won) for rollout in rollouts]
     low, middle, high = statistics.quantiles(raw, method="inclusive") if len(raw) > 1 else raw * 3
     varies = max(raw) - min(raw) > TIE and len(set(won)) > 1
     return TermEffect(
@@ -115,14 +126,21 @@ def _term_effect(name: str, episodes: Sequence[Scored], groups: Sequence[Sequenc
         mean_won=_mean(list(itertools.compress(raw, won))),
         mean_lost=_mean([value for value, success in zip(raw, won, strict=True) if not success]),
         correlation=statistics.correlation(raw, won) if varies else None,
-        order=_order_change(groups, lambda episode: _after(episode) - episode.score.terms[name].contribution),
+        order=_order_change(groups, lambda rollout: _after(rollout, without=name)),
+        turns_differ=sum(_turns_differ(group, name) for group in groups) if any(term.turns for term in terms) else None,
     )
+
+
+def _turns_differ(group: Sequence[Scored], name: str) -> bool:
+    terms = [rollout.score.terms[name] for rollout in group]
+    paid = [term.weight * raw for term in terms for raw in term.turns or [0.0]]
+    return max(paid) - min(paid) > TIE
 
 
 def _order_change(groups: Sequence[Sequence[Scored]], baseline: Callable[[Scored], float]) -> OrderChange:
     change = OrderChange()
     for group in groups:
-        old, new = (_comparisons([reward(episode) for episode in group]) for reward in (baseline, _after))
+        old, new = (_comparisons([reward(rollout) for rollout in group]) for reward in (baseline, _after))
         change.changed += old != new
         change.reversed += any(before * after < 0 for before, after in zip(old, new, strict=True))
         change.untied += not any(old) and any(new)
@@ -142,7 +160,7 @@ def _losses_ahead(groups: Sequence[Sequence[Scored]], reward: Callable[[Scored],
 
 
 def _advantages(group: Sequence[Scored], reward: Callable[[Scored], float]) -> list[float]:
-    rewards = [reward(episode) for episode in group]
+    rewards = [reward(rollout) for rollout in group]
     mean, deviation = statistics.fmean(rewards), _deviation(rewards)
     return [(each - mean) / deviation if deviation > TIE else 0.0 for each in rewards]
 
@@ -157,9 +175,11 @@ def _mean(values: Sequence[float]) -> float | None:
     return statistics.fmean(values) if values else None
 
 
-def _before(episode: Scored) -> float:
-    return episode.before
+def _before(rollout: Scored) -> float:
+    return rollout.shared_before
 
 
-def _after(episode: Scored) -> float:
-    return episode.score.total
+def _after(rollout: Scored, without: str = "") -> float:
+    """The new reward that all of the rollout's turns share."""
+    terms = rollout.score.terms
+    return math.fsum(term.contribution for name, term in terms.items() if name != without and not term.turns)

@@ -1,78 +1,157 @@
-"""Reads a run's episodes and its reward config, and scores them again. It writes nothing."""
+"""Reads a run's episodes and its reward config, and scores them again. It writes nothing into the run."""
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from evoh import InputError, Reward, StageFolder, TrainingProgress, open_run
-from evoh.toolkit import interpolate, is_local, load_config, overlay, read_overrides
+from msgspec import Meta
+
+from evoh import Episode, EvohError, InputError, Reward, Score, StageFolder, TrainingProgress, open_run
+from evoh.toolkit import convert, digest, interpolate, is_local, load_config, overlay, read_overrides, typed_path
 from evoh_compare.rescoring.effects import Scored, StageEffect, measure
+from evoh_compare.rescoring.judging import Purse, Scorer, scorer
+from evoh_compare.rescoring.recorded import Recorded
 
 RECORD_TOLERANCE = 1e-6
+CHANGEABLE = ("reward", "roles", "max_dollars", "out")
 
 
-def rescore(run: str | Path, *overrides: str | Mapping[str, Any]) -> list[StageEffect]:
-    """The effect of the run's reward, with these changes, on each stage that has episodes."""
+@dataclass(frozen=True)
+class _Configured:
+    """What a stage was run with."""
+
+    reward: dict[str, Any]
+    updates: int | None
+    models: dict[str, Any]
+    """Its `policy`, `roles` and `weights`."""
+
+
+def rescore(
+    run: str | Path, *overrides: str | Mapping[str, Any], all_stages: bool = True
+) -> tuple[list[StageEffect], list[str]]:
+    """The effect of the run's reward, with these changes, on each stage, and the names of the stages passed over.
+
+    Without `all_stages`, stages with no groups are passed over if another has some.
+    """
     changes = read_overrides(overrides)
-    if stray := sorted(changes.keys() - {"reward"}):
-        raise InputError(f"Only the reward can change in a rescore, not {stray[0]!r}. Write reward.TERM.weight=NUMBER.")
+    if stray := sorted(changes.keys() - set(CHANGEABLE)):
+        raise InputError(
+            f"Only the reward can change in a rescore, not {stray[0]!r}. Write reward.TERM.weight=NUMBER. "
+            "For a judge there are also roles, max_dollars and out."
+        )
     if not isinstance(changes.get("reward") or {}, Mapping):
         raise InputError("`reward` holds terms by name. Write reward.TERM.weight=NUMBER.")
-    effects = [_rescore_stage(name, folder, changes) for name, folder in open_run(run).items()]
-    if not any(effects):
+    folders = open_run(run)
+    purse = _purse(typed_path(run), changes)
+    stages = {name: recorded for name, folder in folders.items() if (recorded := Recorded(folder)).episodes}
+    if not stages:
         raise InputError(f"{run} has no recorded episodes yet.")
-    return [effect for effect in effects if effect]
+    chosen = [name for name in stages if all_stages or stages[name].has_groups] or list(stages)
+    effects = [_rescore_stage(name, folders[name], stages[name], changes, purse) for name in chosen]
+    return effects, [name for name in stages if name not in chosen]
 
 
-def _rescore_stage(name: str, folder: StageFolder, changes: dict[str, Any]) -> StageEffect | None:
-    if next(iter(folder.episodes), None) is None:
-        return None
-    own, updates = _configured(folder)
-    changed = interpolate(overlay({"reward": own}, changes))
+def _purse(run: Path, changes: Mapping[str, Any]) -> Purse:
+    max_dollars = convert(changes.get("max_dollars"), Annotated[float, Meta(ge=0)] | None, "max_dollars")
+    out = convert(changes.get("out"), Path | None, "out")
+    here = run.absolute()
+    whole = here.parent if (here / "stage.json").exists() and (here.parent / "config.yaml").exists() else here
+    out = out or Path("runs", "rescored", f"{whole.resolve().name}-{digest(str(whole.resolve()))[:8]}")
+    if max_dollars is not None and any(out.resolve().is_relative_to(each.resolve()) for each in (whole, run)):
+        raise InputError(f"Bought replies would be kept in {out}, inside the run. Name another folder with out=DIR.")
+    return Purse(max_dollars, out)
+
+
+def _rescore_stage(
+    name: str, folder: StageFolder, recorded: Recorded, changes: dict[str, Any], purse: Purse
+) -> StageEffect:
+    own = _configured(folder)
+    changed = interpolate(overlay({"reward": own.reward, **own.models}, changes))
     reward = _reward(changed["reward"])
     if not reward.resolved():
         raise InputError(f"{name} has no reward terms. Add one with reward.TERM.weight=1; see `evoh plugins reward`.")
-    # Built only if an episode has no reward on record, so that a term since uninstalled can be left out.
-    original = functools.cache(lambda: _reward(own))
-    updates = updates or max(episode.update or 1 for episode in folder.episodes)
-    untouched = own.keys() - (changes.get("reward") or {}).keys()
-    scored, drifted = [], set()
-    for episode in folder.episodes:
-        progress = TrainingProgress(episode.update - 1, updates) if episode.update else TrainingProgress()
-        score = reward.score(episode, progress)
-        before = math.fsum(episode.rewards.values()) if episode.rewards else original().score(episode, progress).total
-        scored.append(Scored((episode.update, episode.task_id), episode.won, before, score))
-        for label in untouched & episode.rewards.keys() & score.terms.keys():
-            if abs(score.terms[label].contribution - episode.rewards[label]) > RECORD_TOLERANCE:
-                drifted.add(label)
+    if not isinstance(changed["roles"] or {}, Mapping):
+        raise InputError("`roles` holds policies by role. Write roles.judge.name=POLICY.")
+    with scorer(name, folder.path, changed, purse, recorded.episodes) as scoring:
+        scored, failures = _score(recorded, reward, own, scoring)
+    if not scored:
+        raise EvohError(f"No episode of {name} could be scored. {failures[-1]}")
     effect = measure(name, scored)
-    if drifted:
+    untouched = own.reward.keys() - (changes.get("reward") or {}).keys()
+    if drifted := sorted(label for label in untouched if any(_differs(each, label) for each in scored)):
         effect.warnings.append(
-            f"{', '.join(sorted(drifted))} now scores otherwise than in training. Its code has changed, or it was "
-            "trained on streams of several episodes, which are scored one by one here."
+            f"{', '.join(drifted)} now scores otherwise than in training. Its code or its judge has changed, or it "
+            "depends on episodes that were not logged, or on streams that the record does not mark."
         )
+    if failures:
+        effect.warnings.append(f"{len(failures):,} rollouts have no score and are left out. The last: {failures[-1]}")
+    if reward.state() and not recorded.last_update:
+        effect.warnings.append(f"{', '.join(reward.state())} keeps its starting state, as this stage has no updates.")
     if not effect.groups:
         effect.warnings.append("No task was played twice, so there are no groups. Evaluate with repeats=8 for some.")
     return effect
 
 
-def _configured(folder: StageFolder) -> tuple[dict[str, Any], int | None]:
-    """The stage's reward config, and its number of updates if it trains."""
+def _score(recorded: Recorded, reward: Reward, own: _Configured, scoring: Scorer) -> tuple[list[Scored], list[str]]:
+    """Go through the updates in order, so that terms with state move as they would have in training."""
+    # Built only if an episode has no reward on record, so that a term since uninstalled can be left out.
+    original = functools.cache(lambda: _reward(own.reward))
+    scored, failures = [], []
+    for batch, (update, groups) in enumerate(recorded.batches()):
+        progress = TrainingProgress(update - 1, own.updates or recorded.last_update) if update else TrainingProgress()
+        members = [((batch, number), rollout) for number, group in enumerate(groups) for rollout in group]
+        after = scoring.score(reward, groups, progress)
+        on_record = all(rollout[0].rewards for _, rollout in members)
+        before = [None] * len(members) if on_record else scoring.score(original(), groups, progress)
+        finished: list[Episode] = []
+        for (group, rollout), old, new in zip(members, before, after, strict=True):
+            if isinstance(new, Score) and isinstance(old, Score | None):
+                scored.append(_scored(group, rollout, old, new))
+                finished += rollout
+            else:
+                failures.append(str(old if isinstance(new, Score) else new))
+        if update and finished:
+            reward.after_update(finished)
+    return scored, failures
+
+
+def _scored(group: tuple[int, int], rollout: Sequence[Episode], old: Score | None, new: Score) -> Scored:
+    on_record = rollout[0].rewards
+    if old is None:
+        by_turn = {label for episode in rollout for turn in episode.turns for label in turn.rewards}
+        before = on_record
+    else:
+        by_turn = {label for label, term in old.terms.items() if term.turns}
+        before = {label: term.contribution for label, term in old.terms.items()}
+    shared = math.fsum(value for label, value in before.items() if label not in by_turn)
+    wins = sum(episode.won for episode in rollout)
+    return Scored(group, len(rollout), wins, math.fsum(before.values()), shared, new, on_record)
+
+
+def _differs(rollout: Scored, label: str) -> bool:
+    if label not in rollout.on_record or label not in rollout.score.terms:
+        return False
+    return abs(rollout.score.terms[label].contribution - rollout.on_record[label]) > RECORD_TOLERANCE
+
+
+def _configured(folder: StageFolder) -> _Configured:
     here = folder.path if folder.path.name not in ("", "..") else folder.path.resolve()
     path = next((each / "config.yaml" for each in (here, here.parent) if (each / "config.yaml").exists()), None)
     config = load_config(path)
     entry = (config.get("stages") or {}).get(here.name) or {}
+    keys = ("reward", "policy", "roles", "weights")
+    settings = overlay({key: config.get(key) for key in keys}, {key: entry[key] for key in keys if key in entry})
+    terms = settings.pop("reward") or {}
     record = folder.record()
     identity = record.identity if record else {}
-    updates = identity.get("stage", {}).get("updates", entry.get("updates"))
     if "reward" in identity:
         # The stage's own record, since a later command on the same folder rewrites config.yaml.
         terms = {label: _as_config(term) for label, term in identity["reward"].items()}
-    else:
-        terms = overlay({"reward": config.get("reward") or {}}, {"reward": entry.get("reward", {})})["reward"] or {}
-    return terms, updates if isinstance(updates, int) else None
+    updates = identity.get("stage", {}).get("updates", entry.get("updates"))
+    return _Configured(terms, updates if isinstance(updates, int) else None, settings)
 
 
 def _reward(config: Any) -> Reward:
