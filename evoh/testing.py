@@ -8,11 +8,13 @@ __all__ = [  # noqa: F822
     "CheckFailed",
     "Fault",
     "Report",
+    "check_advantage",
     "check_environment",
     "check_method",
     "check_reward",
     "check_store",
     "make_episode",
+    "make_rollout",
 ]
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +13,7 @@ from evoh.cli.running import Overrides
 from evoh.contracts.environment import Observation
 from evoh.contracts.errors import EvohError
 from evoh.contracts.policy import Policy, Request
-from evoh.contracts.records import Reply, Turn
+from evoh.contracts.records import Prompt, Reply, Turn
 from evoh.contracts.replies import Decision
 from evoh.display import printable, say
 from evoh.experiment.api import plan as make_plan
@@ -25,8 +26,10 @@ class _InputEnded(Exception):
 
 
 class _Person(Policy):
-    def __init__(self, interactive: bool, helper: Policy) -> None:
-        self._interactive, self._helper = interactive, helper
+    """Reads each action from standard input. Calls that are not turns go to `helper`, the configured policy."""
+
+    def __init__(self, interactive: bool, helper: Policy, show_prompt: Callable[[Prompt], None]) -> None:
+        self._interactive, self._helper, self._show_prompt = interactive, helper, show_prompt
 
     async def close(self) -> None:
         await self._helper.close()
@@ -34,6 +37,7 @@ class _Person(Policy):
     async def reply(self, request: Request) -> Reply:
         if request.situation is None:
             return await self._helper.reply(request)
+        self._show_prompt(request.prompt)
         view = request.situation.view
         if self._interactive and not view.history:
             say(f"Harness actions: {', '.join(view.verbs) or 'none'}. Type ? for the admissible commands.")
@@ -49,28 +53,62 @@ class _Person(Policy):
                 return Reply(request.situation.write(Decision("", line.strip())))
 
 
+class _Screen:
+    """Prints the game as text, or as one JSON object for each turn, which waits for its prompt if that is wanted."""
+
+    def __init__(self, as_json: bool, prompts: bool) -> None:
+        self._as_json, self._prompts = as_json, prompts
+        self._score, self._system = 0.0, ""
+        self._waiting: dict[str, object] | None = None
+
+    def turn(self, turn: Turn | None, observation: Observation) -> None:
+        text = turn.result if turn else observation.text
+        self._score += turn.score if turn else 0.0
+        if not self._as_json:
+            objective = "" if turn or observation.objective in text else f"\n\nObjective: {observation.objective}"
+            print(printable(text + objective), end="\n\n", flush=True)
+            return
+        self.flush()
+        self._waiting = {"observation": text, "actions": observation.admissible, "won": observation.won}
+        self._waiting |= {"ended": observation.ended, "kind": turn.kind if turn else "start", "score": self._score}
+        if not self._prompts:
+            self.flush()
+
+    def prompt(self, prompt: Prompt) -> None:
+        if self._prompts and self._as_json:
+            self.flush(prompt)
+        elif self._prompts:
+            if prompt.system != self._system:
+                print(printable(f"--- Prompt: fixed part ---\n{prompt.system}"))
+            print(printable(f"--- Prompt: this turn ---\n{prompt.text}\n---"), flush=True)
+            self._system = prompt.system
+
+    def flush(self, prompt: Prompt | None = None) -> None:
+        if self._waiting is not None:
+            if self._prompts:
+                self._waiting["prompt"] = prompt and {"system": prompt.system, "text": prompt.text}
+            print(json.dumps(self._waiting), flush=True)
+        self._waiting = None
+
+
 def play(
     overrides: Overrides = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one object for the start and one a command.")] = False,
+    prompts: Annotated[
+        bool, typer.Option("--prompts", help="Show what a model would see on each turn. The step limit then applies.")
+    ] = False,
 ) -> None:
     """Play one game from standard input, harness actions included, as in: evoh play task=ID memory=bank.json"""
-    plan = make_plan({"max_steps": UNLIMITED_STEPS}, *overrides or (), {"out": Path()})
-
-    def show(turn: Turn | None, observation: Observation) -> None:
-        text = turn.result if turn else observation.text
-        if as_json:
-            state = {"observation": text, "actions": observation.admissible, "won": observation.won}
-            print(json.dumps(state | {"ended": observation.ended, "kind": turn.kind if turn else "start"}), flush=True)
-        else:
-            objective = "" if turn or observation.objective in text else f"\n\nObjective: {observation.objective}"
-            print(printable(text + objective), end="\n\n", flush=True)
-
+    # Prompts state the step limit, so it has to be the real one.
+    plan = make_plan({} if prompts else {"max_steps": UNLIMITED_STEPS}, *overrides or (), {"out": Path()})
+    screen = _Screen(as_json, prompts)
     with contextlib.closing(plan.job(plan.stages[0])) as job, contextlib.suppress(_InputEnded):
-        job.use_policy("actor", _Person(interactive=not as_json, helper=job.policy("actor")))
+        job.use_policy("actor", _Person(not as_json, job.policy("actor"), screen.prompt))
         task = job.own_tasks()[0]
         if not as_json:
             say(f"Task {task.id}")
-        episode = job.run(job.play(task, on_turn=show))
+        episode = job.run(job.play(task, on_turn=screen.turn))
+        screen.flush()
         if episode.stop == "error":
             raise EvohError(episode.error)
         if not as_json:

@@ -10,6 +10,7 @@ from evoh.toolkit import Spec, convert, find, interpolate, read_overrides
 from evoh_devkit import checks
 
 CHECKS: dict[str, Callable[..., checks.Report]] = {
+    "advantage": checks.check_advantage,
     "environment": checks.check_environment,
     "method": checks.check_method,
     "reward": checks.check_reward,
@@ -19,13 +20,14 @@ _SETTINGS = {"env": str | dict[str, Any], "memory": str, "replies": dict[str, st
 
 
 def check(
-    kind: Annotated[str, typer.Argument(help="reward, environment, store or method.")],
+    kind: Annotated[str, typer.Argument(help="reward, advantage, environment, store or method.")],
     name: Annotated[str, typer.Argument(help="A registered name, or file.py:attribute.")],
     options: Annotated[
         list[str] | None,
         typer.Argument(
             metavar="[KEY=VALUE]...",
-            help="Its options. Stores and methods also take env=NAME, memory=PATH and replies.ROLE=TEXT.",
+            help="Its options. Stores and methods also take env=NAME, memory=PATH and replies.ROLE=TEXT. "
+            "A reward term that asks a judge takes judge_reply=TEXT.",
         ),
     ] = None,
 ) -> None:
@@ -38,6 +40,11 @@ def check(
     settings = {}
     if kind in ("store", "method"):
         settings = {key: convert(given.pop(key), _SETTINGS[key], key) for key in _SETTINGS if key in given.keys() - own}
+    elif kind == "reward" and "judge_reply" in given.keys() - own:
+        # As it was typed, since YAML would read "Grade: 7" as a mapping.
+        typed = [each.partition("=")[2] for each in options or () if each.startswith("judge_reply=")]
+        settings = {"judge_reply": typed[-1] if typed else str(given["judge_reply"])}
+        del given["judge_reply"]
     elif kind == "environment" and isinstance(given.get("env"), dict) and "env" not in own:
         # As they are written for `evoh eval`.
         given = given.pop("env") | given

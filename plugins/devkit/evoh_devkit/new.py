@@ -13,7 +13,7 @@ from evoh_devkit.scaffold import write_package
 
 
 def new(
-    kind: Annotated[str, typer.Argument(help="reward, environment, store or method.")],
+    kind: Annotated[str, typer.Argument(help="reward, advantage, environment, store or method.")],
     name: Annotated[str, typer.Argument(help="Its name in config, such as my-term.")],
     folder: Annotated[Path | None, typer.Option("--dir", help="Where to write it. By default, ./NAME.")] = None,
 ) -> None:

@@ -9,7 +9,7 @@ import pytest
 
 from evoh.cli.main import main
 
-KINDS = ("reward", "environment", "store", "method")
+KINDS = ("reward", "advantage", "environment", "store", "method")
 
 
 def new(capsys, *arguments):
@@ -38,7 +38,7 @@ def test_every_scaffold_passes_its_own_tests_and_the_linter(capsys, tmp_path):
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     }
     tests = subprocess.run([sys.executable, "-m", "pytest", "-q"], env=environment, capture_output=True, text=True)
-    assert "8 passed" in tests.stdout, tests.stdout
+    assert "10 passed" in tests.stdout, tests.stdout
     for command in (["check"], ["format", "--check"]):
         lint = subprocess.run([sys.executable, "-m", "ruff", *command], capture_output=True, text=True)
         assert lint.returncode == 0, lint.stdout

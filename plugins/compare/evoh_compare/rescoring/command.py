@@ -30,7 +30,7 @@ def rescore(
     for effect in effects:
         _print_stage(effect, changed=bool(overrides))
     if passed_over:
-        others = ', '.join(passed_over)
+        others = ", ".join(passed_over)
         print(printable(f"Not shown, as they have no groups: {others}. Name a stage's folder to see it."))
 
 

@@ -1,10 +1,11 @@
-"""Made-up episodes, for testing reward terms."""
+"""Made-up episodes, for testing reward terms and advantage estimators."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
-from evoh import Decision, Episode, Prompt, Reply, StoreReply, Turn, write_reply
+from evoh import Decision, Episode, Prompt, Reply, Rollout, Row, StoreReply, Turn, Usage, write_reply
 from evoh.toolkit import TurnKind
 
 
@@ -18,6 +19,18 @@ def make_episode(*actions: str | tuple[str, TurnKind], won: bool = False, **fiel
     episode = Episode(task_id="train/sample", split="train", objective="find the egg.", turns=turns, won=won)
     episode.stop = "won" if won else "out_of_steps"
     return replace(episode, **fields)
+
+
+def make_rollout(reward: float, turns: int | Sequence[float], won: bool = False) -> Rollout:
+    """A rollout with this whole reward, and a row for each turn: `make_rollout(10, turns=3, won=True)`.
+
+    With a list, as in `turns=[0, 0.5, 0]`, so much of the reward was paid to each turn.
+    """
+    paid = [0.0] * turns if isinstance(turns, int) else turns
+    episode = make_episode(*["look"] * len(paid), won=won)
+    for turn, amount in zip(episode.turns, paid, strict=True):
+        turn.rewards = {"by-turn": amount} if amount else {}
+    return Rollout([episode], reward, list(map(Row, episode.all_calls(), episode.turns)))
 
 
 def sample_episodes() -> dict[str, Episode]:
@@ -62,7 +75,7 @@ def _turn(action: str, kind: TurnKind) -> Turn:
     result = "Done." if valid else "Nothing happens."
     return Turn(
         prompt=Prompt("You are in a kitchen. What next?"),
-        reply=Reply(write_reply(Decision("", action)) if action else ""),
+        reply=Reply(write_reply(Decision("", action)) if action else "", usage=Usage(input_tokens=9, output_tokens=4)),
         action=action,
         kind=kind,
         observation="You are in a kitchen.",

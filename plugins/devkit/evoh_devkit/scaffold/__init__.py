@@ -12,6 +12,7 @@ MAX_NAME_CHARACTERS = 40
 
 KINDS = {
     "reward": "evoh rescore RUN reward.$name.weight=0.2\nevoh run quickstart reward.$name.weight=0.2 out=runs/$name",
+    "advantage": "evoh run probe-short stages.grpo.advantage=$name out=runs/$name",
     "environment": "evoh eval env=$name\nevoh run $name",
     "store": "evoh run quickstart method.experience=$name out=runs/$name",
     "method": "evoh eval method=$name env.games=generated limit=20",
