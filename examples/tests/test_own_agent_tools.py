@@ -107,6 +107,7 @@ def test_with_recall_off_the_bank_is_hidden_and_notes_still_count():
     session = stores.resume(stores.begin("drain", recall=False).to_dict())
     assert session.call_tool("recall", {"query": "valve"}).text == Stores().begin("drain").call("recall valve")
     session.call("note pumps need priming")
+    assert session.call("recall pumps and valves") == "Your note: pumps need priming"
     episode = session.end(won=True)
     assert (episode.retrieved, episode.facts) == ([], {"recall": False})
     stores.learn(episode)

@@ -10,14 +10,13 @@ from msgspec.structs import replace
 
 import evoh
 from evoh import Briefing, Episode, Observation, Prompt, Reply, Store, StoreReply, Turn, Verb
-from evoh_bpe.experience import RECALL
+from evoh_bpe.experience import NOTE, RECALL, Experience
 from evoh_bpe.harness import BadCall, Harness
 from evoh_bpe.instructions import COSTLY
 from evoh_bpe.method import title_of
 from evoh_bpe.tools import ToolResult, action_of, argument_of, marked_as_data
 
 SESSION_VERSION = 1
-NO_LESSONS = "Nothing is known of that."
 
 
 class SessionData(Struct, kw_only=True):
@@ -194,19 +193,27 @@ def text_instructions(verbs: list[Verb]) -> str:
 
 
 class _WithoutRecall(Store):
-    """Experience for a control episode: it answers `recall` as an empty bank would, and still takes notes."""
+    """Experience for a control episode. An empty bank answers `recall`, so it knows only the episode's own notes."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, empty: Store | None = None) -> None:
         self._store, self.verbs = store, store.verbs
+        self._empty = empty or Experience(consolidator=None, own_notes=getattr(store, "own_notes", None))
 
     def open(self, briefing: Briefing) -> Store:
-        return _WithoutRecall(self._store.open(briefing))
+        return _WithoutRecall(self._store.open(briefing), self._empty.open(briefing))
 
     def watch(self, action: str, observation: Observation) -> list[evoh.Finding]:
         return list(self._store.watch(action, observation) or ())
 
     def act(self, verb: str, argument: str) -> StoreReply:
-        return self.view() if verb == RECALL.name else self._store.act(verb, argument)
+        if verb == RECALL.name:
+            return self._empty.act(verb, argument)
+        if verb == NOTE.name:
+            self._empty.act(verb, argument)
+        return self._store.act(verb, argument)
 
     def view(self) -> StoreReply:
-        return StoreReply(NO_LESSONS)
+        return self._empty.view()
+
+    def reminder(self) -> StoreReply | None:
+        return self._empty.reminder()

@@ -1,6 +1,5 @@
 """Consolidates ended episodes, and keeps a copy of the bank that calls can read while it does."""
 
-import logging
 import threading
 from pathlib import Path
 
@@ -16,7 +15,6 @@ REPLY_TOKENS = 8192
 EPISODES_PER_ROUND = 32
 
 _NO_TASK = Briefing(evoh.Task("", ""), Observation(""), evoh.EnvironmentInfo(splits=()))
-_log = logging.getLogger("evoh_mcp")
 
 
 class BankKeeper:
@@ -31,12 +29,6 @@ class BankKeeper:
         if not self._folder.has_memory():
             Stores().save(self._folder.path)
         self._read_if_changed()
-        capacity = getattr(self.latest, "capacity", 0)
-        if settings.learn and (largest := max(self.latest.sizes().values())) > capacity:
-            _log.warning(
-                f"A category of the bank has {largest:,} entries and the capacity is {capacity:,}, so the next lesson "
-                f"evicts the least used ones that are not pinned. To keep them, set experience.capacity={2 * largest}."
-            )
 
     def enqueue(self, episode: Episode) -> None:
         if self._settings.learn:
@@ -93,6 +85,7 @@ class LatestExperience(Store):
     def __init__(self, keeper: BankKeeper, briefing: Briefing = _NO_TASK) -> None:
         self._keeper, self._briefing = keeper, briefing
         self.verbs = keeper.latest.verbs
+        self.own_notes = getattr(keeper.latest, "own_notes", None)
         self._notes: list[tuple[str, str]] = []
 
     def open(self, briefing: Briefing) -> Store:

@@ -102,6 +102,8 @@ def test_an_abandoned_episode_expires_as_an_error_and_teaches_nothing(memory, mo
         ("Idle.", "error")
     ]
     assert not knows(busy)
+    busy.call_tool("note", {"insight": LESSON})
+    assert knows(busy)
     busy.end(won=True)
 
 
