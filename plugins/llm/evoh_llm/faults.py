@@ -160,7 +160,7 @@ def _error_in(body: bytes, whole_body: bool) -> dict[str, Any] | None:
         return None
     match data:
         case {"error": {**error}} | [{"error": {**error}}] | {"choices": [{"error": {**error}}, *_]} if error:
-            return error
+            return {str(key): value for key, value in error.items()}
         case {"error": str(message)} if message:  # TGI, Ollama
             return {"message": message, "type": data.get("error_type", "")}
         case {"object": "error"}:  # SGLang, older vLLM

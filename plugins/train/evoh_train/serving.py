@@ -94,8 +94,9 @@ class Server(evoh.Policy):
         end = self.chat.stop_in(text, request.stop)
         text = text[:end]
         # A helper's parser expects the answer alone, as a service would return it.
-        if request.situation is None and END_THINK in text:
-            reasoning, text = (part.strip() for part in text.replace(THINK, "", 1).split(END_THINK, 1))
+        thinking, answer = evoh.split_thinking(text)
+        if request.situation is None and thinking.endswith(END_THINK):
+            reasoning, text = thinking.replace(THINK, "", 1).removesuffix(END_THINK).strip(), answer.strip()
         finished = end is not None or not self.chat.end_ids.isdisjoint(tokens.reply_ids[-1:])
         usage = evoh.Usage(input_tokens=len(tokens.prompt_ids), output_tokens=len(tokens.reply_ids))
         return evoh.Reply(text, reasoning, "stop" if finished else "length", usage, tokens)
