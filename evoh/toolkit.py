@@ -27,6 +27,7 @@ from evoh.runtime.environments import environments_at_work
 from evoh.runtime.ledger import spent
 from evoh.runtime.ranks import launcher_rank
 from evoh.runtime.worker_process import WorkerProcess, importable_target
+from evoh.storage.claims import is_writable
 from evoh.storage.folder import StageRecord
 from evoh.storage.intervals import success_interval
 from evoh.storage.summary import FamilyResult, scores_say_more
@@ -59,6 +60,7 @@ __all__ = [
     "installed_version",
     "interpolate",
     "is_local",
+    "is_writable",
     "kinds",
     "launcher_rank",
     "load_config",

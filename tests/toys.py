@@ -79,16 +79,26 @@ class Say(evoh.Policy):
     model: str = ""
     down_after: evoh.Operational[int] = 10**6
     pause: evoh.Operational[float] = 0.0
+    fails_on: evoh.Operational[tuple[int, ...]] = ()
+    """The numbers of the calls that fail, from 1."""
+    mood: evoh.Operational[str] = ""
+    """Changes the replies and not the config's key, as a service does from one day to the next."""
+
+    def __post_init__(self):
+        self.calls = 0
 
     async def reply(self, request):
         if len(request.prompt.text) > self.longest_prompt:
             raise evoh.PromptTooLong("too long")
         self.down_after -= 1
-        if self.down_after < 0:
+        self.calls += 1
+        if self.down_after < 0 or self.calls in self.fails_on:
             raise evoh.EpisodeError("the service is down")
         await asyncio.sleep(random.random() * self.pause)
         step = request.situation.view.step if request.situation else 0
-        return evoh.Reply(self.replies[min(step, len(self.replies) - 1)], usage=evoh.Usage(3, output_tokens=2))
+        return evoh.Reply(
+            self.mood + self.replies[min(step, len(self.replies) - 1)], usage=evoh.Usage(3, output_tokens=2)
+        )
 
 
 class Peeker(evoh.Teacher):

@@ -7,7 +7,7 @@ from typing import Any
 
 from evoh.config.settings import Settings
 from evoh.contracts.seeds import digest
-from evoh.experiment.inputs import fingerprint, model_fingerprints
+from evoh.experiment.inputs import model_fingerprints
 from evoh.experiment.stage import Artifact, Stage
 from evoh.plugins.components import Spec, specify
 from evoh.plugins.local import LocalFile
@@ -15,6 +15,7 @@ from evoh.plugins.options import plain
 from evoh.plugins.sources import source_digests
 from evoh.runtime.reward import Reward
 from evoh.runtime.roles import policy_spec
+from evoh.storage.fingerprints import fingerprint
 
 _COMPONENT_SETTINGS = {"env": "environment", "method": "method"}
 

@@ -15,9 +15,9 @@ from evoh.plugins.options import plain
 from evoh.plugins.registry import registry
 from evoh.runtime.reward import Reward
 from evoh.runtime.roles import follows_actor, policy_spec
-from evoh.storage.claims import holds_work
+from evoh.storage.claims import holds_unrecorded_work, holds_work, is_writable
 from evoh.storage.files import write_text
-from evoh.storage.folder import StageFolder
+from evoh.storage.folder import StageFolder, unrecorded
 
 
 def resolved_config(config: Mapping[str, Any], stages: Sequence[PlannedStage], flat: bool) -> dict[str, Any]:
@@ -51,11 +51,20 @@ def write_config(folder: Path, resolved: Mapping[str, Any]) -> None:
     import yaml
 
     text = yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
-    folder.mkdir(parents=True, exist_ok=True)
-    write_text(folder / "config.yaml", text)
+    path = folder / "config.yaml"
+    if is_writable(folder) and not (path.exists() and path.read_bytes() == text.encode()):
+        folder.mkdir(parents=True, exist_ok=True)
+        write_text(path, text)
 
 
 def check_unchanged(folder: Path, stage: PlannedStage) -> None:
+    """Refuse a folder whose work was done under another config, under an unknown one, or has gone missing."""
+    shared = stage.settings.shared
+    # With the shared folder in place, a link is broken because the user deleted that stage to have it run again.
+    if folder.is_symlink() and not folder.exists() and not (shared and shared.is_dir()):
+        raise InputError(StageFolder(folder).faults()[0])
+    if holds_unrecorded_work(folder):
+        raise InputError(unrecorded(folder))
     record = StageFolder(folder).record()
     if record is None or record.key == stage.key or not holds_work(folder):
         return

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from evoh.contracts.errors import InputError
 from evoh.display import say
-from evoh.experiment.inputs import fingerprint, tests_learned_from
 from evoh.experiment.plan import Plan
 from evoh.experiment.planned import PlannedStage
-from evoh.experiment.provenance import check_unchanged, warn_of_changed_code, write_config
+from evoh.experiment.provenance import check_unchanged, write_config
+from evoh.experiment.records import check_earlier_work, record_finish, record_start
 from evoh.experiment.sharing import shared_folder
 from evoh.experiment.stages import EpisodesFailed
 from evoh.plugins.blame import explain
@@ -24,8 +24,7 @@ from evoh.plugins.registry import registry, use_plugin
 from evoh.runtime.ranks import broadcast, launcher_rank
 from evoh.runtime.roles import check_policies
 from evoh.storage import claims
-from evoh.storage.files import write_json
-from evoh.storage.folder import StageFolder, StageRecord
+from evoh.storage.folder import StageFolder
 from evoh.storage.summary import Summary
 
 
@@ -67,6 +66,8 @@ def run_plan(plan: Plan) -> RunResult:
 
 def write_report(folder: Path) -> Path | None:
     """Have the report plugin write its report. A failure is only a warning, since the results are already on disk."""
+    if not claims.is_writable(folder):
+        return None
     try:
         return next(iter(registry().manager.hook.evoh_write_report(folder=folder)), None)
     except Exception as error:
@@ -80,9 +81,13 @@ def _lead(plan: Plan) -> RunResult:
         specify("tracker", {} if entry is True else entry, f"trackers.{name}", name).build()
         for name, entry in settings.trackers.items()
     ]
-    _claim_folder(plan)
+    _check(plan)
     unfinished: dict[str, str] = {}
     with contextlib.ExitStack() as stack:
+        if any(_shares(plan, stage) for stage in plan.stages):
+            # A second process could otherwise redirect a link while the first writes through it.
+            plan.folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(claims.locked(plan.folder, str(plan.folder), wait=True))
         for tracker in trackers:
             stack.enter_context(use_plugin(tracker))
         stack.callback(registry().manager.hook.evoh_run_finished, folder=plan.folder)
@@ -94,68 +99,66 @@ def _lead(plan: Plan) -> RunResult:
                 _run_stage(plan, stage)
             except EpisodesFailed as error:
                 unfinished[stage.name] = str(error)
+        write_config(plan.folder, plan.resolved_config())
     report = write_report(plan.folder) if settings.report else None
     summaries = {stage.name: StageFolder(plan.folder_of(stage)).summary() for stage in plan.stages}
     return RunResult(plan.folder, {name: each for name, each in summaries.items() if each}, unfinished, report)
 
 
-def _claim_folder(plan: Plan) -> None:
+def _check(plan: Plan) -> None:
+    """Refuse what can be refused before anything is written."""
     claims.check_run_folder(plan.folder, (stage.name for stage in plan.stages), plan.flat)
     plan.check_unchanged()
     for stage in plan.stages:
         check_policies(stage.settings)
         if not claims.is_done(plan.folder_of(stage)):
             plan.check(stage)
-    write_config(plan.folder, plan.resolved_config())
+
+
+def _shares(plan: Plan, stage: PlannedStage) -> Path | None:
+    return None if plan.flat else stage.settings.shared
 
 
 def _run_stage(plan: Plan, stage: PlannedStage) -> None:
-    folder = plan.folder_of(stage)
-    shared = None if plan.flat else stage.settings.shared
+    folder, shared = plan.folder_of(stage), _shares(plan, stage)
     if shared and (folder.is_symlink() or not folder.exists()):
-        _link(folder, shared_folder(stage, shared, folder))
-    folder.mkdir(exist_ok=True)
+        check_unchanged(folder, stage)
+        _link(folder, stage, shared)
+    folder.mkdir(parents=True, exist_ok=True)
     with claims.locked(folder, stage.name, wait=bool(shared)):
         check_unchanged(folder, stage)
-        record = _starting_record(folder, stage, plan.inputs(stage).memory)
+        check_earlier_work(plan, stage)
         if claims.is_done(folder):
             say(f"{stage.name}: already done")
             return
-        for leftover in folder.glob(".*.*.draft"):
-            leftover.unlink()
-        write_json(folder / "stage.json", record)
+        if not claims.is_writable(folder):
+            raise InputError(f"{folder} is read-only, and {stage.name} is not done. Run it in a copy of the folder.")
+        # Only now, so that a process which is refused leaves the config of the one that runs.
+        write_config(plan.folder, plan.resolved_config())
+        record = record_start(plan, stage)
         say(f"{stage.name}: running")
         started = time.monotonic()
         broadcast(str(plan.folder), stage.name)
         _execute(plan, stage)
-        record.done, record.played_bytes = True, claims.played_bytes(folder)
-        write_json(folder / "stage.json", record)
+        record_finish(folder, record)
         say(f"{stage.name}: done in {time.monotonic() - started:.1f} s")
 
 
-def _link(folder: Path, target: Path) -> None:
+def _link(folder: Path, stage: PlannedStage, shared: Path) -> None:
     """Make a stage's folder a relative link into the shared folder, so that both can be moved together."""
+    if folder.resolve().parent != shared.resolve() and claims.holds_work(folder):
+        return  # The run has work in the shared folder that it named before.
+    target = shared_folder(stage, shared, folder)
+    if folder.is_symlink() and not folder.exists() and not claims.holds_work(target):
+        say(f"warning: {folder.resolve()} is gone, so {stage.name} runs again from the start.")
+    if not claims.is_writable(target) and not claims.is_done(target):
+        say(f"{stage.name}: {shared} is read-only, so this stage is kept in the run folder.")
+        folder.unlink(missing_ok=True)
+        return
     target.mkdir(parents=True, exist_ok=True)
     if folder.resolve() != target.resolve():
         folder.unlink(missing_ok=True)
-        with contextlib.suppress(FileExistsError):
-            folder.symlink_to(os.path.relpath(target.resolve(), folder.parent.resolve()))
-
-
-def _starting_record(folder: Path, stage: PlannedStage, memory: Path | None) -> StageRecord:
-    """The stage's `stage.json`, checked against the one that an earlier start left."""
-    before = StageFolder(folder).record()
-    record = StageRecord(stage=stage.spec.name, key=stage.key, identity=stage.identity, code=stage.code())
-    record.memory = fingerprint(memory) if memory and memory.exists() else ""
-    record.memory_tested_on = tests_learned_from(memory) if memory else []
-    if before and not claims.holds_work(folder):
-        claims.clear(folder)
-    elif before and before.memory and record.memory not in ("", before.memory):
-        raise InputError(f"{memory} has changed since {folder} used it. Delete the latter to run it again.")
-    elif before and before.code:
-        warn_of_changed_code(folder, before.code, record.code)
-        record.code = before.code
-    return record
+        folder.symlink_to(os.path.relpath(target.resolve(), folder.parent.resolve()))
 
 
 def _execute(plan: Plan, planned: PlannedStage) -> None:

@@ -37,6 +37,8 @@ class Evaluate(Stage):
     """Episodes between two rounds of learning. By default, the method's choice."""
     max_errors: Operational[Annotated[int, Meta(ge=0)]] = 0
     """Count the stage as done with at most so many episodes in error. They are still reported, and never losses."""
+    retries: Operational[Annotated[int, Meta(ge=0)]] = 2
+    """Play an episode that ended in an error again, up to so many times, before it counts as an error."""
 
     default_split: ClassVar[str | None] = None
     # Later stages may not take its memory, which may have learned from the games that it is scored on.
@@ -54,7 +56,7 @@ class Evaluate(Stage):
         return episodes, math.ceil(episodes / batch) if batch else 0
 
     def run(self, job: Job) -> None:
-        summary = Sweep(job, self.role, self._batch(job), self.max_errors).run()
+        summary = Sweep(job, self.role, self._batch(job), self.max_errors, self.retries).run()
         summary.scored = self.is_evaluation()
         if job.inputs.memory and (tested := tests_learned_from(job.inputs.memory)):
             summary.memory_tested_on = tested

@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-import shutil
+import math
 from collections.abc import Iterator, Sequence
 
 from evoh.contracts.errors import InputError
@@ -12,6 +12,7 @@ from evoh.contracts.seeds import digest
 from evoh.display import progress
 from evoh.experiment.job import Job
 from evoh.runtime.gathering import gather
+from evoh.storage.files import remove_folder
 from evoh.storage.summary import Summary, summarize
 
 Play = tuple[Task, int]
@@ -23,8 +24,9 @@ OUTAGE = 3
 class Sweep:
     """With `batch` set, the method learns between batches, and a snapshot of its memory marks each one as learned."""
 
-    def __init__(self, job: Job, role: str, batch: int | None, max_errors: int) -> None:
+    def __init__(self, job: Job, role: str, batch: int | None, max_errors: int, retries: int = 0) -> None:
         self._job, self._role, self._batch, self._max_errors = job, role, batch, max_errors
+        self._retries = retries
         self._tasks = job.own_tasks()
         self._plays = [(task, repeat) for repeat in range(job.settings.repeats) for task in self._tasks]
         self._snapshots = job.folder.path / "snapshots"
@@ -46,25 +48,40 @@ class Sweep:
         job.save_memory(job.folder.memory)
         summary = self._summary()
         if not summary.errors:
-            shutil.rmtree(self._snapshots, ignore_errors=True)
+            remove_folder(self._snapshots)
         return summary
 
     async def _play(self, plays: Sequence[Play], method: Method) -> None:
+        """Failed episodes are retried before anything is learned, so a passing fault leaves no trace in the result."""
+        await self._play_missing(plays, method, give_up_after=math.inf)
+        for _ in range(self._retries):
+            if await self._play_missing(plays, method, give_up_after=OUTAGE) >= OUTAGE:
+                break
+
+    async def _play_missing(self, plays: Sequence[Play], method: Method, give_up_after: float) -> int:
+        """Start no more episodes after so many errors in a row. Return how many errors in a row it ended with."""
         waiting = (play for play in plays if (play[0].id, play[1]) not in self._offsets)
+        errors_in_a_row = 0
 
         async def work() -> None:
+            nonlocal errors_in_a_row
             for task, repeat in waiting:
                 episode = await self._job.play(task, repeat, method=method, role=self._role)
                 offset = self._job.log_episode(episode)
                 if episode.stop == "error":
                     self._last_error = episode.error
+                    errors_in_a_row += 1
                 else:
                     self._offsets[task.id, repeat] = offset
                     self._won += episode.won
-                self._advance(1, f"won {self._won} of {len(self._offsets)}")
+                    errors_in_a_row = 0
+                self._advance(int(episode.stop != "error"), f"won {self._won} of {len(self._offsets)}")
                 await asyncio.sleep(0)
+                if errors_in_a_row >= give_up_after:
+                    return
 
         await gather(work() for _ in range(min(self._job.settings.workers, len(plays))))
+        return errors_in_a_row
 
     async def _learn_in_batches(self, size: int) -> None:
         job, method = self._job, self._job.method
@@ -88,9 +105,7 @@ class Sweep:
             job.log_metrics(number + 1, {f"memory/{name}": count for name, count in method.sizes().items()})
             job.save_memory(self._snapshots / str(number + 1))
             if not missing + failing:
-                # Renamed first, so that a kill cannot leave half a snapshot under its number.
-                shutil.rmtree(spent := self._snapshots / ".spent", ignore_errors=True)
-                shutil.rmtree((self._snapshots / str(learned)).rename(spent))
+                remove_folder(self._snapshots / str(learned))
             learned, failing = number + 1, 0
 
     async def _resume(self, batches: Sequence[Sequence[Play]]) -> int:

@@ -1,13 +1,14 @@
 """Deciding whether a folder may be written to, and holding it meanwhile."""
 
 import contextlib
-import shutil
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from evoh.contracts.errors import EvohError, InputError
 from evoh.display import say
-from evoh.storage.folder import StageFolder
+from evoh.storage.files import remove_folder
+from evoh.storage.folder import FIGURES, StageFolder
 
 _OUTPUTS = ("config.yaml", "memory", "weights", "snapshots", "checkpoints", "report.html")
 _REDONE_FREELY = ("snapshots", "memory")
@@ -34,8 +35,16 @@ def is_written_config(path: Path) -> bool:
 
 
 def is_done(folder: Path) -> bool:
-    record = StageFolder(folder).record()
-    return bool(record and record.done and record.played_bytes in (None, played_bytes(folder)))
+    """A stage that plays episodes can repair damaged figures by running again, so with such damage it is not done."""
+    stage = StageFolder(folder)
+    record = stage.record()
+    return bool(record and record.done and (record.played_bytes is None or not stage.changed_outputs(FIGURES)))
+
+
+def is_writable(folder: Path) -> bool:
+    """Whether files can be made in this folder, or the folder itself if it does not exist."""
+    existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    return os.access(existing, os.W_OK)
 
 
 def played_bytes(folder: Path) -> int | None:
@@ -47,21 +56,31 @@ def holds_work(folder: Path) -> bool:
     """Whether a stage has anything to lose: a result, a finished episode, a paid reply or a checkpoint."""
     logs = (path for pattern in ("episodes.jsonl", "replies*.jsonl") for path in folder.glob(pattern))
     kept = (path for path in folder.glob("[!.]*") if path.is_dir() and path.name not in _REDONE_FREELY)
-    return is_done(folder) or any(path.stat().st_size for path in logs) or any(any(path.iterdir()) for path in kept)
+    return any(path.stat().st_size for path in logs) or any(any(path.iterdir()) for path in kept) or is_done(folder)
+
+
+def holds_unrecorded_work(folder: Path) -> bool:
+    """Whether a folder has a stage's files, and no record of the config behind them."""
+    names = ("episodes.jsonl", "replies.jsonl", "snapshots", "checkpoints", "memory", "weights")
+    return any((folder / name).exists() for name in names) and not (folder / "stage.json").exists()
 
 
 def clear(folder: Path) -> None:
     """Remove what a stage that held no work left behind."""
     for name in _REDONE_FREELY:
-        shutil.rmtree(folder / name, ignore_errors=True)
+        remove_folder(folder / name)
     for path in (*folder.glob("*.jsonl"), folder / "summary.json"):
         path.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
 def locked(folder: Path, name: str, wait: bool) -> Iterator[None]:
+    """Hold a folder against other processes. A read-only folder needs no lock, since we cannot change it."""
     import filelock
 
+    if not is_writable(folder):
+        yield
+        return
     lock = filelock.FileLock(folder / ".lock")
     try:
         lock.acquire(blocking=False)

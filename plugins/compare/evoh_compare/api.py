@@ -5,20 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evoh import EvohError, InputError, say, unknown, write_text
+from evoh import EvohError, InputError, StageFolder, say, unknown, write_text
 from evoh.toolkit import (
     CapReached,
     Experiment,
     Plan,
     digest,
     explain,
+    is_writable,
     launcher_rank,
     offered,
     run_plan,
     typed_path,
     write_report,
 )
-from evoh_compare.cells import FAILURE_FILE, fill
+from evoh_compare.cells import FAILURE_FILE, fill, refuse
 from evoh_compare.design import Design, Options, read_options, split_overrides
 from evoh_compare.finished import rows_of_folders, runs_of_folders
 from evoh_compare.formats import FILES
@@ -95,6 +96,10 @@ def carry_out(prepared: Prepared) -> ComparisonResult:
             plan.check_unchanged()
         except InputError as error:
             raise InputError(f"Row {row}: {error}") from None
+    if not (folder / "shared").exists():
+        # Rows that were not picked count too, since a picked one would buy their stages again.
+        links = (path for run in folder.glob("rows/*/seed-*") for path in run.iterdir() if not path.exists())
+        refuse(fault for link in links for fault in StageFolder(link).faults())
     folder.mkdir(parents=True, exist_ok=True)
     if prepared.plans and not (folder / FILE_NAME).exists():
         # From now on the folder can be read as a comparison, even if this process is killed.
@@ -197,7 +202,9 @@ def _check_folder(folder: Path) -> None:
 def _run(plan: Plan, prepared: Prepared) -> str:
     """Run one row and seed, and return why it did not finish, if it did not. The reason stays in its folder."""
     note, cap = plan.folder / FAILURE_FILE, prepared.options.max_dollars
-    note.unlink(missing_ok=True)
+    writable = is_writable(plan.folder)
+    if writable:
+        note.unlink(missing_ok=True)
     try:
         result = run_plan(plan)
         failure = " ".join(f"{name}: {reason}" for name, reason in result.unfinished.items())
@@ -205,7 +212,7 @@ def _run(plan: Plan, prepared: Prepared) -> str:
         failure = str(error) if isinstance(error, EvohError) else explain(error)
         if isinstance(error, CapReached) and cap is not None:
             failure = f"The comparison has reached its cap. {error}"
-    if failure:
+    if failure and writable:
         plan.folder.mkdir(parents=True, exist_ok=True)
         write_text(note, failure + "\n")
     return failure
@@ -214,6 +221,9 @@ def _run(plan: Plan, prepared: Prepared) -> str:
 def _write(table: Comparison, folder: Path) -> None:
     import filelock
 
+    if not is_writable(folder):
+        fill(table, folder)
+        return
     # Of the jobs that fill one folder, the last to write is then also the last to read.
     with filelock.FileLock(folder / ".lock"):
         fill(table, folder)

@@ -4,11 +4,11 @@ import itertools
 import os
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from evoh import StageFolder, Summary, Usage, read_text
+from evoh import InputError, StageFolder, Summary, Usage, read_text
 from evoh.toolkit import FamilyResult, StageRecord, spent, success_interval
 from evoh_compare.conditions import combined, conditions_of, model_of, role_of, usual
 from evoh_compare.paired import Outcome, by_game, change_between, has_partial_scores
@@ -16,6 +16,7 @@ from evoh_compare.record import Cell, Checkpoint, ComparedRow, Comparison, Statu
 from evoh_compare.stats import holm, mean_interval
 
 FAILURE_FILE = "failure.txt"
+MOST_FAULTS_SHOWN = 5
 
 
 @dataclass
@@ -33,6 +34,7 @@ class _Played:
 def fill(comparison: Comparison, folder: Path) -> None:
     # Paths to runs elsewhere climb out of this folder, which may be a link.
     folder = folder.resolve()
+    _refuse_damage(comparison, folder)
     for row in comparison.rows:
         row.cells = {}
         for run in row.runs:
@@ -41,6 +43,27 @@ def fill(comparison: Comparison, folder: Path) -> None:
     comparison.conditions = {split: _fill_split(comparison, split, folder) for split in comparison.splits}
     runs = [folder / run.folder for row in comparison.rows for run in row.runs]
     comparison.dollars = spent(*runs, folder / "rows")
+
+
+def _refuse_damage(comparison: Comparison, folder: Path) -> None:
+    """A table is made from whole stages or not at all, so that true figures are never replaced by wrong ones."""
+    faults = []
+    for row in comparison.rows:
+        for index, run in enumerate(row.runs):
+            for split, name in run.stages.items():
+                stage, cell = StageFolder(folder / name), row.cells.get(split)
+                had_figures = cell and index < len(cell.by_seed) and cell.by_seed[index] is not None
+                if found := stage.faults():
+                    faults += found
+                elif had_figures and stage.record() is None:
+                    faults.append(f"{stage.path} is gone. Restore it, or run the comparison's file or name again.")
+    refuse(faults)
+
+
+def refuse(faults: Iterable[str]) -> None:
+    if distinct := list(dict.fromkeys(faults)):
+        more = [f"And {len(distinct) - MOST_FAULTS_SHOWN} more."] if len(distinct) > MOST_FAULTS_SHOWN else []
+        raise InputError("\n".join([*distinct[:MOST_FAULTS_SHOWN], *more]))
 
 
 def _fill_split(comparison: Comparison, split: str, folder: Path) -> dict[str, str]:

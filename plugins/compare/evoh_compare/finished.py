@@ -7,6 +7,7 @@ from pathlib import Path
 
 from evoh import InputError, Stage, StageFolder, open_run, unknown
 from evoh.toolkit import StageRecord, find
+from evoh_compare.cells import refuse
 from evoh_compare.record import ComparedRow, RowRun
 
 _LONE = ""
@@ -46,7 +47,9 @@ def runs_of_folders(folders: Sequence[Path], score: str, out: Path) -> list[RowR
 def _evaluations(folder: Path) -> dict[str, dict[str, StageFolder]]:
     """A run's evaluation stages, by label and split."""
     found: dict[str, dict[str, StageFolder]] = defaultdict(dict)
-    for name, stage in open_run(folder).items():
+    stages = open_run(folder, warn=False)
+    refuse(fault for stage in stages.values() if not (stage.path / "stage.json").exists() for fault in stage.faults())
+    for name, stage in stages.items():
         record = stage.record()
         if record and is_evaluation(stage, record):
             split = str(record.identity.get("split", ""))

@@ -108,9 +108,10 @@ def _compared_runs(compared: Compared, known: dict[Path, StageData]) -> list[Run
 
 def _read_run(path: Path, known: dict[Path, StageData]) -> Run:
     stages = {}
-    for name, folder in open_run(path).items():
+    for name, folder in open_run(path, warn=False).items():
         real = folder.path.resolve()
         stages[name] = known[real] = known.get(real) or read_stage(folder)
+        stages[name].faults += folder.faults()
     if (path / "stage.json").exists():
         # Such a stage is named after its folder, which would keep it apart from the same stage of other seeds.
         stages = {stage.component or "stage": stage for stage in stages.values()}
