@@ -68,11 +68,6 @@ class Rollout(Struct, frozen=True):
     reward: float
     rows: Sequence[Row]
 
-    @property
-    def shared_reward(self) -> float:
-        """The part of `reward` that belongs to no single row."""
-        return self.reward - math.fsum(row.reward for row in self.rows)
-
 
 class AdvantageEstimator(ABC):
     """Turns a group's rewards into advantages."""

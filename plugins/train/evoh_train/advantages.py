@@ -30,35 +30,32 @@ def _variance(scores: Sequence[float]) -> float:
     return math.fsum((score - mean) ** 2 for score in scores) / (len(scores) - 1)
 
 
-def _pays_by_turn(group: Sequence[evoh.Rollout]) -> bool:
-    return any(row.reward for rollout in group for row in rollout.rows)
+def _turn_credit(rollout: evoh.Rollout) -> list[float]:
+    """What each row was paid by turn, less the mean over its rollout: turns paid 0, 3 and 0 get -1, 2 and -1.
 
-
-def _shared_rewards(group: Sequence[evoh.Rollout]) -> list[float]:
-    if not _pays_by_turn(group):
-        return [rollout.reward for rollout in group]
-    # Taking the turns' rewards off the total leaves rounding errors, which would break ties.
-    return [round(rollout.shared_reward, 10) for rollout in group]
+    The sum is also in the rollout's reward. Without that, a later turn on which a payment depends would earn nothing.
+    """
+    return normalized([row.reward for row in rollout.rows], scale=False)
 
 
 @dataclass
 class ByEpisode(evoh.AdvantageEstimator):
     """Normalises the rewards of a group's rollouts. Every row gets its rollout's advantage.
 
-    A reward paid to a turn is centred over the group's rows and added to that row alone. The two parts share one
-    divisor, the root of their summed variances, so that the terms' weights keep their meaning.
+    Where terms pay by turn, each row also gets its turn's credit. The two parts share one divisor, the root of their
+    summed variances.
     """
 
     scale: bool = True
     """Divide by the standard deviation."""
 
     def estimate(self, group: Sequence[evoh.Rollout]) -> list[list[float]]:
-        shared, own = _shared_rewards(group), [row.reward for rollout in group for row in rollout.rows]
-        divisor = math.sqrt(_variance(shared) + _variance(own)) + EPSILON if self.scale else 1.0
-        of_rollouts, of_rows = normalized(shared, scale=False), iter(normalized(own, scale=False))
+        rewards, credits = [rollout.reward for rollout in group], [_turn_credit(rollout) for rollout in group]
+        variance = _variance(rewards) + _variance([credit for each in credits for credit in each])
+        divisor = math.sqrt(variance) + EPSILON if self.scale else 1.0
         return [
-            [(of_rollout + next(of_rows)) / divisor for _ in rollout.rows]
-            for rollout, of_rollout in zip(group, of_rollouts, strict=True)
+            [(centred + credit) / divisor for credit in of_rows]
+            for centred, of_rows in zip(normalized(rewards, scale=False), credits, strict=True)
         ]
 
 
@@ -73,9 +70,9 @@ class ByRow(evoh.AdvantageEstimator):
 
     def estimate(self, group: Sequence[evoh.Rollout]) -> list[list[float]]:
         scores = [
-            shared + row.reward - self._penalty(row)
-            for rollout, shared in zip(group, _shared_rewards(group), strict=True)
-            for row in rollout.rows
+            rollout.reward + credit - self._penalty(row)
+            for rollout in group
+            for row, credit in zip(rollout.rows, _turn_credit(rollout), strict=True)
         ]
         advantages = iter(normalized(scores, self.scale))
         return [[next(advantages) for _ in rollout.rows] for rollout in group]
@@ -96,9 +93,10 @@ class Gigpo(ByRow):
     def estimate(self, group: Sequence[evoh.Rollout]) -> list[list[float]]:
         advantages = super().estimate(group)
         clusters: dict[str, list[tuple[int, int, float]]] = defaultdict(list)
-        for member, (rollout, shared) in enumerate(zip(group, _shared_rewards(group), strict=True)):
+        for member, rollout in enumerate(group):
             turns = [(index, row.turn) for index, row in enumerate(rollout.rows) if row.turn]
-            later = shared - self.score_weight * sum(turn.score for _, turn in turns)
+            later = rollout.reward - self.score_weight * sum(turn.score for _, turn in turns)
+            later -= math.fsum(row.reward for row in rollout.rows)
             for index, turn in reversed(turns):
                 value = later + self.score_weight * turn.score + rollout.rows[index].reward
                 clusters[turn.observation].append((member, index, value - self._penalty(rollout.rows[index])))

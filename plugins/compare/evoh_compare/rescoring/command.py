@@ -41,8 +41,7 @@ def _print_stage(effect: StageEffect, changed: bool) -> None:
     header = ("term", "weight", "adds", "if won", "if lost", "r", "reorders", "reverses", "unties")
     print_table(header, [_effect_row(term, effect.groups) for term in effect.terms])
     lines = [
-        f"{term.name} pays by turn, so it ranks turns and not episodes. It tells turns apart in {term.turns_differ:,} "
-        f"of {effect.groups:,} groups."
+        f"{term.name} also shifts credit between turns, in {term.turns_differ:,} of {effect.groups:,} groups."
         for term in effect.terms
         if term.turns_differ is not None
     ]
@@ -66,8 +65,7 @@ def _effect_row(term: TermEffect, groups: int) -> list[str]:
     counts = (term.order.changed, term.order.reversed, term.order.untied)
     correlation = "-" if term.correlation is None else f"{term.correlation:+.2f}"
     numbers = map(_number, (term.weight, term.contribution, term.mean_won, term.mean_lost))
-    ranks = groups and term.turns_differ is None
-    return [term.name, *numbers, correlation, *(f"{count}/{groups}" if ranks else "-" for count in counts)]
+    return [term.name, *numbers, correlation, *(f"{count}/{groups}" if groups else "-" for count in counts)]
 
 
 def _number(value: float | None) -> str:

@@ -22,10 +22,8 @@ class Scored:
     group: Hashable
     episodes: int
     wins: int
-    total_before: float
+    before: float
     """Its reward under the run's own config."""
-    shared_before: float
-    """The same without what was paid to single turns, which does not rank rollouts."""
     score: Score
     on_record: Mapping[str, float]
     """Each term's contribution in training."""
@@ -64,7 +62,7 @@ class TermEffect(Struct):
     order: OrderChange
     """From the new reward without this term to the new reward with it."""
     turns_differ: int | None = None
-    """For a term that pays by turn: the groups in which it pays some turns more than others."""
+    """For a term that pays by turn: the groups in which it pays some of a rollout's turns more than others."""
 
 
 class StageEffect(Struct):
@@ -103,8 +101,8 @@ def measure(stage: str, rollouts: Sequence[Scored]) -> StageEffect:
         won=sum(rollout.wins for rollout in rollouts),
         groups=len(groups),
         terms=[_term_effect(name, rollouts, groups) for name in rollouts[0].score.terms],
-        mean_before=statistics.fmean(rollout.total_before for rollout in rollouts),
-        mean_after=statistics.fmean(rollout.score.total for rollout in rollouts),
+        mean_before=statistics.fmean(map(_before, rollouts)),
+        mean_after=statistics.fmean(map(_after, rollouts)),
         order=_order_change(groups, _before),
         advantage_shift=_mean(shifts),
         losses_ahead=(_losses_ahead(groups, _before), _losses_ahead(groups, _after)),
@@ -126,15 +124,14 @@ def _term_effect(name: str, rollouts: Sequence[Scored], groups: Sequence[Sequenc
         mean_won=_mean(list(itertools.compress(raw, won))),
         mean_lost=_mean([value for value, success in zip(raw, won, strict=True) if not success]),
         correlation=statistics.correlation(raw, won) if varies else None,
-        order=_order_change(groups, lambda rollout: _after(rollout, without=name)),
+        order=_order_change(groups, lambda rollout: _after(rollout) - rollout.score.terms[name].contribution),
         turns_differ=sum(_turns_differ(group, name) for group in groups) if any(term.turns for term in terms) else None,
     )
 
 
 def _turns_differ(group: Sequence[Scored], name: str) -> bool:
     terms = [rollout.score.terms[name] for rollout in group]
-    paid = [term.weight * raw for term in terms for raw in term.turns or [0.0]]
-    return max(paid) - min(paid) > TIE
+    return any(abs(term.weight) * (max(term.turns) - min(term.turns)) > TIE for term in terms if term.turns)
 
 
 def _order_change(groups: Sequence[Sequence[Scored]], baseline: Callable[[Scored], float]) -> OrderChange:
@@ -176,10 +173,8 @@ def _mean(values: Sequence[float]) -> float | None:
 
 
 def _before(rollout: Scored) -> float:
-    return rollout.shared_before
+    return rollout.before
 
 
-def _after(rollout: Scored, without: str = "") -> float:
-    """The new reward that all of the rollout's turns share."""
-    terms = rollout.score.terms
-    return math.fsum(term.contribution for name, term in terms.items() if name != without and not term.turns)
+def _after(rollout: Scored) -> float:
+    return rollout.score.total

@@ -120,15 +120,8 @@ def _score(recorded: Recorded, reward: Reward, own: _Configured, scoring: Scorer
 
 def _scored(group: tuple[int, int], rollout: Sequence[Episode], old: Score | None, new: Score) -> Scored:
     on_record = rollout[0].rewards
-    if old is None:
-        by_turn = {label for episode in rollout for turn in episode.turns for label in turn.rewards}
-        before = on_record
-    else:
-        by_turn = {label for label, term in old.terms.items() if term.turns}
-        before = {label: term.contribution for label, term in old.terms.items()}
-    shared = math.fsum(value for label, value in before.items() if label not in by_turn)
-    wins = sum(episode.won for episode in rollout)
-    return Scored(group, len(rollout), wins, math.fsum(before.values()), shared, new, on_record)
+    before = math.fsum(on_record.values()) if old is None else old.total
+    return Scored(group, len(rollout), sum(episode.won for episode in rollout), before, new, on_record)
 
 
 def _differs(rollout: Scored, label: str) -> bool:
