@@ -28,6 +28,10 @@ def values(stage, name):
     return [line.values[name] for line in stage.metrics if name in line.values]
 
 
+def turns_in(seen):
+    return seen.text.count('{"action"')
+
+
 def files(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
@@ -50,7 +54,7 @@ def rescore(capsys, tmp_path, monkeypatch):
 @pytest.fixture
 def judge(fake_service):
     """A service that prefers short transcripts, at a cent a call."""
-    fake_service.answer = lambda seen: f"Fine.\nGrade: {10 - seen.text.count('action')}"
+    fake_service.answer = lambda seen: f"Fine.\nGrade: {10 - turns_in(seen)}"
     return {"roles.judge": fake_service.policy(prices=PRICES)}
 
 
@@ -136,7 +140,7 @@ def test_a_judge_is_capped_and_paid_once_across_resumes(workshop, tmp_path, judg
 
 
 def test_a_rollout_with_no_verdict_is_an_error_and_never_a_zero(workshop, tmp_path, judge, fake_service):
-    fake_service.answer = lambda seen: "Grade: 5" if seen.text.count("action") == 1 else "I cannot say."
+    fake_service.answer = lambda seen: "Grade: 5" if turns_in(seen) == 1 else "I cannot say."
     trained = workshop.grpo(tmp_path, judge, "reward.rubric.tries=2", updates=1)
     errors = list(trained.errors)
     assert {episode.rewards["rubric"] for episode in trained.episodes} == {0.5}

@@ -47,6 +47,7 @@ class Scorer:
         if self._trained_actor and isinstance(own, Mapping) and "name" not in own:
             raise InputError(f"The role {role!r} used the stage's starting weights. Name a policy: roles.{role}=NAME.")
         self._last_question = role, prompt
+        self._job.folder.path.mkdir(parents=True, exist_ok=True)
         if self._purse.max_dollars is not None and not self._announced:
             say(
                 f"{self._job.name}: buying the replies that the run does not have, up to max_dollars="
