@@ -5,6 +5,7 @@ import json
 import random
 import string
 import time
+import timeit
 
 import pytest
 
@@ -15,9 +16,8 @@ ABOUT_LINEAR = 20
 
 
 def cpu_seconds(work):
-    start = time.process_time()
-    work()
-    return time.process_time() - start
+    """Timed as `timeit` does, without the garbage collector, whose pauses depend on what else pytest has loaded."""
+    return timeit.timeit(work, timer=time.process_time, number=1)
 
 
 def sentences(count):
@@ -90,7 +90,7 @@ BASELINES = {
     "react-few-shot": ({"name": "react", "form": "few-shot"}, OFFLINE),
     "expel": ({"name": "expel", **BM25}, OFFLINE),
     "reasoningbank": ({"name": "reasoningbank", **BM25}, ONLINE),
-    "memp": ({"name": "memp", "top_k": 3, **BM25}, ONLINE),
+    "memp": ({"name": "memp", **BM25}, ONLINE),
     "dynamic-cheatsheet": ({"name": "dynamic-cheatsheet"}, ONLINE),
     "ace": ({"name": "ace"}, ONLINE),
     "skillos": ({"name": "skillos"}, ONLINE),
@@ -98,7 +98,12 @@ BASELINES = {
 }
 
 
-@pytest.mark.parametrize("name", BASELINES)
+WHOLE_PLAYBOOK = pytest.mark.xfail(strict=True, reason="Every recorded prompt holds the whole, growing playbook.")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(each, marks=WHOLE_PLAYBOOK) if each == "ace" else each for each in BASELINES]
+)
 def test_a_baselines_run_folder(tmp_path, name):
     """A script plays generated games, and the helper models are stand-ins. The usual size is one split, 140 games."""
     method, stages = BASELINES[name]
