@@ -1,5 +1,6 @@
 """Environments: list tasks, reset to one, step."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
@@ -43,6 +44,12 @@ class Grammar(Struct, frozen=True):
     finding: str = ""
     """A regular expression with the groups `thing` and `place`, for a note that says where something was found."""
 
+    def __post_init__(self) -> None:
+        for name, groups in (("command", {"verb", "subject"}), ("finding", {"thing", "place"})):
+            pattern = getattr(self, name)
+            if pattern and not groups <= re.compile(pattern).groupindex.keys():
+                raise ValueError(f"A Grammar's `{name}` needs the named groups {' and '.join(sorted(groups))}.")
+
 
 class EnvironmentInfo(Struct, frozen=True):
     """What methods and the runner may know about an environment."""
@@ -63,6 +70,7 @@ class EnvironmentInfo(Struct, frozen=True):
     recycle_after: int | None = None
     """Replace a worker process after this many episodes, for engines that leak."""
     grammar: Grammar | None = None
+    """How its commands are worded, if it is a text game."""
 
 
 class Environment(ABC):

@@ -7,23 +7,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from msgspec import Struct
-
 import evoh
 from evoh import (
     Briefing,
     Consolidator,
     Count,
     Edit,
-    Entry,
     Episode,
-    Evidence,
     Finding,
     Grammar,
     Models,
     StoreReply,
     Verb,
 )
+from evoh_bpe.evidence import Pending, evidence_of
 from evoh_bpe.grammar import share_grammar
 from evoh_bpe.skills import Skills
 from evoh_bpe.tool_output import identifiers
@@ -48,19 +45,6 @@ MOST_WAITING_EPISODES = 2_048
 
 Category = Literal["general_skills", "task_specific_skills", "common_mistakes", "search_priorities"]
 _LABELS = {GENERAL: "Skill", BY_TASK: "Task skill", MISTAKES: "Mistake"}
-
-
-class Pending(Struct):
-    """The evidence that is not in the bank yet.
-
-    The consolidator is working on the first `sent` episodes, and was given `shown` as the bank. Both are saved, so
-    that a resumed run sends the same request.
-    """
-
-    version: int = 1
-    evidence: list[Evidence] = []
-    sent: int = 0
-    shown: list[Entry] = []
 
 
 @dataclass
@@ -149,7 +133,7 @@ class Experience(evoh.Store):
         edits = await self._finish_round(models)
         edits += self._trim_waiting(room_for=len(episodes))
         for episode in episodes:
-            evidence = _evidence_of(episode, self._skills.counts.updates)
+            evidence = evidence_of(episode, self._skills.counts.updates)
             # In the mode `always_on` no turn recalls, so each entry that was shown counts as recalled once.
             self._skills.count_recalls(evidence.retrieved or episode.retrieved)
             for finding in evidence.findings:
@@ -262,21 +246,3 @@ def _best_notes(query: str, notes: Sequence[str], top: int) -> list[str]:
     scores = {note: (len(ids.intersection(identifiers(note.lower()))), len(words & keywords(note))) for note in notes}
     matching = [note for note in reversed(notes) if any(scores[note])]
     return sorted(matching, key=scores.__getitem__, reverse=True)[:top]
-
-
-def _evidence_of(episode: Episode, rounds: int) -> Evidence:
-    replies = [turn.store_reply for turn in episode.turns if turn.store_reply]
-    return Evidence(
-        task_id=episode.task_id,
-        objective=episode.objective,
-        won=episode.won,
-        family=episode.family,
-        split=episode.split,
-        round=rounds,
-        actions=tuple(turn.action for turn in episode.turns if turn.kind == "environment"),
-        invalid=tuple(turn.action for turn in episode.turns if turn.kind == "invalid"),
-        notes=tuple(reply.note for reply in replies if reply.note),
-        findings=tuple(finding for turn in episode.turns for finding in turn.findings),
-        hints=tuple(dict.fromkeys(hint for reply in replies for hint in reply.hints)),
-        retrieved=tuple(name for reply in replies for name in reply.retrieved),
-    )

@@ -14,6 +14,7 @@ LOOP_LENGTH = 4
 MOST_STEPS = 12
 MOST_CHARACTERS = 150
 """Of one command, so that a recipe of `MOST_STEPS` fits an entry."""
+REPEAT = "repeat steps as needed"
 
 _NUMBER = re.compile(r" \d+\b")
 
@@ -55,7 +56,8 @@ class Generaliser:
                 continue
             steps += [*_way_to(step, approach), step]
             approach = []
-        return list(dict.fromkeys(steps))
+        distinct = list(dict.fromkeys(steps))
+        return distinct if distinct == steps else [*distinct, REPEAT]
 
 
 def recipes(evidence: Sequence[Evidence], entries: Sequence[Entry], generaliser: Generaliser) -> Iterator[Edit]:
@@ -99,7 +101,8 @@ def mistakes(evidence: Sequence[Evidence], entries: Sequence[Entry], generaliser
 
 def _way_to(step: str, search: Sequence[str]) -> list[str]:
     """The end of a search that names the step's own place: "go to sink" before "take egg from sink"."""
-    return [*takewhile(lambda move: keywords(move.partition(" ")[2]) & keywords(step), reversed(search))][::-1]
+    way = [*takewhile(lambda move: keywords(move.partition(" ")[2]) & keywords(step), reversed(search))]
+    return list(dict.fromkeys(reversed(way)))
 
 
 def _verb(command: str) -> str:

@@ -10,11 +10,14 @@ from msgspec.structs import replace
 from evoh import Edit, Entry, InputError
 from evoh_bpe.masking import mask_values
 from evoh_bpe.priors import Counts, Priors, Rejected
+from evoh_bpe.tool_output import identifiers
 from evoh_memory.bank import BY_TASK, GENERAL, MISTAKES, PRIOR_PREFIX, PRIORS, Bank, Lesson, load_bank
 from evoh_memory.index import KeywordIndex
 
 MAX_TEXT_CHARACTERS = 2_000
 MAX_SOURCES, MAX_SOURCE_CHARACTERS = 5, 200
+SHORTEST_CODE = 3
+"""A shorter number in a query is taken for an instance number, as in "egg 12"."""
 
 _ID_PREFIXES = {GENERAL: "gen", BY_TASK: "task", MISTAKES: "err"}
 
@@ -52,10 +55,17 @@ class Skills:
         return sum(len(shelf) for (name, _), shelf in self._shelves.items() if name == category)
 
     def search(self, category: str, query: str, top: int) -> list[Lesson]:
-        """The lessons of a category that share the most keywords with the query."""
+        """The lessons of a category that share the most keywords with the query, after those with a code of it.
+
+        A code is a token such as "503" or "E1102", whose digits the keywords leave out.
+        """
         if category not in self._indexes:
             self._indexes[category] = KeywordIndex(self.lessons(category), lambda lesson: lesson.text)
-        return self._indexes[category].search(query, top)
+        found = self._indexes[category].search(query, top)
+        if codes := {token for token in identifiers(query.lower()) if len(token) >= SHORTEST_CODE}:
+            exact = [each for each in self.lessons(category) if codes.intersection(identifiers(each.text.lower()))]
+            found = [*exact, *(each for each in found if each not in exact)]
+        return found[:top]
 
     def saved(self) -> Bank:
         """The bank as it would be written now."""

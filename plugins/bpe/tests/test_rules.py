@@ -58,13 +58,19 @@ def test_the_wording_of_a_finding_comes_from_the_environment():
     assert consolidate(household)[0].category == "general_skills"
 
 
+def test_a_grammar_without_its_groups_is_refused():
+    with pytest.raises(ValueError, match="`finding` needs the named groups place and thing"):
+        evoh.Grammar(finding=r"found (\w+)")
+
+
 def test_a_recipe_for_tools_keeps_their_names_and_no_data():
     actions = ["list customers"]
     for name in ("Ann Lee", "bob"):
         actions += [f"update {json.dumps({'name': name, 'email': 'a@x.org'})}", f"notify {name} --force note=hi"]
     (edit,) = consolidate(Evidence("t", "Move Ann Lee (a@x.org) and 20 customers.", True, actions=tuple(actions)))
     assert (
-        edit.text == 'list customers; update {"name": <value>, "email": <value>}; notify <value> --force note=<value>'
+        edit.text == 'list customers; update {"name": <value>, "email": <value>}; '
+        "notify <value> --force note=<value>; repeat steps as needed"
     )
     assert edit.fields["context"] == "as for: Move <value> (<value>) and <value> customers."
 

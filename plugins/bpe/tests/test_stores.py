@@ -217,6 +217,11 @@ def test_recall_finds_a_prior_however_its_thing_is_spelt(experience, query, thin
     assert [hint.thing for hint in recall(store, query).hints] == things
 
 
+def test_recall_finds_a_lesson_by_a_number_or_a_code(experience):
+    store = experience({"general_skills": [skill("a", "Ignore E1101."), skill("b", "On 503 or E1102, retry.")]}, top=1)
+    assert [recall(store, query).retrieved for query in ("503", "e1102", "404")] == [("b",), ("b",), ()]
+
+
 def test_loading_names_what_would_be_evicted_or_never_shown(experience, capsys):
     experience({"general_skills": [skill(name, name) for name in "abc"], "notes": ["Try the sink."]}, capacity=2)
     warnings = " ".join(capsys.readouterr().err.split())

@@ -19,7 +19,7 @@ from evoh_baselines.skillos.curation import (
 
 class _StreamTerm(RewardTerm):
     def score(self, episode: Episode, progress: TrainingProgress) -> float:
-        return self.score_rollout([episode], progress)
+        return float(self.score_rollout([episode], progress))
 
 
 @dataclass
