@@ -26,6 +26,7 @@ from evoh.runtime.budget import CapReached
 from evoh.runtime.environments import environments_at_work
 from evoh.runtime.ledger import spent
 from evoh.runtime.ranks import launcher_rank
+from evoh.runtime.roles import is_service
 from evoh.runtime.worker_process import WorkerProcess, importable_target
 from evoh.storage.claims import is_writable
 from evoh.storage.folder import StageRecord
@@ -60,6 +61,7 @@ __all__ = [
     "installed_version",
     "interpolate",
     "is_local",
+    "is_service",
     "is_writable",
     "kinds",
     "launcher_rank",

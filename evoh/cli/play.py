@@ -103,6 +103,10 @@ def play(
     plan = make_plan({} if prompts else {"max_steps": UNLIMITED_STEPS}, *overrides or (), {"out": Path()})
     screen = _Screen(as_json, prompts)
     with contextlib.closing(plan.job(plan.stages[0])) as job, contextlib.suppress(_InputEnded):
+        # A local helper keeps its own policy. It would otherwise share the actor's, as it does in training.
+        for role in job.method.roles:
+            if not job.policy(role).remote:
+                job.use_policy(role, job.policy(role))
         job.use_policy("actor", _Person(not as_json, job.policy("actor"), screen.prompt))
         task = job.own_tasks()[0]
         if not as_json:

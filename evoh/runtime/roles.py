@@ -5,7 +5,9 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from evoh.config.loading import merge
 from evoh.config.settings import Settings
@@ -17,6 +19,15 @@ from evoh.plugins.components import Spec, specify
 from evoh.runtime.ledger import Ledger, Paid
 
 T = TypeVar("T")
+
+
+SAMPLING_OPTIONS = ("temperature", "max_tokens")
+"""The options of a policy that one request can override."""
+
+
+def is_service(policy: Spec) -> bool:
+    """Whether the policy is `remote`. Finding out does not build it, which this machine may be unable to do."""
+    return bool(getattr(policy.entry.load(), "remote", False))
 
 
 def follows_actor(settings: Settings, role: str) -> bool:
@@ -40,14 +51,14 @@ def check_policies(settings: Settings) -> None:
     """Refuse bad options of any role's policy. Only services are built, since this machine may not run the rest."""
     for role in sorted({"actor", *settings.roles}):
         spec = policy_spec(settings, role)
-        if getattr(spec.entry.load(), "remote", False):
+        if is_service(spec):
             spec.build()
 
 
 def server_of(settings: Settings, role: str) -> str:
     """A fingerprint of the server that answers this role, or nothing if the policy names none."""
     spec = policy_spec(settings, role)
-    address = spec.build().address() if getattr(spec.entry.load(), "remote", False) else ""
+    address = spec.build().address() if is_service(spec) else ""
     return digest(address or spec.urls()) if address or spec.urls() else ""
 
 
@@ -60,6 +71,16 @@ def _check_prices(settings: Settings, role: str, policy: Policy) -> None:
         )
 
 
+class _WithSampling(Policy):
+    """Another policy, asked with a role's own `temperature` and `max_tokens`."""
+
+    def __init__(self, policy: Policy, sampling: Mapping[str, Any]) -> None:
+        self._policy, self._sampling = policy, sampling
+
+    async def reply(self, request: Request) -> Reply:
+        return await self._policy.reply(replace(request, **self._sampling))
+
+
 class Roles:
     """Policies are built on first use. A role with neither config nor weights of its own shares the actor's."""
 
@@ -67,11 +88,14 @@ class Roles:
         self._settings, self._weights, self._folder = settings, weights, folder
         self._separate = {"actor", main_role, *settings.roles, *weights}
         self._policies: dict[str, Policy] = {}
+        self._assigned: set[str] = set()
         self._identities: dict[str, tuple[str, str]] = {}
         self.seconds = 0.0
 
     def policy(self, role: str) -> Policy:
         role = self._owner(role)
+        if self._shares_live_actor(role):
+            return _WithSampling(self._policies["actor"], self._sampling_options(role))
         if role not in self._policies:
             spec = policy_spec(self._settings, role)
             policy: Policy = spec.build()
@@ -87,6 +111,7 @@ class Roles:
     def assign(self, role: str, policy: Policy) -> None:
         """Its replies are never replayed, since config does not describe it and it may change between calls."""
         self._separate.add(role)
+        self._assigned.add(role)
         self._policies[role] = policy
         self._identities.pop(role, None)
 
@@ -116,6 +141,22 @@ class Roles:
         if ledger := vars(self).get("_ledger"):
             ledger.budget.close()
 
+    def _shares_live_actor(self, role: str) -> bool:
+        """Whether the role only changes options of a local actor, whose model is being trained right now."""
+        if "actor" not in self._assigned or role in self._assigned or role in self._weights:
+            return False
+        return follows_actor(self._settings, role) and not is_service(policy_spec(self._settings, role))
+
+    def _sampling_options(self, role: str) -> dict[str, Any]:
+        own, inherited = policy_spec(self._settings, role).values, specify("policy", self._settings.policy).values
+        changed = {key: value for key, value in own.items() if key in self._settings.roles[role]}
+        if others := [key for key in changed if key not in SAMPLING_OPTIONS and changed[key] != inherited.get(key)]:
+            raise InputError(
+                f"roles.{role}.{others[0]} cannot apply to the model in training, which that role shares. Only "
+                f"temperature and max_tokens can differ. For a model of its own, set roles.{role}.name too."
+            )
+        return {key: value for key, value in changed.items() if key in SAMPLING_OPTIONS}
+
     def _owner(self, role: str) -> str:
         return role if role in self._separate else "actor"
 
@@ -125,7 +166,7 @@ class Roles:
         # Roles that only earlier stages called are priced again too.
         for role in sorted({"actor", *self._settings.roles}):
             spec = policy_spec(self._settings, role)
-            if getattr(spec.entry.load(), "remote", False):
+            if is_service(spec):
                 ledger.reprice(spec.build(), *self._fingerprints(role, self._weights.get(role)))
         return ledger
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evoh import Decision, Job, Policy, Prompt, Reply, Request, Usage
-from evoh.toolkit import Inputs, Plan, PlannedStage, Spec, print_table
+from evoh.toolkit import Inputs, Plan, PlannedStage, is_service, print_table
 
 CHARACTERS_PER_TOKEN = 4
 TURN_REPLY_TOKENS = 200
@@ -116,10 +116,6 @@ def print_bounds(bounds: Mapping[str, Bound], label: str = "stage") -> None:
         print(ASSUMPTIONS)
     if any(each.dollars is None and each.other_calls is not None for each in bounds.values()):
         print("For dollars, give each service's policy prices.input and prices.output, for a million tokens.")
-
-
-def is_service(policy: Spec) -> bool:
-    return bool(getattr(policy.entry.load(), "remote", False))
 
 
 class _SeenEnough(Exception):

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import evoh
-from evoh.toolkit import Plan, PlannedStage, print_table
-from evoh_preflight.bounds import Bound, bound, is_service
+from evoh.toolkit import Plan, PlannedStage, is_service, print_table
+from evoh_preflight.bounds import Bound, bound
 from evoh_preflight.forecasts import Needs, Work, combined, policy_forecast, stage_forecast
 
 TYPICAL_SHARE = 0.35

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import evoh
-from evoh.toolkit import Plan, PlannedStage, spent
-from evoh_preflight.bounds import is_service
+from evoh.toolkit import Plan, PlannedStage, is_service, spent
 from evoh_preflight.estimates import episode_parents
 from evoh_preflight.forecasts import Measurement, Work, policy_forecast, stage_forecast
 

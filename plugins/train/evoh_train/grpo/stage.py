@@ -35,6 +35,10 @@ class Grpo(GrpoOptions):
         self._check_config(job)
         policy = trainable_policy(job, self.role)
         super().check(job)
+        # As in training, so that a role whose options the live model cannot serve is refused now.
+        job.use_policy(self.role, policy)
+        for role in self.roles(job.method):
+            job.policy(role)
         try_reward(job)
         if not self.lora:
             check_room_for_checkpoints(job, policy, 2 if self.updates > self.save_every else 1)
