@@ -1,0 +1,73 @@
+"""Blockers and estimates in `--dry-run`, `--until`, and `evoh compare --jobs`."""
+
+import re
+import shlex
+
+import pytest
+
+import evoh
+from evoh.toolkit import plan
+from evoh_preflight.estimates import estimate_plan
+
+GENERATED = "env.games=generated"
+
+
+def test_a_dry_run_lists_every_blocker_even_when_the_games_are_missing(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    status, shown = cli("run", "paper", f"env.data={tmp_path}/none", "--dry-run")
+    assert status == 2
+    for blocker in ("No ALFWorld games", "The teacher cannot start", "The consolidator cannot", "8 GPUs", "retired"):
+        assert blocker in shown
+
+
+def test_the_papers_needs_follow_from_its_models_size():
+    _, estimates = estimate_plan(plan("paper", GENERATED))
+    assert (estimates["collect"].needs.gpus, estimates["collect"].needs.keys) == (0, ("ANTHROPIC_API_KEY",))
+    grpo = estimates["grpo"].needs
+    # Eight billion parameters: two checkpoints of 12 bytes each and 4 for the export; eight ranks load 4 and 2 bytes.
+    assert (grpo.gpus, grpo.disk, grpo.host_memory) == (8, 8 * 28, pytest.approx(8 * 8 * 6, abs=5))
+    assert 5 < estimates["grpo"].seconds / 3600 < 30
+
+
+def test_each_stage_shows_its_own_prompt_and_a_typical_cost(cli, saved, paid):
+    paid["stages"]["evaluate"]["method"] = "react"
+    _, shown = cli("run", saved(paid), "policy.prices={input: 0, output: 1000}", "--dry-run")
+    prompts = dict(re.findall(r"--- First prompt of (\w+): fixed part ---\n(.*?)\n---", shown, re.DOTALL))
+    assert ("recall" in prompts["collect"], "recall" in prompts["evaluate"]) == (True, False)
+    # 120 turns of 200 tokens at $1,000 a million, and 35% of that.
+    assert [line.split()[5] for line in shown.splitlines() if line.startswith("total")] == ["24.00", "8.40"]
+
+
+def test_until_stops_after_a_stage_and_needs_nothing_of_the_later_ones(cli, saved, paid, fake_service, tmp_path):
+    hosted = "stages.evaluate.policy={name: anthropic, model: m}"
+    assert cli("run", saved(paid), hosted, "--until", "collect")[0] == 0
+    assert list(evoh.open_run(tmp_path / "runs/study")) == ["collect"]
+    assert "evaluate:" in (tmp_path / "runs/study/config.yaml").read_text()
+    assert "collect: already done" in cli("run", "study.yaml")[1]
+    assert len(fake_service.seen) == 2 * 12 * 5
+    assert "Did you mean 'collect'?" in cli("run", "study.yaml", "--until", "colect")[1]
+
+
+def test_the_printed_jobs_fill_the_table_and_run_a_shared_stage_once(cli, saved, paid, fake_service):
+    saved(paid, "base.yaml")
+    rows = {"a": {"extends": "base.yaml"}, "b": {"extends": "base.yaml", "stages.evaluate.max_steps": 2}}
+    study = saved({"rows": rows, "splits": ["test"], "report": False}, "my study.yaml")
+    lines = cli("compare", study, "note=it's $(mine)", "--jobs")[1].splitlines()
+    assert not fake_service.seen
+    commands = [shlex.split(line, comments=True) for line in lines]
+    assert [command[4:] for command in commands] == [
+        ["--row", "a", "--seed", "0", "--until", "collect"],
+        ["--row", "a", "--seed", "0"],
+        ["--row", "b", "--seed", "0"],
+    ]
+    assert all(line.endswith(f"# gpus=0 server={paid['policy']['base_url']}") for line in lines)
+    assert [cli(*command[1:])[0] for command in commands] == [0, 0, 0]
+    table = evoh.read_comparison("runs/my study")
+    assert (table.note, [row.cells["test"].status for row in table.rows]) == ("it's $(mine)", ["done", "done"])
+    assert len(fake_service.seen) == 12 * (5 + 5 + 2)
+
+
+def test_jobs_collect_without_gpus_and_train_under_the_launcher(cli):
+    lines = cli("compare", "ablations", GENERATED, "--row", "full", "--seed", "0", "--jobs")[1].splitlines()
+    assert re.fullmatch(r"evoh compare .* --until collect  # gpus=0 key=ANTHROPIC_API_KEY", lines[0])
+    assert re.fullmatch(r"accelerate launch .*fsdp.yaml .*-m evoh compare .*--seed 0  # gpus=8 key=\w+", lines[-1])

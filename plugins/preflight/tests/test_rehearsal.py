@@ -1,0 +1,81 @@
+"""`--rehearse` runs every stage small, in a folder of its own, and projects the real run."""
+
+import re
+
+import pytest
+
+import evoh
+from evoh.toolkit import spent
+from plugins.llm.tests.fake_service import error
+
+
+def cells(shown, name):
+    return re.split(r"\s{2,}", next(line for line in shown.splitlines() if re.match(rf"{name}\s\s", line)).strip())
+
+
+def test_it_projects_the_real_runs_cost_from_a_third_of_its_calls(cli, saved, paid, fake_service, tmp_path):
+    status, shown = cli("run", saved(paid), "--rehearse")
+    assert (status, len(fake_service.seen)) == (0, 2 * 4 * 5)
+    assert not (tmp_path / "runs/study").exists()
+
+    assert cells(cli("run", "study.yaml", "--rehearse")[1], "total") == cells(shown, "total")
+    assert len(fake_service.seen) == 2 * 4 * 5
+
+    cli("run", "study.yaml")
+    assert len(fake_service.seen) == 2 * (4 + 12) * 5
+    real = sum(spent(stage.path) for stage in evoh.open_run(tmp_path / "runs/study").values())
+    assert float(cells(shown, "total")[-1]) == pytest.approx(real, abs=0.006)
+    assert real > 0.1
+
+
+def test_it_includes_a_consolidation(cli, saved, paid, tmp_path):
+    cli("run", saved(paid), "method.experience.consolidator=model", "--rehearse")
+    assert [path for path in tmp_path.glob("runs/*/stages/*/calls.jsonl") if "consolidator" in path.read_text()]
+
+
+def test_a_service_with_no_prices_costs_an_unknown_sum(cli, saved, paid):
+    assert cells(cli("run", saved(paid), "policy.prices=null", "--rehearse")[1], "total")[-1] == "unknown"
+
+
+def test_a_stage_that_fails_fails_the_rehearsal(cli, saved, paid, fake_service):
+    fake_service.answer = lambda seen: error(500, "on fire")
+    status, shown = cli("run", saved(paid), "policy.retries=0", "--rehearse")
+    assert (status, "projected" in shown) == (1, False)
+    assert "The rehearsal of collect failed" in shown
+
+
+def test_a_later_stages_blocker_comes_before_any_call(cli, saved, paid, fake_service):
+    paid["stages"]["evaluate"]["policy"] = {"name": "anthropic", "model": "m"}
+    status, shown = cli("run", saved(paid), "--rehearse")
+    assert (status, fake_service.seen) == (2, [])
+    assert "ANTHROPIC_API_KEY" in shown
+
+
+def test_a_comparison_rehearses_a_shared_stage_once_and_counts_every_seed(cli, saved, paid, fake_service):
+    saved(paid, "base.yaml")
+    rows = {"a": {"extends": "base.yaml"}, "b": {"extends": "base.yaml", "stages.evaluate.max_steps": 2}}
+    status, shown = cli(
+        "compare", saved({"rows": rows, "splits": ["test"], "seeds": [0, 1], "report": False}), "--rehearse"
+    )
+    assert (status, len(fake_service.seen)) == (0, 4 * (5 + 5 + 2))
+    assert "a: collect (x 2)" in shown
+    assert "b: collect" not in shown
+    cli("compare", "study.yaml")
+    real = evoh.read_comparison("runs/study").dollars
+    assert float(cells(shown, "total")[-1]) == pytest.approx(real, abs=0.006)
+
+
+@pytest.mark.slow
+def test_training_is_rehearsed_with_a_longest_prompt_a_checkpoint_and_a_resume(cli, tmp_path):
+    small = "limit=4 env.train_games=12 stages.init={width: 16, layers: 1, heads: 2} stages.grpo={games: 2, group: 2}"
+    status, shown = cli(
+        "run", "quickstart", *re.split(r" (?=\w+[.=])", small), "policy.max_prompt_tokens=700", "--rehearse"
+    )
+    assert status == 0, shown
+    assert "grpo: resuming after step 1" in shown
+    grpo = evoh.StageFolder(next(tmp_path.glob("runs/quickstart-rehearsal/*/grpo")))
+    longest = {episode.update: episode.turns[0].reply.usage.input_tokens for episode in grpo.episodes}
+    assert longest[1] == 700
+    assert longest[2] < 300
+    assert float(cells(shown, "total")[3]) > 0.1
+    assert "unknown" not in cells(shown, "total")
