@@ -1,12 +1,15 @@
-"""Writes reference.md from the code. Run `python docs/reference.py`; a test fails while the page is stale."""
+"""Writes reference.md and api.md from the code. Run `python docs/reference.py`; a test fails while they are stale."""
 
 import inspect
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import evoh
+import evoh.testing
+import evoh.toolkit
 from evoh.config.settings import EVALUATION_ONLY, Settings
 from evoh.plugins.hookspecs import Hooks
 from evoh.plugins.inventory import (
@@ -21,18 +24,19 @@ from evoh.plugins.registry import Plugin, registry
 from evoh.runtime.reward import Weighting
 
 PAGE = Path(__file__).with_suffix(".md")
-RECORDS = (evoh.Episode, evoh.Turn, evoh.TrainingProgress, evoh.StoreReply, evoh.Observation, evoh.EnvironmentInfo)
+API_PAGE = PAGE.with_name("api.md")
+PUBLIC_MODULES = (evoh, evoh.testing, evoh.toolkit)
 
 INTRODUCTION = """# Reference
 
 Generated from the code by `python docs/reference.py`. `evoh plugins KIND NAME` prints the same for any installed
 component. An option marked † cannot change results, so it may differ when a run resumes.
 
-[Settings](#settings) · [Components](#components) · [Commands](#commands) · [Hooks](#hooks) · [Records](#records)"""
+[Settings](#settings) · [Components](#components) · [Commands](#commands) · [Hooks](#hooks) · [Python API](api.md)"""
 
 
 def render() -> str:
-    return "\n\n".join([INTRODUCTION, *_settings(), *_components(), *_commands(), *_hooks(), *_records()]) + "\n"
+    return "\n\n".join([INTRODUCTION, *_settings(), *_components(), *_commands(), *_hooks()]) + "\n"
 
 
 def _settings() -> Iterator[str]:
@@ -54,7 +58,7 @@ def _components() -> Iterator[str]:
     yield "A component is a name, or a mapping of `name` and options: `policy=openai policy.model=NAME`."
     ours = {plugin.name for plugin in registry().plugins if _is_ours(plugin)}
     for kind in registry().kinds:
-        yield f"### {registry().kinds[kind].hook.removeprefix('evoh_').title()}"
+        yield f"### {registry().kinds[kind].hook.removeprefix('evoh_').replace('_', ' ').capitalize()}"
         for component in describe_components([kind], with_help=True):
             if component.plugin in ours:
                 if component.error:
@@ -72,7 +76,10 @@ def _commands() -> Iterator[str]:
 def _hooks() -> Iterator[str]:
     yield "## Hooks"
     yield "Mark each with `@evoh.hookimpl`. One may take fewer arguments than are listed."
-    rows = []
+    rows = [
+        (f"`{kind.hook}()`", "`Components`", f"Components of the kind `{kind.name}`{_base_class(kind.contract)}.")
+        for kind in registry().kinds.values()
+    ]
     for name, hook in vars(Hooks).items():
         if name.startswith("evoh_"):
             _, *parameters = inspect.signature(hook).parameters.values()
@@ -83,16 +90,67 @@ def _hooks() -> Iterator[str]:
     yield '`Components` maps each name to a class, a function, or a `"module:attribute"` string imported on first use.'
 
 
-def _records() -> Iterator[str]:
-    yield "## Records"
-    for record in RECORDS:
-        notes = attribute_docstrings(record)
-        rows = [(f"`{k}`", f"`{_annotation(kind)}`", notes.get(k, "")) for k, kind in record.__annotations__.items()]
-        for name, member in vars(record).items():
-            if isinstance(member, property) and member.fget:
-                kind = inspect.signature(member.fget).return_annotation
-                rows.append((f"`{name}`", f"`{_annotation(kind)}`", f"Derived. {member.__doc__ or ''}"))
-        yield from (f"### `evoh.{record.__name__}`", own_docstring(record), _table(("Field", "Type", "Meaning"), rows))
+def render_api() -> str:
+    parts = ["# Python API", "Generated from the code by `python docs/reference.py`. Every public name is here."]
+    for module in PUBLIC_MODULES:
+        parts += [f"## `{module.__name__}`", own_docstring(module)]
+        things = {name: getattr(module, name) for name in module.__all__}
+        functions = [
+            (_call(name, each), own_docstring(each)) for name, each in things.items() if inspect.isfunction(each)
+        ]
+        parts.append(_table(("Function", "Meaning"), functions))
+        others = [name for name, each in things.items() if not inspect.isfunction(each) and not _is_class(each)]
+        if others:
+            parts.append(_table(("Type or constant", "Meaning"), [(f"`{name}`", _help_of(name)) for name in others]))
+        for name, thing in things.items():
+            if _is_class(thing):
+                parts += filter(None, (f"### `{module.__name__}.{name}`", own_docstring(thing), _members(thing)))
+    return "\n\n".join(parts) + "\n"
+
+
+def _members(owner: type) -> str:
+    """Its fields, then its properties and methods, with those that it inherits from evoh's classes."""
+    notes, rows = attribute_docstrings(owner), {}
+    for base in reversed([each for each in owner.__mro__ if _is_class(each)]):
+        for name, kind in vars(base).get("__annotations__", {}).items():
+            rows[name] = (f"`{name}: {_annotation(kind)}`", notes.get(name, ""))
+        for name, member in vars(base).items():
+            getter = getattr(member, "fget", None) or getattr(member, "func", None)
+            function = getattr(member, "__func__", member)
+            if getter:
+                rows[name] = (
+                    f"`{name}: {_annotation(inspect.signature(getter).return_annotation)}`",
+                    own_docstring(getter),
+                )
+            elif inspect.isfunction(function):
+                required = "**Required.** " if getattr(function, "__isabstractmethod__", False) else ""
+                rows[name] = (_call(name, function), required + own_docstring(function))
+    public = [row for name, row in rows.items() if not name.startswith("_")]
+    return _table(("Member", "Meaning"), public) if public else ""
+
+
+def _call(name: str, function: Any) -> str:
+    signature = inspect.signature(function)
+    untyped = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    arguments = inspect.Signature([each for each in untyped if each.name not in ("self", "cls")])
+    text = re.sub(r"\w+Path\('.'\)", "Path()", str(arguments))
+    result = _annotation(signature.return_annotation)
+    return f"`{'async ' * inspect.iscoroutinefunction(function)}{name}{text} -> {result}`"
+
+
+def _help_of(name: str) -> str:
+    """The string under a module-level assignment, which Python itself throws away."""
+    pattern = re.compile(rf'^{name} = .*\n"""((?s:.*?))"""', re.MULTILINE)
+    sources = (path.read_text(encoding="utf-8") for path in sorted(Path(evoh.__file__).parent.rglob("*.py")))
+    return next((found[1] for text in sources if (found := pattern.search(text))), "")
+
+
+def _is_class(thing: Any) -> bool:
+    return inspect.isclass(thing) and thing.__module__.startswith("evoh")
+
+
+def _base_class(contract: type) -> str:
+    return "" if contract is object else f", which subclass `{contract.__name__}`"
 
 
 def _is_ours(plugin: Plugin) -> bool:
@@ -132,3 +190,4 @@ def _listed(names: Iterable[str]) -> str:
 
 if __name__ == "__main__":
     PAGE.write_text(render(), encoding="utf-8")
+    API_PAGE.write_text(render_api(), encoding="utf-8")

@@ -1,5 +1,6 @@
 """docs/reference.md is generated, and may not fall behind the code."""
 
+import re
 import runpy
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,11 +8,20 @@ from pathlib import Path
 import evoh
 
 DOCS = Path(__file__).parent.parent / "docs"
-render = runpy.run_path(str(DOCS / "reference.py"))["render"]
+WRITER = runpy.run_path(str(DOCS / "reference.py"))
+render = WRITER["render"]
 
 
 def test_the_page_is_current():
     assert (DOCS / "reference.md").read_text(encoding="utf-8") == render(), "Run `python docs/reference.py`."
+
+
+def test_the_api_page_is_current_and_explains_every_public_class_and_function():
+    page = WRITER["render_api"]()
+    assert (DOCS / "api.md").read_text(encoding="utf-8") == page, "Run `python docs/reference.py`."
+    assert not re.findall(r"### `([\w.]+)`\n\n[|#]", page)
+    assert not re.findall(r"^\| `(?:async )?(\w+)\(.*` \| (?:\*\*Required.\*\*)? ?\|$", page, re.MULTILINE)
+    assert "| `usage: Usage` | The tokens" in page
 
 
 def test_it_holds_settings_hooks_and_options_with_their_help():
