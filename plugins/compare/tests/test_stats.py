@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from evoh.toolkit import success_interval
-from evoh_compare.stats import holm, mean_difference, success_difference
+from evoh_compare.stats import holm, mean_difference, mean_interval, success_difference
 
 TRIALS = 1000
 # Three standard errors of the simulation itself below the stated 95%.
@@ -140,3 +140,11 @@ def test_holm_by_hand_and_in_any_order():
         assert holm(order) == pytest.approx([cases[p] for p in order])
     assert holm([0.6, 0.9]) == [1, 1]
     assert holm([]) == []
+
+
+@pytest.mark.parametrize("games", [2, 3, 5, 9, 10, 30, 500])
+def test_the_interval_of_a_mean_is_students_over_games(games):
+    means = np.random.default_rng(games).normal(10, 3, games)
+    low, high = stats.t.interval(0.95, games - 1, means.mean(), stats.sem(means))
+    found = mean_interval([[mean - 1, mean + 1] for mean in means])
+    assert found == pytest.approx((low, high), abs=1e-4 * (high - low))
