@@ -32,6 +32,7 @@ nav:
       - comparing.md
       - baselines.md
       - reports.md
+      - data.md
   - Extend:
       - plugins.md
       - reward-terms.md

@@ -25,7 +25,7 @@ _COLUMNS = {
     | {"stop": "str", "score": "float64", "difficulty": "float64"}
     | {"turns": "int64", "harness_calls": "int64", "invalid_turns": "int64"}
     | _COST
-    | {"reward": "float64", "advantage": "float64"},
+    | {"reward": "float64", "advantage": "float64", "group": "Int64"},
     "turn": _GAME
     | {"turn": "int64", "kind": "str", "verb": "str", "thought": "str", "action": "str", "result": "str"}
     | {"well_formed": "bool", "admissible": "bool", "had_effect": "bool", "score": "float64"}
@@ -87,8 +87,8 @@ def _sources(folder: Path) -> Iterator[_Source]:
         raise InputError(f"There is no folder {folder}. Name the folder of a stage, a run or a comparison.")
     if not (folder / FILE_NAME).exists():
         is_stage = not (folder / "config.yaml").exists()
-        run = folder.absolute().parent if is_stage else folder.resolve()
-        yield from (_Source(run.name, None, name, stage) for name, stage in _stages_of(folder).items())
+        run_folder = folder.absolute().parent if is_stage else folder.resolve()
+        yield from (_Source(run_folder.name, None, name, stage) for name, stage in _stages_of(folder).items())
         return
     table, folder = read_comparison(folder), folder.resolve()
     swept = swept_columns(table, {*_PLACE, *_COLUMNS["episode"], *_COLUMNS["turn"]})
@@ -115,15 +115,19 @@ def _read(stage: StageFolder, by: Unit) -> "pandas.DataFrame":
     import pandas
 
     types = _COLUMNS[by]
-    if by == "turn":
-        turns = [row for episode in stage.episodes for row in _turn_rows(episode)]
-        return pandas.DataFrame(turns, columns=list(types)).astype(types)
-    rows, terms = [], []
+    rows: list[tuple[object, ...]] = []
+    terms = []
     for episode in stage.episodes:
-        rows.append(_episode_row(episode))
-        terms.append(episode.rewards)
+        if by == "turn":
+            rows += _turn_rows(episode)
+            terms += [turn.rewards for turn in episode.turns]
+        else:
+            rows.append(_episode_row(episode))
+            terms.append(episode.rewards)
     figures = pandas.DataFrame(rows, columns=list(types)).astype(types)
-    return figures.join(pandas.DataFrame(terms, dtype="float64").add_prefix("reward/"))
+    rewards = pandas.DataFrame(terms, dtype="float64").add_prefix("reward/")
+    # A term that scores by turn is recorded only on the turns where it was not zero.
+    return figures.join(rewards.fillna(0.0) if by == "turn" else rewards)
 
 
 def _game(episode: Episode) -> tuple[object, ...]:
@@ -135,11 +139,11 @@ def _episode_row(episode: Episode) -> tuple[object, ...]:
     usages = [turn.reply.usage for turn in episode.turns] + [call.reply.usage for call in episode.calls]
     return (
         *_game(episode),
-        *(episode.stop, episode.score, getattr(episode, "difficulty", None)),
+        *(episode.stop, episode.score, episode.difficulty),
         *(len(kinds), kinds.count("harness"), kinds.count("invalid")),
         *(sum(usage.tokens for usage in usages), sum(usage.dollars for usage in usages)),
         sum(episode.rewards.values()) if episode.rewards else None,
-        getattr(episode, "advantage", None),
+        *(episode.advantage, episode.group),
     )
 
 

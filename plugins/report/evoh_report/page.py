@@ -66,6 +66,7 @@ class _Episode(Struct, array_like=True, gc=False):
     terms: list[float | None]
     """In the order of its source's `terms`."""
     advantage: float | None
+    group: int | None
 
 
 class _Stage(Struct):
@@ -199,6 +200,7 @@ def _episode(each: Played, terms: list[str]) -> _Episode:
         reward=each.reward,
         terms=[contributions.get(name) for name in terms],
         advantage=each.advantage,
+        group=each.group,
     )
 
 

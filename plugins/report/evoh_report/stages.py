@@ -37,6 +37,7 @@ class Played(Struct, frozen=True, gc=False):
     terms: tuple[tuple[str, float], ...]
     """Each reward term's contribution, if the episode was trained on."""
     advantage: float | None
+    group: int | None
 
     @property
     def reward(self) -> float | None:
@@ -124,9 +125,10 @@ def _add_episode(stage: StageData, log: LogName, offset: int, episode: Episode) 
         turns=len(episode.turns),
         harness_verbs=tuple(turn.verb for turn in episode.turns if turn.kind == "harness"),
         score=episode.score,
-        difficulty=getattr(episode, "difficulty", None),
+        difficulty=episode.difficulty,
         terms=tuple(episode.rewards.items()),
-        advantage=getattr(episode, "advantage", None),
+        advantage=episode.advantage,
+        group=episode.group,
     )
     stage.played.append(played)
     if played.outcome == ERROR:

@@ -92,8 +92,11 @@ def print_episode(episode: Episode, prompts: bool, numbers: range) -> None:
     _field(console, "error", episode.error)
     _field(console, "recalled", ", ".join(episode.retrieved))
     if episode.rewards:
-        terms = ", ".join(f"{name} {value:+.3f}" for name, value in episode.rewards.items())
-        _field(console, "reward", f"{sum(episode.rewards.values()):.3f} ({terms})")
+        _field(console, "reward", f"{sum(episode.rewards.values()):.3f} ({_terms(episode.rewards)})")
+
+
+def _terms(rewards: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:+.3f}" for name, value in rewards.items())
 
 
 def _print_turn(console: Console, turn: Turn, prompts: bool) -> None:
@@ -101,6 +104,8 @@ def _print_turn(console: Console, turn: Turn, prompts: bool) -> None:
         _field(console, "reply", turn.reply.text)
     _field(console, "reasoning", "\n".join(filter(None, (turn.reply.reasoning, turn.thought))), "italic")
     _field(console, "result", turn.result)
+    _field(console, "score", f"{turn.score:g}" if turn.score else "")
+    _field(console, "reward", _terms(turn.rewards))
     for store, view in turn.changes.items() if prompts else ():
         _field(console, store, view, "cyan")
 

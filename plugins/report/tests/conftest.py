@@ -80,7 +80,7 @@ class Records:
             | {"kl": 0.01 * step, "entropy": 0.5, "memory/general_skills": 1.0}
             for step, share in enumerate(success)
         ]
-        note = self.turn("note eggs hide", store_reply=StoreReply("Noted.", note="eggs hide"))
+        note = self.turn("note eggs hide", store_reply=StoreReply("Noted.", note="eggs hide"), rewards={"spam": -0.1})
         rewards = {"success": 10.0, "spam": -0.1}
         played = [
             self.episode("train/a", ["look", note], split="train", update=update, rewards=rewards, retrieved=["gen_1"])
@@ -125,6 +125,8 @@ class Records:
                 ]
             )
         ]
+        for rollout, advantage in zip(rollouts, (1.151, -0.658, -0.493, 0.0), strict=True):
+            rollout.advantage = advantage
         self.stage(folder / "grpo", "grpo", rollouts, metrics=[{"success": 0.5}] * 3, weights="sft")
         for stage, maker, wins in (("evaluate-sft", "sft", 1), ("evaluate", "grpo", 3)):
             played = [self.episode(f"g{n}", ["look"] * (10 + (n == 0)), won=n < wins) for n in range(4)]

@@ -66,6 +66,8 @@ def test_stepping_shows_each_turn_and_its_link_comes_back_to_it(page, records):
 def test_a_trained_episode_has_its_reward_by_term(page, records):
     page.open(records.page(records.training("a")), "episode?id=a/grpo/train/a~u2~r0")
     assert page.texts(".reward > *") == ["Reward 9.900", "success +10.000", "spam \N{MINUS SIGN}0.100"]
+    page.press("END")
+    page.shows(".detail .facts > span:not([class])", "spam \N{MINUS SIGN}0.100")
 
 
 def test_two_runs_of_one_game_step_together(page, records):

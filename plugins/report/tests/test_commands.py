@@ -93,6 +93,7 @@ def test_show_picks_among_the_plays_of_a_task(records, cli):
     folder = records.training("a")
     printed = cli("show", folder, "--stage", "grpo", "--update", "2")[1]
     assert "update 2" in printed
+    assert "reward      spam -0.100" in printed
     assert "9.900 (success +10.000, spam -0.100)" in printed
     printed = cli("show", folder / "grpo", "train/a", "--number", "3")[1]
     assert "update 3" in printed

@@ -82,6 +82,18 @@ def test_one_plot_is_exported_by_name_with_its_kind_of_interval(records, cli, tm
     assert [row["on_front"] for row in rows if "on_front" in row] == ["True"] * 3
 
 
+def test_calls_are_set_against_a_difficulty_that_play_does_not_change(records):
+    def run(name, turns):
+        plays = [records.episode(f"g{n}", ["track x"] * n + ["go"] * turns, difficulty=n + 0.5) for n in range(8)]
+        return records.evaluation(name, plays, method=name)
+
+    content = records.content(run("quick", 1), run("slow", 30))
+    bins = content["whole_charts"]["harness-calls-by-difficulty-test"]["categories"]
+    assert bins == [f"{n + 0.5}\N{EN DASH}{n + 1.5}" for n in (0, 2, 4, 6)]
+    for series in content["charts"]["harness-calls-by-difficulty-test"].values():
+        assert (series["x"], series["y"]) == ([0, 1, 2, 3], [0.5, 2.5, 4.5, 6.5])
+
+
 def test_partial_scores_appear_only_where_they_say_more_than_wins(records):
     def run(name, scores):
         plays = [

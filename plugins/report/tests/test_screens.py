@@ -97,7 +97,7 @@ def test_a_group_is_one_table(page, records):
     page.find(".toolbar a[href^='#group']").click()
     page.shows("#group .figures td:first-child", "repeat 0", "repeat 1", "repeat 2")
     minus = "\N{MINUS SIGN}"
-    expected = {"spam": f"{minus}1.000", f"Reward {minus} mean": f"{minus}4.000"}
+    expected = {"spam": f"{minus}1.000", f"Reward {minus} mean": f"{minus}4.000", "Advantage": f"{minus}0.658"}
     assert {("repeat 1", *cell) for cell in expected.items()} < cells(page, ".figures")
     check_fits(page, path, page.driver.current_url.split("#")[1])
 

@@ -14,6 +14,7 @@ const EPISODE_FIELDS = [
   "reward",
   "terms",
   "advantage",
+  "group",
 ];
 
 async function unpack(text) {

@@ -1,10 +1,12 @@
 // The rollouts that GRPO compared with each other: those of one game in one update.
 
-/** A game that comes twice in one update makes two groups. Their repeats tell them apart. */
+/** A game that comes twice in one update makes two groups. Where no group is on record, repeats tell them apart. */
 function groupOf(episode) {
   const size = episode.stage.group_size ?? Infinity;
-  const key = (each) => [each.update, Math.floor(each.repeat / size), each.number].join();
-  const member = (each) => each.task === episode.task && each.log !== "attempts" && key(each) === key(episode);
+  const byRepeat = (each) => [Math.floor(each.repeat / size), each.number].join();
+  const together = (each) => (each.group == null ? byRepeat(each) === byRepeat(episode) : each.group === episode.group);
+  const member = (each) =>
+    each.task === episode.task && each.update === episode.update && each.log !== "attempts" && together(each);
   return episode.stage.episodes.filter(member).sort((a, b) => a.repeat - b.repeat);
 }
 

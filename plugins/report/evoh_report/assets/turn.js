@@ -25,6 +25,7 @@ function turnDetail(record, page, index) {
     turn.reply.finish && `reply stopped: ${turn.reply.finish}`,
     turn.shed && `${counted(turn.shed, "past turn")} cut from the prompt`,
     turn.score && `score ${brief(turn.score)}`,
+    ...Object.entries(turn.rewards ?? {}).map(([term, value]) => `${term} ${signed(value, 3)}`),
   ].filter(Boolean);
   const commands = turn.admissible_commands;
   return [

@@ -1,0 +1,88 @@
+"""`evoh export`: episodes as Parquet or CSV, or the rows of supervised training as chat messages."""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from evoh import InputError, StageFolder, create, printable, unknown, write_text
+from evoh.toolkit import plan, typed_path
+from evoh_compare.formats import csv_text
+from evoh_compare.frames import Unit, frame, require
+
+_SUFFIXES = (".parquet", ".csv", ".jsonl")
+
+
+def export(
+    folder: Annotated[Path, typer.Argument(help="The folder of a stage, a run or a comparison.")],
+    out: Annotated[Path, typer.Argument(help="A .parquet or .csv file of episodes, or a .jsonl file of SFT rows.")],
+    by: Annotated[Unit | None, typer.Option(help="In Parquet and CSV, a row for each episode or each turn.")] = None,
+    stage: Annotated[str | None, typer.Option(help="For .jsonl, the run's SFT stage, if it has several.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Write episodes as Parquet or CSV, or the rows that `sft` trains on as chat messages."""
+    folder, out = typed_path(folder), typed_path(out)
+    suffix = out.suffix.lower()
+    if suffix not in _SUFFIXES or out.is_dir():
+        raise InputError(f"The file's ending chooses the format, and {out} is no {' or '.join(_SUFFIXES)} file.")
+    if out.exists() and not force:
+        raise InputError(f"{out} exists. Choose another name, or replace it with --force.")
+    if idle := ("--by" if by else "") if suffix == ".jsonl" else ("--stage" if stage else ""):
+        raise InputError(f"{idle} has no effect on a {suffix} file.")
+    count = _write_chat(folder, stage, out) if suffix == ".jsonl" else _write_frame(folder, by or "episode", out)
+    print(printable(f"Wrote {count:,} rows to {out}"))
+
+
+def _write_frame(folder: Path, by: Unit, out: Path) -> int:
+    parquet = out.suffix.lower() == ".parquet"
+    if parquet:
+        require("pyarrow", "Parquet")
+    table = frame(folder, by)
+    if table.empty:
+        raise InputError(f"{folder} has no finished episode yet.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    if parquet:
+        table.to_parquet(out, index=False)
+    else:
+        cells = table.astype(object).where(table.notna(), None)
+        write_text(out, csv_text([table.columns, *cells.itertuples(index=False, name=None)]))
+    return len(table)
+
+
+def _write_chat(folder: Path, name: str | None, out: Path) -> int:
+    rows = (
+        _rows_of_stage_folder(folder) if (folder / "stage.json").exists() and not name else _rows_of_run(folder, name)
+    )
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_text(out, "".join(json.dumps({"messages": row.messages()}) + "\n" for row in rows))
+    return len(rows)
+
+
+def _rows_of_stage_folder(folder: Path) -> list[Any]:
+    """All that `sft` would take from these episodes with its default options."""
+    if not (folder / "episodes.jsonl").exists():
+        raise InputError(f"{folder} has no episodes. For an SFT stage's rows, name the run's folder instead.")
+    return list(create("stage", "sft").chat_rows([folder]))
+
+
+def _rows_of_run(folder: Path, name: str | None) -> list[Any]:
+    """A stage offers its rows by a method `training_rows(job)`, whose results have `messages()`."""
+    if not (folder / "config.yaml").exists():
+        raise InputError(f"Chat messages come from one run or one stage, and {folder} is neither.")
+    run = plan(folder / "config.yaml", {"out": str(folder)})
+    stages: dict[str, Any] = {each.name: each for each in run.stages if hasattr(each.stage, "training_rows")}
+    if not stages:
+        raise InputError(f"{folder} has no `sft` stage. Name a stage's folder instead, such as {folder / 'collect'}.")
+    if name is None and len(stages) > 1:
+        raise InputError(f"{folder} has several SFT stages. Choose one with --stage: {', '.join(stages)}.")
+    if name is not None and name not in stages:
+        raise unknown("SFT stage", name, stages)
+    chosen = stages[name or next(iter(stages))]
+    for source in run.inputs(chosen).episodes:
+        record = StageFolder(source.parent).record()
+        if not source.exists() or (record and not record.done):
+            raise InputError(f"{chosen.name} trains on {source}, which is not finished. Resume the run first.")
+    with contextlib.closing(run.job(chosen, with_memory=False)) as job:
+        return list(chosen.stage.training_rows(job))
