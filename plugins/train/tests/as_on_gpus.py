@@ -4,6 +4,7 @@ With SERVED set, a stand-in takes vLLM's place. Otherwise vLLM's CPU build runs,
 """
 
 import os
+import signal
 
 from accelerate import PartialState
 from accelerate.utils import DistributedType
@@ -14,7 +15,7 @@ from evoh_train import libraries
 # Before TRL imports vLLM, which reads its settings then.
 libraries.require("This test")
 
-from evoh_train import training  # noqa: E402
+from evoh_train import sharding, training  # noqa: E402
 
 start = PartialState.__init__
 
@@ -28,6 +29,13 @@ def start_as_gpus(self, *args, **kwargs):
 
 PartialState.__init__ = start_as_gpus
 training.score_labels_only = lambda *args: None
+if "GATHER_CHECKPOINTS" in os.environ:
+    # As the first release saved them.
+    del sharding.ShardedCheckpoints._save_optimizer_and_scheduler
+if "KILL_SFT" in os.environ:
+    from evoh_train.sft.trainer import ReplyTrainer
+
+    ReplyTrainer.after_step = lambda self, step: step == 3 and os.kill(os.getpid(), signal.SIGKILL)
 if "SERVED" in os.environ:
     from fake_vllm import patches
 

@@ -29,12 +29,24 @@ def launched(workshop, out, stages, *overrides, **options):
 
 
 def test_fsdp_killed_and_resumed_gives_the_weights_and_bank_of_one_process(workshop, tmp_path, weights_of):
+    """It resumes from a sharded adapter, from a checkpoint in the first release's layout, and from a sharded one."""
     stages, trap = paper_like(workshop, "server"), f"reward.trap.name={workshop.toy('trap')}"
     fsdp = {"processes": 2, "accelerate": "fsdp"}
-    assert launched(workshop, tmp_path / "two", stages, trap, TRAP="3 kill", **fsdp).returncode != 0
-    checkpoint = tmp_path / "two/grpo/checkpoints/2"
-    assert len(list(checkpoint.glob("optimizer/*.distcp"))) == 2
-    assert [path.name for path in checkpoint.glob("*model*")] == ["model.safetensors"]
+    stages["grpo"]["save_every"] = 1
+    checkpoints = tmp_path / "two/grpo/checkpoints"
+
+    def killed(**variables):
+        done = launched(workshop, tmp_path / "two", stages, trap, **variables, **fsdp)
+        assert "SIGKILL" in done.stderr, done.stderr
+        return done.stderr
+
+    killed(KILL_SFT="1")
+    assert "sft: resuming after step 2" in killed(TRAP="2 kill", GATHER_CHECKPOINTS="1")
+    assert (checkpoints / "1/pytorch_model_fsdp.bin").exists()
+    (checkpoints / "1/files.json").unlink()
+    assert "grpo: resuming after step 1" in killed(TRAP="3 kill")
+    assert len(list(checkpoints.glob("2/optimizer/*.distcp"))) == 2
+    assert [path.name for path in checkpoints.glob("2/*model*")] == ["model.safetensors"]
     for name, options in (("one", {}), ("two", fsdp)):
         done = launched(workshop, tmp_path / name, stages, trap, **options)
         assert done.returncode == 0, done.stderr
@@ -53,10 +65,10 @@ def test_fsdp_killed_and_resumed_gives_the_weights_and_bank_of_one_process(works
     assert (one["grpo"].memory / "bank.json").read_text() == (two["grpo"].memory / "bank.json").read_text()
 
 
-@pytest.mark.parametrize("config", ["fsdp", "ddp"])
-def test_bfloat16_keeps_float32_weights_and_stays_near_the_sampler(workshop, tmp_path, weights_of, config):
+def test_bfloat16_keeps_float32_weights_and_stays_near_the_sampler(workshop, tmp_path, weights_of):
+    """Under DDP. `test_real_vllm.py` has bfloat16 under FSDP."""
     stages = paper_like(workshop, "colocate")
-    done = launched(workshop, tmp_path / "run", stages, "policy.dtype=bfloat16", processes=2, accelerate=config)
+    done = launched(workshop, tmp_path / "run", stages, "policy.dtype=bfloat16", processes=2, accelerate="ddp")
     assert done.returncode == 0, done.stderr
     run = evoh.open_run(tmp_path / "run")
     assert len(list(run["grpo"].path.glob("checkpoints/3/rng_state*"))) == 2, "the world size"
