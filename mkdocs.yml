@@ -26,6 +26,7 @@ nav:
       - running.md
       - method.md
       - training.md
+      - run-the-paper.md
       - models.md
       - alfworld.md
       - webshop.md

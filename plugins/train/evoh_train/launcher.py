@@ -29,7 +29,7 @@ def broadcast(channel: str, message: str) -> str:
 
 @functools.cache
 def _store() -> tuple[Any, int]:
-    from torch.distributed import rendezvous
+    from torch.distributed.rendezvous import rendezvous
 
     try:
         store, rank, _ = next(rendezvous("env://"))

@@ -102,6 +102,9 @@ class GrpoBase(GRPOTrainer):
         recorded = self._metrics["train"]
         metrics = {ours: recorded[theirs][-1] for theirs, ours in LOSS_METRICS.items() if theirs in recorded}
         recorded.clear()
+        if "logprob_gap" in metrics:
+            # TRL averages this over the ranks, and counts a rank that has only filler rows as 0.
+            metrics["logprob_gap"] /= self.accelerator.reduce(inputs["tool_mask"].any().float(), "mean").item()
         return loss, metrics
 
     @torch.no_grad()
@@ -135,7 +138,7 @@ class GrpoBase(GRPOTrainer):
         self, prompts: Sequence[tuple[int, ...]], temperature: float, max_tokens: int, end_ids: Collection[int]
     ) -> list[evoh.Tokens]:
         """Call on every rank with the same settings. TRL first sends the server the weights, if they have changed."""
-        engine = self.vllm_generation
+        engine: Any = self.vllm_generation
         engine.temperature, engine.max_completion_length = temperature, max_tokens
         engine.generation_kwargs = {"stop_token_ids": sorted(end_ids)}
         # With several generations, a server would take neighbouring prompts to be copies, and drop them.
