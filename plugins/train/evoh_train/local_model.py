@@ -8,6 +8,7 @@ import torch
 
 import evoh
 from evoh_train.models import choose_dtype, load_chat, load_model, warn_of_unused_files
+from evoh_train.prefixes import PrefixCache
 from evoh_train.sampling import sample
 from evoh_train.serving import Draw
 from evoh_train.vllm_engine import generate, release_engine, start_engine
@@ -17,17 +18,24 @@ class LocalModel:
     """Loads its weights when it first samples, which all ranks do at the same point."""
 
     def __init__(
-        self, source: str, thinking: bool | None, dtype: str, batch_size: int, vllm_context: int | None
+        self,
+        source: str,
+        thinking: bool | None,
+        dtype: str,
+        batch_size: int,
+        vllm_context: int | None,
+        reuse_prompts: int = 0,
     ) -> None:
         """With `vllm_context`, the most tokens in a prompt and its reply, it samples on vLLM."""
         self.chat = load_chat(source, thinking)
         self.source, self._dtype = source, choose_dtype(dtype)
         self._batch_size, self._vllm_context = batch_size, vllm_context
+        self._prefixes = PrefixCache(reuse_prompts) if reuse_prompts else None
         self._engine: Any = None
 
     def sample(self, draws: Sequence[Draw]) -> Sequence[evoh.Tokens]:
         if self._vllm_context is None:
-            return sample(self._model, self.chat, draws, self._batch_size)
+            return sample(self._model, self.chat, draws, self._batch_size, self._prefixes)
         if self._engine is None:
             warn_of_unused_files(self.source)
             self._engine = start_engine(self.source, self._dtype, self._vllm_context)

@@ -28,8 +28,19 @@ transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
 
 
 def choose_dtype(name: str) -> torch.dtype:
-    half = name == "bfloat16" or (name == "auto" and torch.cuda.is_available() and torch.cuda.is_bf16_supported())
+    if name in ("float32", "bfloat16"):
+        half = name == "bfloat16"
+    elif torch.cuda.is_available():
+        half = torch.cuda.is_bf16_supported()
+    else:
+        half = name == "fastest" and _cpu_has_bfloat16()
     return torch.bfloat16 if half else torch.float32
+
+
+def _cpu_has_bfloat16() -> bool:
+    """Without these instructions bfloat16 is emulated, and slower than float32. An older torch cannot tell."""
+    capabilities = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
 def adapter_base(source: str) -> str | None:

@@ -6,7 +6,9 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from msgspec import Meta
 
 import evoh
 from evoh import Count
@@ -35,14 +37,18 @@ class Transformers(evoh.Policy):
     """A longer prompt sheds history. By default, what the model's context leaves beside the reply."""
     thinking: bool | None = None
     """The chat template's `enable_thinking`. By default, the template's own choice."""
-    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    """`auto` is bfloat16 on a GPU and float32 on a CPU."""
+    dtype: Literal["auto", "fastest", "float32", "bfloat16"] = "auto"
+    """`auto` is bfloat16 on a GPU and float32 on a CPU. `fastest` is also bfloat16 on a CPU that has
+    instructions for it, so its results depend on the machine."""
     batch_size: evoh.Operational[Count] = 256
     """The most replies sampled together."""
     threads: evoh.Operational[Count | None] = None
     """CPU threads for torch. By default, torch's choice."""
     engine: evoh.Operational[Literal["transformers", "vllm", "auto"]] = "transformers"
     """What samples in evaluation and collection. `auto` is vLLM if it is installed."""
+    reuse_prompts: evoh.Operational[Annotated[int, Meta(ge=0)]] = 0
+    """Outside GRPO, keep the keys and values of this many recent prompts, and read a new one only from where it
+    differs. Set it to `workers` for a pretrained model on a CPU."""
 
     def __post_init__(self) -> None:
         self._server: Server | None = None
@@ -141,7 +147,7 @@ class Transformers(evoh.Policy):
                 evoh.say(f"warning: {source} is a LoRA adapter, so it is sampled by transformers and not by vLLM.")
                 on_vllm = False
             context = self.vllm_context(load_config(source), LONGEST_HELPER_REPLY) if on_vllm else None
-            self._model = LocalModel(source, self.thinking, self.dtype, self.batch_size, context)
+            self._model = LocalModel(source, self.thinking, self.dtype, self.batch_size, context, self.reuse_prompts)
         return self._model
 
     @property

@@ -13,6 +13,7 @@ from transformers.cache_utils import DynamicLayer
 import evoh
 from evoh_train.chat import Chat
 from evoh_train.lean import predicting_only
+from evoh_train.prefixes import PrefixCache
 from evoh_train.serving import Draw
 
 PREFILL_TOKENS = 4096
@@ -24,21 +25,24 @@ Ids = tuple[int, ...]
 
 
 @torch.inference_mode()
-def sample(model: Any, chat: Chat, draws: Sequence[Draw], batch_size: int) -> list[evoh.Tokens]:
+def sample(
+    model: Any, chat: Chat, draws: Sequence[Draw], batch_size: int, prefixes: PrefixCache | None = None
+) -> list[evoh.Tokens]:
     """Sample from the whole vocabulary. Log-probabilities are those of the distribution sampled from."""
     order = sorted(range(len(draws)), key=lambda index: len(draws[index].prompt_ids))
     found: dict[int, evoh.Tokens] = {}
     for start in range(0, len(order), batch_size):
         batch = order[start : start + batch_size]
-        found.update(zip(batch, _decode(model, chat, [draws[index] for index in batch]), strict=True))
+        found.update(zip(batch, _decode(model, chat, [draws[index] for index in batch], prefixes), strict=True))
     return [found[index] for index in range(len(draws))]
 
 
-def _decode(model: Any, chat: Chat, draws: Sequence[Draw]) -> list[evoh.Tokens]:
+def _decode(model: Any, chat: Chat, draws: Sequence[Draw], prefixes: PrefixCache | None) -> list[evoh.Tokens]:
     """Rows with the same text so far share one row of the cache, and finished rows leave it."""
     device = model.device
     prompts = {ids: slot for slot, ids in enumerate(dict.fromkeys(draw.prompt_ids for draw in draws))}
-    logits, cache, mask = _prefill(model, list(prompts))
+    prefill = prefixes.prefill if prefixes and _is_joinable(model) else _prefill
+    logits, cache, mask = prefill(model, list(prompts))
     slots = {row: prompts[draw.prompt_ids] for row, draw in enumerate(draws)}
     generators = [random.Random(draw.seed) for draw in draws]
     replies: list[list[int]] = [[] for _ in draws]
@@ -82,10 +86,8 @@ def _prefill(model: Any, prompts: Sequence[Ids]) -> tuple[Tensor, Any, Tensor]:
     ids_of_all = torch.from_numpy(padded).to(model.device)
     mask = ids_of_all >= 0
     ids_of_all, positions = ids_of_all.clamp(min=0), (mask.cumsum(1) - 1).clamp(min=0)
-    # Sliding windows and recurrent states cannot be joined by padding.
-    joinable = all(type(layer) is DynamicLayer for layer in DynamicCache(config=model.config).layers)
     outputs = []
-    for start, end in _buckets(prompts) if joinable else [(0, len(prompts))]:
+    for start, end in _buckets(prompts) if _is_joinable(model) else [(0, len(prompts))]:
         part = slice(start, end), slice(width - len(prompts[end - 1]), None)
         last = torch.zeros_like(mask[part])
         last[:, -1] = True
@@ -99,6 +101,11 @@ def _prefill(model: Any, prompts: Sequence[Ids]) -> tuple[Tensor, Any, Tensor]:
             layer.keys = _joined([each.keys for each in parts], width)
             layer.values = _joined([each.values for each in parts], width)
     return torch.cat([output.logits[0] for output in outputs]), cache, mask
+
+
+def _is_joinable(model: Any) -> bool:
+    """Sliding windows and recurrent states cannot be cut, or joined by padding."""
+    return all(type(layer) is DynamicLayer for layer in DynamicCache(config=model.config).layers)
 
 
 def _buckets(prompts: Sequence[Ids]) -> Iterator[tuple[int, int]]:
