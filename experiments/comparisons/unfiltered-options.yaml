@@ -1,0 +1,16 @@
+# What stops a weak policy from learning to avoid penalties instead of winning? Each row changes one thing.
+# It is for choosing settings, so it plays `holdout` alone. It has not been run at this size.
+note: A tiny policy trained from scratch on 500 games of a scripted teacher. It says little about a large model.
+splits: [holdout]
+seeds: [0]
+reference: paper
+settings: {max_steps: 30}
+rows:
+  paper: {extends: unfiltered}
+  sft: {extends: unfiltered, score: evaluate-sft}
+  success-only: {extends: unfiltered, reward: {efficiency: null, diversity: null, spam: null, format: null}}
+  skip-lost: {extends: unfiltered, stages.grpo: {skip_lost_groups: true, redraws: 2}}
+  unscaled: {extends: unfiltered, stages.grpo.advantage: {name: episode, scale: false}}
+  ramped-costs: {extends: unfiltered, reward: {spam: {schedule: ramp}, format: {schedule: ramp}}}
+  stop-on-loop: {extends: unfiltered, stages.grpo.stop_on_loop: true}
+  no-harness: {extends: unfiltered, method.mode: env_only}
