@@ -365,6 +365,10 @@ def test_a_round_trip_of_an_empty_memory_is_not_called_a_pass():
     assert "save and load round-trip" in check_store(store, replies={"curator": "true"}).passed
 
 
+def test_a_watch_that_returns_nothing_is_accepted_as_in_a_run():
+    assert not check_store(having(Wins, watch=lambda self, action, seen: None)).faults
+
+
 def test_a_store_is_checked_on_the_environment_given():
     assert not check_store(Wins, env=Corridor).skipped
     expects_shelves = having(Wins, watch=lambda self, action, seen: () if "At" not in seen.text else 1 / 0)

@@ -160,7 +160,7 @@ class _StoreAgent(PlainAgent):
         return Handled(self._store.act(verb, argument)) if verb in self.verbs else None
 
     def watch(self, action: str, observation: Observation) -> Sequence[Finding]:
-        return tuple(self._store.watch(action, observation)) or toy_findings(action)
+        return tuple(self._store.watch(action, observation) or ()) or toy_findings(action)
 
     def shown(self) -> tuple[StoreReply, ...]:
         reminder = self._store.reminder()
