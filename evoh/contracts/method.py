@@ -23,11 +23,11 @@ class Handled(Struct, frozen=True):
     reply: StoreReply
     kind: Literal["harness", "thought", "invalid"] = "harness"
     free: bool = False
-    """Costs no step. The method must cap these."""
+    """Whether the turn costs no step. The method must limit free turns, or the episode may never end."""
 
 
 class Agent(ABC):
-    """A method's side of one episode."""
+    """A method's state for one episode. It builds each prompt, reads each reply and answers harness actions."""
 
     verbs: tuple[str, ...] = ()
     """The harness actions on offer."""
@@ -41,9 +41,11 @@ class Agent(ABC):
         """Build the turn's prompt. It may be asked again with less history, so it must change nothing."""
 
     def read(self, reply: Reply) -> Decision:
+        """Parse a reply into a thought and an action. Override it, and `write`, for another reply format."""
         return read_reply(reply)
 
     def write(self, decision: Decision) -> str:
+        """Format a decision as the reply that `read` parses. Scripted teachers reply through this."""
         return write_reply(decision)
 
     def handle(self, action: str) -> Handled | None:
@@ -67,7 +69,7 @@ class Agent(ABC):
 
 
 class Lab(Protocol):
-    """What a method may use while it learns."""
+    """What a method may use while it learns: models, the environment's tasks, extra episodes and the run's seed."""
 
     @property
     def environment(self) -> EnvironmentInfo: ...

@@ -21,7 +21,7 @@ TEMPLATE_TOKENS = 256
 
 
 class Situation(Struct, frozen=True):
-    """The turn behind a prompt, for policies that decide without reading text."""
+    """The turn that a prompt describes, as typed data for scripted policies. `oracle` lists winning commands."""
 
     environment: EnvironmentInfo
     view: TurnView
@@ -31,7 +31,11 @@ class Situation(Struct, frozen=True):
 
 
 class Request(Struct, frozen=True):
-    """One model call. `temperature` and `max_tokens`, when set, replace the policy's own."""
+    """What a policy is asked: a prompt, the role that it is for, and how to sample the reply.
+
+    `purpose` is the caller's label for the call, and "act" for a turn. The reply ends at any string in `stop`.
+    `temperature` and `max_tokens`, when set, replace the policy's own.
+    """
 
     prompt: Prompt
     role: str = "actor"
@@ -45,7 +49,7 @@ class Request(Struct, frozen=True):
     """Set on the turns of an episode."""
 
     def end_of(self, text: str) -> int | None:
-        """Where a stop string ends this reply. One in the thinking, or in the space before the answer, does not."""
+        """The index in a reply's text of the first stop string inside its answer, which follows any thinking."""
         _, answer = split_thinking(text)
         start = len(text) - len(answer.lstrip())
         return min((found for each in self.stop if each and (found := text.find(each, start)) >= 0), default=None)

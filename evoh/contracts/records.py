@@ -15,7 +15,7 @@ _VERB_END = re.compile(r"[\s\[:]")
 
 
 class Task(Struct, frozen=True):
-    """One game. Its id is unique across the environment's splits."""
+    """One game. Its `id` is unique across the environment's splits, and `family` is its type, such as "heat"."""
 
     id: str
     split: str
@@ -30,7 +30,11 @@ class Prompt(Struct, frozen=True, omit_defaults=True):
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
-    """Tokens and dollars. `input_tokens` leaves out those read from or written to a service's cache."""
+    """The tokens and dollars of one model call, or of several added with `+`.
+
+    The prompt's tokens are split three ways: `cached_tokens` were read from the service's prompt cache,
+    `cache_write_tokens` were written to it, and `input_tokens` are the rest. `tokens` is the sum of all four counts.
+    """
 
     input_tokens: int = 0
     cached_tokens: int = 0
@@ -47,7 +51,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
 
 
 class Tokens(Struct, frozen=True):
-    """Exactly what a local model read and sampled. Training uses these, never the text."""
+    """The token ids that a local model read and sampled, with each sampled token's log-probability, for GRPO."""
 
     prompt_ids: tuple[int, ...]
     reply_ids: tuple[int, ...]
@@ -55,17 +59,23 @@ class Tokens(Struct, frozen=True):
 
 
 class Reply(Struct, frozen=True, omit_defaults=True):
-    """A model's answer. `reasoning` is thinking that the service returned apart from the text."""
+    """A model's answer. `reasoning` is thinking that came apart from `text`. Only a local model sets `tokens`."""
 
     text: str
     reasoning: str = ""
     finish: Literal["stop", "length", "refusal"] = "stop"
+    """Why the reply ended: the model finished, it was truncated at `max_tokens`, or it refused."""
     usage: Usage = Usage()
+    """The tokens and dollars that this one call used."""
     tokens: Tokens | None = None
 
 
 class Call(Struct, frozen=True, omit_defaults=True):
-    """One model call and the role that made it. `malformed` says that its reply could not be used."""
+    """One prompt sent to a role's model, and its reply.
+
+    `purpose` is the caller's label for the call, and "act" for a turn. `malformed` means that the reply could not be
+    used, because it was refused, truncated or not parsed.
+    """
 
     role: str
     prompt: Prompt
@@ -75,14 +85,14 @@ class Call(Struct, frozen=True, omit_defaults=True):
 
 
 class Finding(Struct, frozen=True):
-    """A thing at a place."""
+    """An object and the place where it is, as in `Finding("egg", "fridge")`."""
 
     thing: str
     place: str
 
 
 class StoreReply(Struct, frozen=True, omit_defaults=True):
-    """What a store says. The typed fields repeat the text, for teachers and consolidators."""
+    """A store's answer. A model sees only `text`. Scripted teachers and consolidators read the other fields."""
 
     text: str
     findings: tuple[Finding, ...] = ()
@@ -94,11 +104,16 @@ class StoreReply(Struct, frozen=True, omit_defaults=True):
     retrieved: tuple[str, ...] = ()
     """Ids of the memory entries shown."""
     note: str = ""
-    """Something to weigh when the store next learns."""
+    """Text that the agent wrote for later episodes. `Store.learn` reads it from the episode's record."""
 
 
 class Turn(Struct, kw_only=True, omit_defaults=True):
-    """One reply and what came of it. A turn is invalid if it had no readable action or an inadmissible one."""
+    """One prompt to the acting model, its reply, and the result of the action in that reply.
+
+    `kind` says where the action went: to the "environment", to a store ("harness"), or nowhere ("thought", "invalid").
+    `well_formed` means that the reply had a readable action, `admissible` that the action was allowed, and
+    `had_effect` that the action did something. `repaired` means that the setting `repair` corrected the action.
+    """
 
     prompt: Prompt
     reply: Reply
@@ -120,12 +135,12 @@ class Turn(Struct, kw_only=True, omit_defaults=True):
     changes: dict[str, str] = {}
     """The new view of each store that this turn changed."""
     findings: tuple[Finding, ...] = ()
-    """What the belief store saw confirmed, by kind of thing and place. Search priors are built from these."""
+    """The objects that the stores saw on this turn, with their places. Search priors are built from these."""
     repaired: bool = False
     shed: int = 0
     """Past turns left out because the prompt was too long."""
     rewards: dict[str, float] = {}
-    """In training: what each term that pays by turn paid to this one, after its weight."""
+    """In training: this turn's weighted reward from each term that scores single turns."""
 
     @property
     def verb(self) -> str:
@@ -134,7 +149,12 @@ class Turn(Struct, kw_only=True, omit_defaults=True):
 
 
 class Episode(Struct, kw_only=True):
-    """One play of one task."""
+    """The record of one play of one task: one line of `episodes.jsonl`.
+
+    `objective` is the task in words, and `repeat` numbers the plays of one task from 0. `stop` says why it ended. If
+    that is "error", the environment or an API failed, `error` has the message, and the episode is not a loss.
+    `score` sums the environment's scores over the turns, and `harness_calls` counts the turns that went to a store.
+    """
 
     version: int = FORMAT_VERSION
     task_id: str
@@ -154,7 +174,7 @@ class Episode(Struct, kw_only=True):
     update: int | None = None
     """The training update that played it, if one did, counted from 1 as metrics, edits and checkpoints are."""
     rewards: dict[str, float] = {}
-    """Each term's contribution to the reward, where it was trained on."""
+    """In training: each term's weighted contribution to the reward."""
     advantage: float | None = None
     """In training: the mean advantage of its rollout's rows."""
     group: int | None = None
@@ -186,7 +206,7 @@ class Episode(Struct, kw_only=True):
 
 
 class Edit(Struct, frozen=True, omit_defaults=True):
-    """A change to a memory, proposed or made. One with `rejected` set changed nothing."""
+    """A change to a memory. If it was proposed but not made, `rejected` gives the reason."""
 
     op: Literal["add", "update", "remove", "merge", "evict", "skip"]
     category: str = ""

@@ -17,7 +17,7 @@ State = Annotated[T, "state"]
 
 
 class TrainingProgress(Struct, frozen=True):
-    """`update` of the run's `updates` have been made, so it is 0 while the first batch is scored."""
+    """How far training is. `update` counts the finished updates, so it starts at 0, and `updates` is the total."""
 
     update: int = 0
     updates: int = 1
@@ -50,19 +50,22 @@ class RewardTerm:
 
 
 class Row(Struct, frozen=True):
-    """One call of the role in training. `turn` is set if the call was a turn."""
+    """One training example in GRPO: a `call` made by the role being trained, with its `turn` if it was one."""
 
     call: Call
     turn: Turn | None = None
 
     @property
     def reward(self) -> float:
-        """The part of the rollout's reward that terms paid to this very turn."""
+        """The part of the rollout's reward that comes from terms that score this single turn."""
         return math.fsum(self.turn.rewards.values()) if self.turn else 0.0
 
 
 class Rollout(Struct, frozen=True):
-    """One member of a group: usually one episode, its whole reward, and the rows that will be trained on."""
+    """One sample that GRPO scores, and compares with the other rollouts of the same game.
+
+    `episodes` usually holds one episode, `reward` is the weighted sum of all terms, and `rows` are trained on.
+    """
 
     episodes: Sequence[Episode]
     reward: float

@@ -22,7 +22,7 @@ class Briefing(Struct, frozen=True):
 
 
 class Verb(Struct, frozen=True):
-    """A harness action as the instructions describe it."""
+    """A harness action as the instructions show it: `Verb("recall", "query", "searches your notes.")`."""
 
     name: str
     argument: str
@@ -30,9 +30,9 @@ class Verb(Struct, frozen=True):
 
 
 class Store(Memory, ABC):
-    """One instance lives for the run. Each episode works on the copy that `open` returns.
+    """Holds information that the agent can spend a turn to query or add to, with the harness actions in `verbs`.
 
-    So nothing that an episode does reaches another, except through its record, in `learn`.
+    Each episode works on the copy that `open` returns. Only `learn` changes what later episodes see.
     """
 
     verbs: tuple[Verb, ...] = ()
@@ -54,7 +54,7 @@ class Store(Memory, ABC):
 
     @abstractmethod
     def view(self) -> StoreReply:
-        """All that the store has to say now. It is recorded, and shown on every turn where the harness is always on."""
+        """The store's whole state as text. It is recorded, and the mode `always_on` shows it on every turn."""
 
     def reminder(self) -> StoreReply | None:
         """What stays in the prompt between calls, such as the plan."""
@@ -70,7 +70,7 @@ class Store(Memory, ABC):
 
 
 class Entry(Struct, frozen=True):
-    """One item of a store, as a consolidator sees it."""
+    """One item of a store, as a consolidator sees it. `fields` holds further parts, such as its title."""
 
     id: str
     category: str
@@ -88,7 +88,7 @@ class Evidence(Struct, frozen=True, omit_defaults=True):
     family: str = ""
     split: str = ""
     round: int = 0
-    """How many consolidations had landed when it was handed in."""
+    """How many consolidations had been applied when this evidence was added."""
     actions: tuple[str, ...] = ()
     """The commands that the environment accepted."""
     invalid: tuple[str, ...] = ()

@@ -38,4 +38,5 @@ class Teacher(ABC):
     """A privileged teacher sees the environment's `oracle`."""
 
     @abstractmethod
-    def decide(self, view: TurnView) -> Decision: ...
+    def decide(self, view: TurnView) -> Decision:
+        """Choose the thought and the action for this turn."""

@@ -123,9 +123,11 @@ class Reward:
         return [spec for spec, _ in self._specs.values()]
 
     def resolved(self) -> dict[str, Any]:
+        """The config of each term, with every default filled in."""
         return {label: spec.resolved() | plain(weighting) for label, (spec, weighting) in self._specs.items()}
 
     def identity(self) -> dict[str, Any]:
+        """The config of each term that goes into a stage's key."""
         return {label: spec.identity() | plain(weighting) for label, (spec, weighting) in self._specs.items()}
 
 

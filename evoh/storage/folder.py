@@ -53,7 +53,11 @@ class _Mark(Struct):
 
 
 class StageFolder:
-    """Typed access to one stage's files. It is safe to read while the stage runs."""
+    """Reads one stage's folder, which is safe while the stage runs: `for episode in folder.episodes: ...`.
+
+    `episodes`, `errors`, `attempts`, `calls`, `edits` and `metrics` iterate over the records in the `.jsonl` file of
+    that name. `path` is the folder, and `memory` and `weights` are the paths of those outputs.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -68,6 +72,7 @@ class StageFolder:
         self._marks = Log(path / ".marks.jsonl", _Mark)
 
     def mark(self, step: int) -> None:
+        """Note where this step begins in the logs, for `rewind`. A stage calls `Job.start_step` instead."""
         self._marks.append(_Mark(step, (self.calls.size(), self.attempts.size())))
 
     def rewind(self, step: int) -> None:
@@ -80,15 +85,17 @@ class StageFolder:
         self._marks.keep(lambda mark: mark.step <= step)
 
     def record(self) -> StageRecord | None:
+        """The contents of `stage.json`, or None if the stage has not started."""
         path = self.path / "stage.json"
         return read_json(path, StageRecord) if path.exists() else None
 
     def summary(self) -> Summary | None:
+        """The contents of `summary.json`, or None if the stage has not written one."""
         path = self.path / "summary.json"
         return read_json(path, Summary) if path.exists() else None
 
     def fingerprints(self, names: Iterable[str]) -> dict[str, str]:
-        """Of those of these outputs that exist. Hidden files, such as a file manager leaves, do not count."""
+        """A hash of each named output that exists. Hidden files, such as a file manager leaves, do not count."""
         paths = [self.path / name for name in names]
         return {path.name: fingerprint(path, with_hidden=False) for path in paths if path.exists()}
 
@@ -142,6 +149,7 @@ class StageFolder:
             return [str(error)]
 
     def describe_change(self, name: str) -> str:
+        """The error message for one of `changed_outputs`."""
         fate = "damaged: it has changed" if (self.path / name).exists() else "missing: it was deleted"
         return f"{self.path / name} is {fate} since the stage finished. Restore it, or run the stage again."
 

@@ -15,12 +15,17 @@ HIGH_TRUNCATED_SHARE = 0.05
 
 
 class FamilyResult(Struct):
+    """The finished episodes and the wins in one task family."""
+
     episodes: int = 0
     won: int = 0
 
 
 class Summary(Struct, kw_only=True):
-    """Episodes that ended in an error are counted in `errors` and nowhere else, apart from their cost."""
+    """A stage's results, as in `summary.json`. `success` is the share of wins, and `interval` its 95% interval.
+
+    Episodes that ended in an error are counted in `errors` and nowhere else, apart from their cost.
+    """
 
     version: int = FORMAT_VERSION
     episodes: int = 0

@@ -45,7 +45,10 @@ class Change(Struct, frozen=True):
 
 
 class Cell(Struct, kw_only=True):
-    """One row on one split, over its seeds. Episodes that ended in an error are never counted as losses."""
+    """The results of one row on one split, over all its seeds. `interval` is the 95% interval of `success`.
+
+    `games` counts distinct games, and `episodes` their finished plays. `errors` are never counted as losses.
+    """
 
     status: Status = "not run"
     games: int = 0
@@ -83,6 +86,11 @@ class Cell(Struct, kw_only=True):
 
 
 class ComparedRow(Struct, kw_only=True):
+    """One experiment in a comparison. `name` is its key in the config, and `label` is what the table shows.
+
+    `runs` has one entry for each seed, and `cells` has the results.
+    """
+
     name: str
     label: str
     runs: list[RowRun] = []
@@ -103,13 +111,15 @@ class ComparedRow(Struct, kw_only=True):
 
 
 class Comparison(Struct, kw_only=True):
+    """A comparison's results, as in `comparison.json`: `table.rows[0].cells["valid_seen"].success`."""
+
     version: int = FORMAT_VERSION
     name: str
     note: str = ""
-    """Stands with the table in every format."""
+    """Text that is printed with the table in every format."""
     splits: list[str]
     reference: str
-    """The name of the row that the others are set against."""
+    """The name of the row that the others are compared with."""
     rows: list[ComparedRow]
     conditions: dict[str, dict[str, str]] = {}
     """The conditions of play that most rows have, by split."""
