@@ -10,12 +10,14 @@ from evoh.toolkit import (
     CapReached,
     Experiment,
     Plan,
+    PlannedStage,
     digest,
     explain,
     is_writable,
     launcher_rank,
     offered,
     run_plan,
+    specify,
     typed_path,
     write_report,
 )
@@ -139,10 +141,17 @@ def _prepare_design(design: Design, rows: Sequence[str], seeds: Sequence[int]) -
 
 def _check_grids(design: Design, plans: Mapping[tuple[str, int], Plan]) -> None:
     """Only a grid whose points were all picked can be checked."""
-    keys = {name: tuple(stage.key for stage in plan.stages) for (name, _), plan in plans.items()}
+    keys = {name: tuple(map(_what_it_computes, plan.stages)) for (name, _), plan in plans.items()}
     for row in {point.row for point in design.points.values()}:
         if keys.keys() >= set(names := design.named(row)):
             refuse_idle_keys([design.points[name] for name in names], keys)
+
+
+def _what_it_computes(stage: PlannedStage) -> tuple[str, ...]:
+    """A stage's key leaves out addresses, yet two servers may hold different models."""
+    specs = [specify("environment", stage.settings.env, "env")] if "env" in stage.stage.reads else []
+    specs += map(stage.policy_spec, stage.roles)
+    return stage.key, *(url for spec in specs for url in spec.urls())
 
 
 def _designed_row(design: Design, name: str) -> ComparedRow:

@@ -51,6 +51,14 @@ def test_a_sweep_does_not_make_the_other_rows_unusual_or_repeat_its_notes():
     assert warning.startswith("- RL: warning")
 
 
+def test_servers_can_be_swept_although_stage_keys_leave_addresses_out():
+    from evoh_compare.api import prepare
+
+    grid = {"policy.base_url": ["http://127.0.0.1:1/v1", "http://127.0.0.1:2/v1"]}
+    rows = {"served": {"policy": {"name": "openai", "model": "m"}, "grid": grid}}
+    assert len(prepare({"settings": QUIZ, "splits": ["easy"], "rows": rows}, []).plans) == 2
+
+
 def test_any_value_gives_a_safe_folder_and_a_key_does_not_replace_a_column():
     result = sweep({"policy.model": ["../a/b", "../a-b"], "method": ["quiz-plain"]}, "limit=1")
     assert len(list((result.folder / "rows").iterdir())) == 3

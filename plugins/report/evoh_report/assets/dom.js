@@ -23,7 +23,7 @@ function fill(node, attributes, children) {
 function el(selector, attributes, ...children) {
   const [tag, ...classes] = selector.split(".");
   const node = document.createElement(tag);
-  node.classList.add(...classes);
+  if (classes.length) node.classList.add(...classes);
   return fill(node, attributes, children);
 }
 
