@@ -34,7 +34,7 @@ from evoh.experiment.stage import Stage
 from evoh.plugins.components import create
 from evoh.plugins.hookspecs import Command, Components, Diagnosis, Kind, hookimpl
 from evoh.plugins.moved import forward
-from evoh.plugins.options import Count, Operational, use
+from evoh.plugins.options import Count, Operational, Secret, use
 from evoh.plugins.registry import use_plugin
 from evoh.runtime.gathering import gather
 from evoh.runtime.reward import Reward, Score
@@ -91,6 +91,7 @@ __all__ = [
     "Row",
     "RunResult",
     "Score",
+    "Secret",
     "Situation",
     "Stage",
     "StageFolder",

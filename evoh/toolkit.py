@@ -5,7 +5,8 @@ A component, such as a reward term or an environment, needs none of them.
 """
 
 from evoh.cli.tables import print_table
-from evoh.config.loading import Experiment, interpolate, load_config, load_layers, locate, overlay, read_overrides
+from evoh.config.loading import Experiment, load_config, load_layers, locate, overlay, read_overrides
+from evoh.config.references import identity_as_config, interpolate, without_secrets
 from evoh.config.settings import Settings
 from evoh.contracts.paths import typed_path
 from evoh.contracts.records import FORMAT_VERSION, TurnKind
@@ -56,6 +57,7 @@ __all__ = [
     "environments_at_work",
     "explain",
     "find",
+    "identity_as_config",
     "importable_target",
     "install_command",
     "installed_version",
@@ -81,5 +83,6 @@ __all__ = [
     "spent",
     "success_interval",
     "typed_path",
+    "without_secrets",
     "write_report",
 ]

@@ -100,7 +100,7 @@ def test_the_written_config_runs_the_same_experiment(corridor, tmp_path):
     first = evoh.evaluate(*corridor, "env.size=4", "seed=5")
     again = evoh.run(first.folder / "config.yaml", out=tmp_path / "again")
     assert (again.folder / "episodes.jsonl").read_bytes() == (first.folder / "episodes.jsonl").read_bytes()
-    assert (again.folder / "stage.json").read_bytes() == (first.folder / "stage.json").read_bytes()
+    assert evoh.StageFolder(again.folder).record().identity == evoh.StageFolder(first.folder).record().identity
 
 
 TEXT = "# café\nlimit: 2\ntimeout: 1e-1\nroles:\nreward:\nstages:\n"

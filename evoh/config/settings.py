@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from evoh.plugins.options import Count, Operational, check_keys, convert, options_of
+from evoh.plugins.options import Count, Operational, check_keys, convert, options_of, read_section
 
 EVALUATION_ONLY = ("split", "task", "limit", "repeats")
 """Set at the top of an experiment, these reach only its evaluations, so that they cannot change what is trained on."""
@@ -73,12 +73,13 @@ class Settings:
 def read_settings(config: dict[str, Any], where: str = "") -> Settings:
     options = options_of(Settings)
     check_keys(config, options, where)
-    # An empty section in YAML is null, and null also takes an inherited entry out.
-    sections = {key: config[key] or {} for key in ("roles", "reward", "trackers") if key in config}
-    values = {
-        key: convert(value, options[key].type, f"{where}.{key}".lstrip("."))
-        for key, value in (config | sections).items()
-    }
-    for key in sections:
-        values[key] = {name: entry for name, entry in values[key].items() if entry is not None and entry is not False}
+    values = {}
+    for key, value in config.items():
+        place = f"{where}.{key}".lstrip(".")
+        if key in ("env", "method", "policy"):
+            values[key] = value  # As written, until the component's own options give it types.
+        elif key in ("roles", "reward", "trackers"):
+            values[key] = read_section(value, place)
+        else:
+            values[key] = convert(value, options[key].type, place)
     return Settings(**values)

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+from evoh.contracts.redaction import redacted
+
 MOST_CHOICES_SHOWN = 30
 
 
@@ -10,6 +12,9 @@ class EvohError(Exception):
     """Stops the run. The message says what broke and how to fix it."""
 
     exit_status = 1
+
+    def __str__(self) -> str:
+        return redacted(super().__str__())
 
 
 class InputError(EvohError, ValueError):

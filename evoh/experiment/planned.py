@@ -1,7 +1,7 @@
 """A stage whose config has been checked, and the key that identifies its result."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,8 @@ class PlannedStage:
     """The local Python files of this stage and the earlier ones, as they were when the run was planned."""
     against: "PlannedStage | None" = None
     """The earlier evaluation that it is compared with."""
+    entry: Mapping[str, Any] = field(default_factory=dict)
+    """Its entry in the experiment, as it was written."""
 
     @property
     def key(self) -> str:

@@ -84,7 +84,8 @@ def _plan_entry(label: str, entry: Any, shared: dict[str, Any], earlier: Earlier
     splits = config.get("split") or stage.default_split
     for split in splits if isinstance(splits, list) else [splits]:
         name = f"{label}-{split}" if isinstance(splits, list) else label
-        yield _plan_stage(name, spec, stage, read_settings(config | {"split": split}), own, sources, earlier)
+        planned = _plan_stage(name, spec, stage, read_settings(config | {"split": split}), own, sources, earlier)
+        yield dataclasses.replace(planned, entry=entry)
 
 
 def _inherit(stage: Stage, own: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
@@ -169,7 +170,7 @@ def _sources_of(
     kind: Artifact, named: Any, stage: Stage, where: str, earlier: Earlier
 ) -> tuple[PlannedStage | Path, ...]:
     makers = {name: planned for name, planned in earlier.items() if kind in planned.stage.makes}
-    if not named:
+    if not named and str(named) not in makers:  # YAML reads the label `off` as false.
         if kind in stage.needs:
             raise InputError(f"{where} needs {kind}. Set {where}.{kind} to a path or one of: {', '.join(makers)}.")
         return ()

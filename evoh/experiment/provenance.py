@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from evoh.config.parsing import merge
+from evoh.config.references import as_written, hidden_values, without_secrets
 from evoh.config.settings import read_settings
 from evoh.contracts.errors import InputError
 from evoh.contracts.records import FORMAT_VERSION
 from evoh.contracts.seeds import digest
 from evoh.display import say
 from evoh.experiment.planned import PlannedStage
+from evoh.experiment.stage import PLAY_SETTINGS
 from evoh.plugins.components import specify
 from evoh.plugins.options import plain
 from evoh.plugins.registry import registry
@@ -39,12 +42,40 @@ def resolved_config(config: Mapping[str, Any], stages: Sequence[PlannedStage], f
     }
     if not flat or config.get("stages"):
         resolved["stages"] = {stage.name: stage.config for stage in stages}
+    _read_all_options(stages)
+    sources = _with_secrets(config) | {"stages": {stage.name: _with_secrets(stage.entry) for stage in stages}}
+    resolved = as_written(plain(resolved), sources)
     resolved["provenance"] = {
         "plugins": {plugin.name: plugin.version for plugin in registry().plugins if not plugin.error},
         "data": next((stage.identity["data"] for stage in stages if "data" in stage.identity), None),
         "files": {name: digest(file.source) for name, file in stages[-1].files.items()},
     }
+    if hidden := sorted({text for stage in stages for text in hidden_values(stored_identity(stage))}):
+        resolved["provenance"]["environment"] = hidden
     return dict(plain(resolved))
+
+
+def stored_identity(stage: PlannedStage) -> dict[str, Any]:
+    """A stage's identity as `stage.json` holds it. Its key is a hash of the true values, and so changes with them."""
+    settings = stage.settings
+    roles = {role: settings.roles.get(role, settings.policy) for role in stage.roles}
+    roles |= {role: merge(settings.policy, roles[role]) for role in roles if follows_actor(settings, role)}
+    sources = {"env": settings.env, "method": settings.method, "reward": settings.reward}
+    return dict(without_secrets(stage.identity, sources | {"stage": stage.entry, "roles": roles}))
+
+
+def _with_secrets(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings such as `seed` and `split` are no secrets wherever they came from, since episodes record them."""
+    return {key: value for key, value in config.items() if key in ("env", "method") or key not in PLAY_SETTINGS}
+
+
+def _read_all_options(stages: Sequence[PlannedStage]) -> None:
+    """An option is known to be secret only once it has been read, and planning reads just those that it needs."""
+    for settings in (stage.settings for stage in stages):
+        for role in ("actor", *settings.roles):
+            policy_spec(settings, role)
+        for name, entry in settings.trackers.items():
+            specify("tracker", {} if entry is True else entry, f"trackers.{name}", name)
 
 
 def write_config(folder: Path, resolved: Mapping[str, Any]) -> None:
@@ -68,7 +99,13 @@ def check_unchanged(folder: Path, stage: PlannedStage) -> None:
     record = StageFolder(folder).record()
     if record is None or record.key == stage.key or not holds_work(folder):
         return
-    before, now = _flatten(record.identity), _flatten(stage.identity)
+    before, now = _flatten(record.identity), _flatten(stored_identity(stage))
+    true = _flatten(stage.identity)
+    # An older record holds the values themselves.
+    for key in (
+        key for key in before.keys() & now.keys() if hidden_values(now[key]) and not hidden_values(before[key])
+    ):
+        before[key] = now[key] if before[key] == true[key] else "another value"
     changes = [
         f"  {key}: {before.get(key, 'the default')} -> {now.get(key, 'the default')}"
         for key in sorted(before | now)

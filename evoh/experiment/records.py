@@ -3,12 +3,15 @@
 from collections import defaultdict
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from evoh.config.references import hidden_values
 from evoh.contracts.errors import InputError
 from evoh.display import say
 from evoh.experiment.inputs import tests_learned_from
 from evoh.experiment.plan import Plan
 from evoh.experiment.planned import PlannedStage
-from evoh.experiment.provenance import warn_of_changed_code
+from evoh.experiment.provenance import stored_identity, warn_of_changed_code
 from evoh.storage import claims
 from evoh.storage.files import write_json
 from evoh.storage.fingerprints import fingerprint
@@ -25,6 +28,10 @@ def check_earlier_work(plan: Plan, stage: PlannedStage) -> None:
         raise InputError("\n".join(changed))
     if not before.read:
         _check_by_older_record(plan, stage, before, memory)
+    identity = stored_identity(stage)
+    if hidden_values(identity) and before.identity != identity and claims.is_writable(folder.path):
+        # An older record may hold a value from the environment.
+        write_json(folder.path / "stage.json", replace(before, identity=identity))
     warn_of_changed_code(folder.path, before.code, stage.code())
     for name in folder.changed_outputs():
         say(f"warning: {folder.describe_change(name)}")
@@ -33,7 +40,7 @@ def check_earlier_work(plan: Plan, stage: PlannedStage) -> None:
 def record_start(plan: Plan, stage: PlannedStage) -> StageRecord:
     folder, memory = plan.folder_of(stage), plan.inputs(stage).memory
     before = StageFolder(folder).record()
-    record = StageRecord(stage=stage.spec.name, key=stage.key, identity=stage.identity, code=stage.code())
+    record = StageRecord(stage=stage.spec.name, key=stage.key, identity=stored_identity(stage), code=stage.code())
     record.read = _fingerprint_inputs(plan, stage)
     record.memory = fingerprint(memory) if memory and memory.exists() else ""
     record.memory_tested_on = tests_learned_from(memory) if memory else []

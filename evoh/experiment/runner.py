@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from evoh.contracts.errors import InputError
 from evoh.display import say
@@ -82,6 +83,7 @@ def _lead(plan: Plan) -> RunResult:
         for name, entry in settings.trackers.items()
     ]
     _check(plan)
+    config = plan.resolved_config()
     unfinished: dict[str, str] = {}
     with contextlib.ExitStack() as stack:
         if any(_shares(plan, stage) for stage in plan.stages):
@@ -96,10 +98,10 @@ def _lead(plan: Plan) -> RunResult:
                 unfinished[stage.name] = f"waits for {blocked[0]}."
                 continue
             try:
-                _run_stage(plan, stage)
+                _run_stage(plan, stage, config)
             except EpisodesFailed as error:
                 unfinished[stage.name] = str(error)
-        write_config(plan.folder, plan.resolved_config())
+        write_config(plan.folder, config)
     report = write_report(plan.folder) if settings.report else None
     summaries = {stage.name: StageFolder(plan.folder_of(stage)).summary() for stage in plan.stages}
     return RunResult(plan.folder, {name: each for name, each in summaries.items() if each}, unfinished, report)
@@ -119,7 +121,7 @@ def _shares(plan: Plan, stage: PlannedStage) -> Path | None:
     return None if plan.flat else stage.settings.shared
 
 
-def _run_stage(plan: Plan, stage: PlannedStage) -> None:
+def _run_stage(plan: Plan, stage: PlannedStage, config: Mapping[str, Any]) -> None:
     folder, shared = plan.folder_of(stage), _shares(plan, stage)
     if shared and (folder.is_symlink() or not folder.exists()):
         check_unchanged(folder, stage)
@@ -134,7 +136,7 @@ def _run_stage(plan: Plan, stage: PlannedStage) -> None:
         if not claims.is_writable(folder):
             raise InputError(f"{folder} is read-only, and {stage.name} is not done. Run it in a copy of the folder.")
         # Only now, so that a process which is refused leaves the config of the one that runs.
-        write_config(plan.folder, plan.resolved_config())
+        write_config(plan.folder, config)
         record = record_start(plan, stage)
         say(f"{stage.name}: running")
         started = time.monotonic()

@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from evoh.contracts.errors import EvohError, InputError
 from evoh.contracts.records import Episode
+from evoh.contracts.redaction import redacted
 from evoh.contracts.splits import TRAIN, check_training_split
 from evoh.display import say
 from evoh.experiment.inputs import tests_learned_from
@@ -60,7 +61,9 @@ class Evaluate(Stage):
         summary.scored = self.is_evaluation()
         if job.inputs.memory and (tested := tests_learned_from(job.inputs.memory)):
             summary.memory_tested_on = tested
-            summary.warnings.append(f"Its memory, {job.inputs.memory}, has learned from {' and '.join(tested)}.")
+            summary.warnings.append(
+                f"Its memory, {redacted(str(job.inputs.memory))}, has learned from {' and '.join(tested)}."
+            )
         write_json(job.folder.path / "summary.json", summary)
         if summary.errors > self.max_errors:
             raise EpisodesFailed(

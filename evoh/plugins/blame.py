@@ -3,6 +3,7 @@
 import traceback
 
 from evoh.contracts.errors import EvohError
+from evoh.contracts.redaction import redacted
 from evoh.plugins.extras import missing_extra
 from evoh.plugins.registry import registry
 
@@ -20,4 +21,4 @@ def explain(error: BaseException) -> str:
         owner = "your local file" if package.startswith("evoh_local_") else owners.get(package)
         if owner:
             culprit = f"{owner}, at {frame.f_code.co_filename}:{line}"
-    return f"{type(error).__name__}: {error} (raised in {culprit})"
+    return f"{type(error).__name__}: {redacted(str(error))} (raised in {culprit})"

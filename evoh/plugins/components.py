@@ -10,7 +10,16 @@ from typing import Any
 from evoh.contracts.errors import EvohError, InputError, unknown
 from evoh.plugins.function_terms import FunctionTerm, function_options, is_function_term
 from evoh.plugins.local import is_local, source_digest
-from evoh.plugins.options import DefaultComponent, Option, check_keys, convert, member_classes, options_of, plain
+from evoh.plugins.options import (
+    DefaultComponent,
+    Option,
+    check_keys,
+    convert,
+    member_classes,
+    options_of,
+    plain,
+    read_section,
+)
 from evoh.plugins.registry import Plugin, Registration, registry
 
 
@@ -101,7 +110,7 @@ def specify(kind: str, config: Any, where: str = "", default_name: str | None = 
         choices = ", ".join(entry.name for entry in registry().entries(kind))
         hint = f"Choices: {choices}." if choices else registry().install_hint(kind)
         raise InputError(f"{where} needs the name of a {kind}, as in {where}=NAME. {hint}")
-    entry = registry().find(kind, name)
+    entry = registry().find(kind, str(name))
     options = component_options(entry)
     given = {key: value for key, value in given.items() if key != "name"}
     check_keys(given, options, where, also)
@@ -140,9 +149,8 @@ def _read_option(option: Option, value: Any, where: str) -> Any:
     arguments = typing.get_args(option.type)
     if typing.get_origin(option.type) in (dict, Mapping) and (kind := kind_of(arguments[-1] if arguments else None)):
         specs = {}
-        for label, entry in convert(value or {}, dict[str, Any], where).items():
-            if entry not in (None, False):
-                specs[label] = specify(kind, {} if entry is True else entry, f"{where}.{label}", label)
+        for label, entry in read_section(value, where).items():
+            specs[label] = specify(kind, {} if entry is True else entry, f"{where}.{label}", label)
         return specs
     return convert(value, option.type, where)
 

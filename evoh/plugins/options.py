@@ -12,6 +12,9 @@ import msgspec
 
 from evoh.contracts.errors import InputError, unknown
 from evoh.contracts.paths import typed_path
+from evoh.contracts.redaction import hide
+from evoh.contracts.seeds import digest
+from evoh.plugins.written import Written, unwrapped
 
 T = TypeVar("T")
 
@@ -21,7 +24,15 @@ Count = Annotated[int, msgspec.Meta(ge=1)]
 Operational = Annotated[T, "operational"]
 """Marks an option that cannot change results, such as a timeout. It may differ when a run resumes."""
 
+Secret = Annotated[T, "secret"]
+"""Marks an option such as a password. It is never written out or shown in an error, and may differ on resume."""
+
 REQUIRED: Any = inspect.Parameter.empty
+MISSING = "???"
+"""Stands for a secret in a written config. OmegaConf refuses such a config until the value is given again."""
+SHORTEST_SECRET = 4
+
+_secrets: set[tuple[str, str]] = set()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +67,7 @@ def options_of(factory: Callable[..., object]) -> dict[str, Option]:
         if name in fields and callable(make := fields[name].default_factory):
             default = make()
         kind = types.get(name, Any)
-        operational = "operational" in getattr(kind, "__metadata__", ())
+        operational = "operational" in getattr(kind, "__metadata__", ()) or _is_marked_secret(kind)
         found[name] = Option(name, kind, default, operational)
     return found
 
@@ -73,6 +84,33 @@ def check_keys(given: Mapping[str, Any], options: Mapping[str, Option], where: s
 
 def convert(value: Any, kind: Any, where: str) -> Any:
     """Give a config value its declared type, which may be a dataclass. An error names the key `where`."""
+    if _is_marked_secret(kind) and value:
+        return _convert_secret(value, kind, where)
+    return _convert(value, kind, where)
+
+
+def read_section(value: Any, where: str) -> dict[str, Any]:
+    """The entries of a section such as `reward`, as written. An entry that is null or false is taken out."""
+    flags = {name: each for name, each in convert(value or {}, dict[str, Any], where).items() if isinstance(each, bool)}
+    entries = {**(value or {}), **flags}
+    return {name: entry for name, entry in entries.items() if entry is not None and entry is not False}
+
+
+def is_secret(name: str, value: Any) -> bool:
+    """Whether a secret option of this name has been given this value."""
+    return bool(_secrets) and (name, digest(value)) in _secrets
+
+
+def _convert_secret(value: Any, kind: Any, where: str) -> Any:
+    for part in value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else [value]:
+        if len(str(part)) >= SHORTEST_SECRET:
+            hide(str(part), f"<{where}>")
+    converted = _convert(value, kind, where)
+    _secrets.update((where.rpartition(".")[2], digest(plain(each))) for each in (value, converted))
+    return converted
+
+
+def _convert(value: Any, kind: Any, where: str) -> Any:
     members = _members(kind)
     record = next((each for each in members if _is_record(each)), None)
     if record and isinstance(value, record):
@@ -81,11 +119,8 @@ def convert(value: Any, kind: Any, where: str) -> Any:
         options = options_of(record)
         check_keys(value, options, where)
         return record(**{key: convert(each, options[key].type, f"{where}.{key}") for key, each in value.items()})
-    if isinstance(value, int | float) and not isinstance(value, bool) and {str, Path} & set(members):
-        # YAML reads `out=2024` as a number.
-        value = value if {int, float} & set(members) else str(value)
     try:
-        return msgspec.convert(plain(value), kind, strict=False, dec_hook=_decode)
+        return msgspec.convert(plain(_as_typed(value, kind)), kind, strict=False, dec_hook=_decode)
     except msgspec.ValidationError as error:
         choices = [each for member in members if _is_literal(member) for each in typing.get_args(member)]
         if choices:
@@ -95,7 +130,29 @@ def convert(value: Any, kind: Any, where: str) -> Any:
 
 def plain(value: Any) -> Any:
     """A value as YAML and JSON hold it."""
-    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=str)) if not _is_scalar(value) else value
+    value = unwrapped(value)
+    return value if _is_scalar(value) else msgspec.json.decode(msgspec.json.encode(value, enc_hook=_encode))
+
+
+def _as_typed(value: Any, kind: Any) -> Any:
+    """YAML reads `0613` as a number and `off` as a flag. An option that takes only text gets what was typed."""
+    members = _members(kind)
+    inner = next((typing.get_args(each) for each in members if typing.get_args(each) and not _is_literal(each)), ())
+    if isinstance(value, list) and inner and inner[-1] in (inner[0], ...):
+        return [_as_typed(each, inner[0]) for each in value]
+    if isinstance(value, Mapping) and inner:
+        return {key: _as_typed(each, inner[-1]) for key, each in value.items()}
+    types = {type(choice) for each in members if _is_literal(each) for choice in typing.get_args(each)}
+    types |= set(member_classes(kind))
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return value
+    if isinstance(unwrapped(value), bool):
+        takes_text = str in types and bool not in types  # Not a path, since `cache=off` means no folder named "off".
+    else:
+        takes_text = bool(types & {str, Path}) and not types & {int, float}
+    if not takes_text:
+        return value
+    return str(value.value if isinstance(value, Written) and value.from_environment else value)
 
 
 def member_classes(kind: Any) -> list[type]:
@@ -109,6 +166,14 @@ def _members(kind: Any) -> list[Any]:
     if origin in (typing.Union, type(int | str)):
         return [member for each in typing.get_args(kind) for member in _members(each)]
     return [kind]
+
+
+def _is_marked_secret(kind: Any) -> bool:
+    return "secret" in getattr(kind, "__metadata__", ()) or any(map(_is_marked_secret, typing.get_args(kind)))
+
+
+def _encode(value: Any) -> Any:
+    return value.value if isinstance(value, Written) else str(value)
 
 
 def _is_record(kind: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from evoh.config.loading import merge
+from evoh.config.parsing import merge
 from evoh.config.settings import Settings
 from evoh.contracts.errors import InputError
 from evoh.contracts.policy import Policy, Request, Situation

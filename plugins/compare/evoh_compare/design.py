@@ -14,6 +14,7 @@ from evoh.toolkit import (
     Experiment,
     Plan,
     convert,
+    interpolate,
     load_layers,
     locate,
     overlay,
@@ -79,7 +80,11 @@ def read_options(config: Mapping[str, Any]) -> Options:
         )
     for key in given.keys() & _PLURALS.values():
         given[key] = given[key] if isinstance(given[key], list) else [given[key]]
+    if "out" in given:
+        given |= interpolate({"out": given["out"]})
     options: Options = convert(given, Options, "comparison")
+    # As written, until each row's components give their options types.
+    options = dataclasses.replace(options, rows=given.get("rows", {}), settings=given.get("settings", {}))
     _check_distinct("splits", options.splits)
     _check_distinct("seeds", options.seeds)
     return options

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evoh import InputError
-from evoh.toolkit import overlay, read_overrides
+from evoh.toolkit import convert, overlay, read_overrides
 from evoh_compare.record import Comparison
 
 MOST_POINTS = 200
@@ -30,12 +30,12 @@ class Point:
 
     @property
     def values(self) -> dict[str, Any]:
-        return {".".join(path): value for path, value in self.settings.items()}
+        return {".".join(path): _shown(value) for path, value in self.settings.items()}
 
     @property
     def name(self) -> str:
         """As in `rl_0.5`. It depends on the values alone, so adding a value to the grid renames no folder."""
-        return "_".join([self.row, *map(_name_part, self.settings.values())])
+        return "_".join([self.row, *map(_name_part, self.values.values())])
 
     def entry(self, row: Mapping[str, Any]) -> dict[str, Any]:
         """The entry that this point would have if it were written out as a row."""
@@ -127,6 +127,11 @@ def _leaves(settings: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator
             yield from _leaves(value, (*path, key))
         elif value is not None:
             yield (*path, key), value
+
+
+def _shown(value: Any) -> Any:
+    """A plain value. One such as `0613` stays as it was typed, since YAML would show it as the octal number 395."""
+    return str(value) if re.fullmatch(r"0\d+", str(value)) else convert(value, Any, "grid")
 
 
 def value_text(value: Any) -> str:

@@ -30,6 +30,7 @@ def ask():
 
 @pytest.fixture
 def evaluate(tmp_path):
-    """Plays two small games of two steps, one after the other."""
+    """Plays two small games of two steps, one after the other. An episode that fails is not played again."""
     small = {"env": f"{toy.__file__}:ToyWorld", "method": "bpe", "limit": 2, "max_steps": 2, "workers": 1}
+    small["stages.evaluate.retries"] = 0
     return lambda policy, **settings: evoh.evaluate(small, settings, policy=policy, out=tmp_path / "run", report=False)

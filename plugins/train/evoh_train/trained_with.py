@@ -36,10 +36,14 @@ def write_settings(folder: Path, job: evoh.Job) -> None:
     # SFT learns the prompts in its episodes, which another run may have played.
     records = [evoh.StageFolder(path.parent).record() for path in job.inputs.episodes]
     methods = [record and record.identity.get("method") for record in records]
-    methods = methods or [toolkit.specify("method", job.settings.method).identity()]
-    policy = toolkit.specify("policy", job.settings.policy).identity()
+    methods = methods or [_stored_identity("method", job.settings.method)]
+    policy = _stored_identity("policy", job.settings.policy)
     method = methods[0] if methods.count(methods[0]) == len(methods) else None
     evoh.write_json(folder / FILE, TrainedWith(method=method or None, policy=_policy_options(policy)))
+
+
+def _stored_identity(kind: str, config: Any) -> dict[str, Any]:
+    return dict(toolkit.without_secrets(toolkit.specify(kind, config).identity(), config))
 
 
 def complete_config(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,18 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from evoh import Episode, EvohError, InputError, Reward, Score, StageFolder, TrainingProgress, open_run
-from evoh.toolkit import convert, digest, interpolate, is_local, load_config, overlay, read_overrides, typed_path
+from evoh.toolkit import (
+    convert,
+    digest,
+    identity_as_config,
+    interpolate,
+    is_local,
+    load_config,
+    load_layers,
+    overlay,
+    read_overrides,
+    typed_path,
+)
 from evoh_compare.rescoring.effects import Scored, StageEffect, measure
 from evoh_compare.rescoring.judging import Purse, Scorer, scorer
 from evoh_compare.rescoring.recorded import Recorded
@@ -69,8 +80,15 @@ def _rescore_stage(
     name: str, folder: StageFolder, recorded: Recorded, changes: dict[str, Any], purse: Purse
 ) -> StageEffect:
     own = _configured(folder)
-    changed = interpolate(overlay({"reward": own.reward, **own.models}, changes))
+    changed = overlay({"reward": own.reward, **own.models}, changes)
     reward = _reward(changed["reward"])
+    try:
+        changed = interpolate(changed)
+    except InputError:
+        # A policy may name a secret or a variable that this machine lacks, and only a judge needs a policy.
+        if reward.judged:
+            raise
+        changed |= {"policy": None, "roles": {}}
     if not reward.resolved():
         raise InputError(f"{name} has no reward terms. Add one with reward.TERM.weight=1; see `evoh plugins reward`.")
     if not isinstance(changed["roles"] or {}, Mapping):
@@ -133,7 +151,7 @@ def _differs(rollout: Scored, label: str) -> bool:
 def _configured(folder: StageFolder) -> _Configured:
     here = folder.path if folder.path.name not in ("", "..") else folder.path.resolve()
     path = next((each / "config.yaml" for each in (here, here.parent) if (each / "config.yaml").exists()), None)
-    config = load_config(path)
+    config = load_layers(path) if path else load_config()
     entry = (config.get("stages") or {}).get(here.name) or {}
     keys = ("reward", "policy", "roles", "weights")
     settings = overlay({key: config.get(key) for key in keys}, {key: entry[key] for key in keys if key in entry})
@@ -148,9 +166,11 @@ def _configured(folder: StageFolder) -> _Configured:
 
 
 def _reward(config: Any) -> Reward:
-    return Reward({label: term for label, term in (config or {}).items() if term not in (None, False)})
+    terms = interpolate({"reward": config or {}})["reward"]
+    return Reward({label: term for label, term in terms.items() if term not in (None, False)})
 
 
 def _as_config(identity: Mapping[str, Any]) -> dict[str, Any]:
     """A local file's identity also holds a hash of its source."""
-    return {key: value for key, value in identity.items() if key != "source" or not is_local(identity["name"])}
+    options = {key: value for key, value in identity.items() if key != "source" or not is_local(identity["name"])}
+    return dict(identity_as_config(options))
