@@ -139,7 +139,11 @@ def _group_seeds(runs: Sequence[Run]) -> None:
         if not run.group:
             settings = {key: value for key, value in run.config.items() if key not in _NOT_PART_OF_A_VARIANT}
             provenance = run.config.get("provenance")
-            inputs = [provenance.get(key) for key in ("data", "files", "environment")] if isinstance(provenance, dict) else []
+            inputs = (
+                [provenance.get(key) for key in ("data", "files", "environment")]
+                if isinstance(provenance, dict)
+                else []
+            )
             variant = yaml.safe_dump([settings, inputs]) if settings else run.name
             # A second run with the same seed is a rerun, and pooling it would count each play twice.
             seen[key := (variant, str(run.config.get("seed")))] += 1
