@@ -3,17 +3,20 @@
 The commands are the pages' own. Only the sizes of the quickstart are cut down.
 """
 
+import csv
 import json
 import re
 
 import pytest
 
+from evoh.testing import check_reward
 from evoh_devkit.scaffold import write_package
 from tests.installs import ROOT, TINY, Scratch
 
 pytest_plugins = ["tests.installs"]
 
 TUTORIAL = (ROOT / "docs/reward-terms.md").read_text(encoding="utf-8")
+ESTIMATORS = (ROOT / "docs/advantages.md").read_text(encoding="utf-8")
 GUIDE = (ROOT / "docs/plugins.md").read_text(encoding="utf-8")
 
 
@@ -46,33 +49,48 @@ def user(tmp_path_factory, wheels):
     return scratch
 
 
-def test_the_tutorial_shows_what_the_scaffold_writes(tmp_path):
-    write_package("reward", "my-term", tmp_path)
-    assert blocks(TUTORIAL, "python")[1] == (tmp_path / "evoh_my_term/plugin.py").read_text()
+def test_the_page_on_estimators_shows_what_the_scaffold_writes(tmp_path):
+    write_package("advantage", "leave-one-out", tmp_path)
+    assert blocks(ESTIMATORS, "python") == [(tmp_path / "evoh_leave_one_out/plugin.py").read_text()]
+
+
+def test_the_example_of_each_sort_of_term_passes_the_checks(tmp_path):
+    examples = blocks((ROOT / "docs/reward-sorts.md").read_text(encoding="utf-8"), "python")
+    for name, code in zip(("no_effect", "rare_opening", "polite", "TurnBudget"), examples, strict=True):
+        (tmp_path / f"{name}.py").write_text(code)
+        assert check_reward(f"{tmp_path / name}.py:{name}").skipped == {}
 
 
 @pytest.mark.slow
-def test_a_reward_term_goes_from_scaffold_to_metrics(user):
-    (user.work / "terms.py").write_text(blocks(TUTORIAL, "python")[0])
-    # Enough SFT for the policy to go somewhere, or the term would have nothing to score.
-    outputs = follow(user, TUTORIAL, f"{TINY} stages.sft.steps=80 stages.init.width=32 stages.sft.learning_rate=0.01")
+def test_a_reward_term_goes_from_scaffold_to_a_sweep_and_its_plot(user):
+    outputs = {}
+    for language, block in re.findall(r"^```(sh|python|yaml)\n(.*?)^```", TUTORIAL, re.DOTALL | re.MULTILINE):
+        if language == "sh":
+            outputs |= {line: user.run(line) for line in block.splitlines()}
+        else:
+            (user.work / block.split()[1]).write_text(block)
     assert "No faults." in printed(outputs, "evoh check")
+    assert "1 passed" in printed(outputs, "pytest")
+    assert re.search(r"^call-cost +-1 ", printed(outputs, "evoh rescore"), re.MULTILINE)
+
+    with (user.work / "runs/sweep/table.csv").open() as file:
+        rows = {float(row["reward.call-cost.weight"]): row for row in csv.DictReader(file)}
+    calls = {weight: float(row["harness_calls"]) for weight, row in rows.items()}
+    assert calls[-20] < 0.15 < 0.4 < calls[-1] < 0.7 < calls[0]
+    assert len(list(user.work.glob("runs/sweep/rows/*/seed-*/grpo/weights"))) == 9
+    assert {path.suffix for path in (user.work / "runs/sweep/plots").iterdir()} == {".pdf", ".png", ".csv"}
+
+
+@pytest.mark.slow
+def test_an_estimator_goes_from_scaffold_to_training(user):
+    outputs = follow(user, ESTIMATORS, "stages.grpo.updates=2")
+    assert "skipped" not in printed(outputs, "evoh check")
     assert "2 passed" in printed(outputs, "pytest")
-    assert re.search(r"^my-term +0.2 ", printed(outputs, "evoh rescore"), re.MULTILINE)
-    assert "sft: already done" in printed(outputs, "evoh run")
-
-    episodes = lines(user.work / "runs/my-term/grpo/episodes.jsonl")
-    metrics = [each["values"] for each in lines(user.work / "runs/my-term/grpo/metrics.jsonl")]
-    logged = [values["reward/my-term/contribution"] for values in metrics if "reward/my-term/raw" in values]
-    shares = {1: [], 2: []}
-    for episode in episodes:
-        trips = [t["action"] for t in episode["turns"] if t["kind"] == "environment" and t["action"][:5] == "go to"]
-        shares[episode["update"]].append(len(set(trips)) / max(1, len(trips)))
-    assert logged == pytest.approx([0.2 * sum(each) / len(each) for each in shares.values()])
-    assert max(logged) > 0
-
-    (stage,) = json.loads(user.run("evoh rescore runs/my-term/grpo --json"))["stages"]
-    assert (stage["groups"], stage["warnings"], stage["mean_after"]) == (4, [], pytest.approx(stage["mean_before"]))
+    group = lines(user.work / "runs/leave-one-out/grpo/episodes.jsonl")[:8]
+    rewards = [sum(episode["rewards"].values()) for episode in group]
+    expected = [reward - (sum(rewards) - reward) / 7 for reward in rewards]
+    assert [episode["advantage"] for episode in group] == pytest.approx(expected)
+    assert any(expected)
 
 
 @pytest.mark.slow
