@@ -69,7 +69,8 @@ def load_model(source: str, dtype: torch.dtype | str) -> Any:
         _check_tensors(source, loaded.missing_keys, loaded.unexpected_keys)
         return model.merge_and_unload().eval()
     with _explained(source):
-        model, loaded = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=dtype, output_loading_info=True)
+        load: Any = transformers.AutoModelForCausalLM.from_pretrained
+        model, loaded = load(source, dtype=dtype, output_loading_info=True)
     _check_tensors(source, loaded["missing_keys"], loaded["unexpected_keys"])
     return model
 

@@ -115,7 +115,8 @@ def _differences(trained: Mapping[str, Any], config: Mapping[str, Any]) -> Itera
 
 
 def _changed_options(key: str, then: Any, now: Any) -> Iterator[str]:
-    before, after = ({} if each == UNSET else each for each in (then, now))
+    before: Any = {} if then == UNSET else then
+    after: Any = {} if now == UNSET else now
     if not (isinstance(before, dict) and isinstance(after, dict)):
         if then != now:
             yield f"{key} was {then}, and is now {now}"
