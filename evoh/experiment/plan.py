@@ -11,6 +11,7 @@ from evoh.contracts.errors import InputError, unknown
 from evoh.experiment.job import Inputs, Job
 from evoh.experiment.planned import PlannedStage
 from evoh.experiment.provenance import check_unchanged, resolved_config
+from evoh.experiment.sharing import is_done_in_shared
 from evoh.runtime.roles import check_policies
 
 
@@ -48,8 +49,10 @@ class Plan:
         """The plan that stops after this stage. The label of a stage with several splits stands for all of them."""
         if name is None:
             return self
-        labels = [stage.name.removesuffix(f"-{stage.settings.split}") for stage in self.stages]
-        matches = [index for index, stage in enumerate(self.stages) if name in (stage.name, labels[index])]
+        labels = [stage.name for stage in self.stages]
+        if name not in labels:
+            labels = [stage.name.removesuffix(f"-{stage.settings.split}") for stage in self.stages]
+        matches = [index for index, label in enumerate(labels) if label == name]
         if not matches:
             raise unknown("stage to stop after:", name, set(labels))
         return self.only(stage.name for stage in self.stages[: matches[-1] + 1])
@@ -84,6 +87,8 @@ class Plan:
     def check(self, stage: PlannedStage) -> None:
         """Raise `InputError` for what would fail this stage, before time and money go into the earlier ones."""
         check_policies(stage.settings)
+        if not self.flat and not self.folder_of(stage).exists() and is_done_in_shared(stage):
+            return  # It will only be linked, so it needs no key, model or GPU.
         memory_exists = any(isinstance(source, Path) for source in stage.sources["memory"])
         with contextlib.closing(self.job(stage, with_memory=memory_exists)) as job:
             for role in stage.stage.required_roles(job):

@@ -11,13 +11,12 @@ from evoh.display import say
 from evoh.experiment.planned import PlannedStage
 from evoh.plugins.components import specify
 from evoh.runtime.roles import server_of
-from evoh.storage.claims import holds_work
+from evoh.storage.claims import holds_work, is_done
 
 
 def shared_folder(stage: PlannedStage, shared: Path, link: Path) -> Path:
     """Where `link`, the stage's folder in its run, should point."""
-    servers = _servers(stage)
-    own = shared / (f"{stage.key}-{digest(servers)[:8]}" if servers else stage.key)
+    own = shared / _folder_name(stage)
     linked = shared / link.resolve().name
     # Work that the run has started comes first. Last comes work that was stored without its servers.
     candidates = [each for each in (linked, own, shared / stage.key) if each.name.startswith(stage.key)]
@@ -28,6 +27,16 @@ def shared_folder(stage: PlannedStage, shared: Path, link: Path) -> Path:
             "to be the same model. For another model, give it another name or choose new `out` and `shared` folders."
         )
     return chosen
+
+
+def is_done_in_shared(stage: PlannedStage) -> bool:
+    """Whether some run has finished this stage in the shared folder."""
+    return stage.settings.shared is not None and is_done(stage.settings.shared / _folder_name(stage))
+
+
+def _folder_name(stage: PlannedStage) -> str:
+    servers = _servers(stage)
+    return f"{stage.key}-{digest(servers)[:8]}" if servers else stage.key
 
 
 def _servers(stage: PlannedStage) -> list[str]:

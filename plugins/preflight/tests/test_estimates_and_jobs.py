@@ -67,6 +67,42 @@ def test_the_printed_jobs_fill_the_table_and_run_a_shared_stage_once(cli, saved,
     assert len(fake_service.seen) == 12 * (5 + 5 + 2)
 
 
+def test_until_takes_a_stages_own_name_before_a_longer_one(paid):
+    paid["stages"]["collect-train"] = {"name": "collect"}
+    assert [stage.name for stage in plan(paid).until("collect").stages] == ["collect"]
+
+
+NEEDS_A_KEY = """
+import os
+
+import evoh
+
+class Teacher(evoh.Policy):
+    def check(self):
+        if "TEACHER_KEY" not in os.environ:
+            raise evoh.InputError("Set TEACHER_KEY.")
+
+    async def reply(self, request):
+        return evoh.Reply("<action>look</action>")
+"""
+
+
+def test_a_job_needs_no_key_for_a_shared_stage_that_is_done(cli, saved, paid, tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(NEEDS_A_KEY)
+    paid["roles"] = {"teacher": "mine.py:Teacher"}
+    saved(paid, "base.yaml")
+    rows = {"a": {"extends": "base.yaml"}, "b": {"extends": "base.yaml", "stages.evaluate.max_steps": 2}}
+    study = saved({"rows": rows, "splits": ["test"], "report": False})
+    lines = cli("compare", study, "--jobs")[1].splitlines()
+    first, _, last = (shlex.split(line, comments=True)[1:] for line in lines)
+    assert "Set TEACHER_KEY" in cli(*last)[1]
+    monkeypatch.setenv("TEACHER_KEY", "set")
+    assert cli(*first)[0] == 0
+    monkeypatch.delenv("TEACHER_KEY")
+    status, shown = cli(*last)
+    assert status == 0, shown
+
+
 def test_jobs_collect_without_gpus_and_train_under_the_launcher(cli):
     lines = cli("compare", "ablations", GENERATED, "--row", "full", "--seed", "0", "--jobs")[1].splitlines()
     assert re.fullmatch(r"evoh compare .* --until collect  # gpus=0 key=ANTHROPIC_API_KEY", lines[0])
