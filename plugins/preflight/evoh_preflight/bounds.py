@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from evoh import Decision, Job, Policy, Prompt, Reply, Request, Usage
+from evoh import Decision, Job, Policy, Prompt, Reply, Request, Stage, Usage
 from evoh.toolkit import Inputs, Plan, PlannedStage, is_service, print_table
 
 CHARACTERS_PER_TOKEN = 4
@@ -54,16 +54,17 @@ def bound(plan: Plan, planned: PlannedStage) -> Bound:
     settings = dataclasses.replace(real.settings, max_dollars=None, cache=None)
     with contextlib.closing(Job(planned.name, real.folder.path, settings, Inputs(memory=memory), real.role)) as job:
         episodes, batches = planned.stage.workload(job)
+        recorded = sum(_episodes_in(plan, source) for source in planned.sources["episodes"])
         if not episodes:
-            return Bound(0, 0, 0, 0.0)
+            return _bound_without_workload(planned, job, recorded)
         method = job.method
         # A stage that trains a helper, such as a curator, still has the actor play.
         player = "actor" if real.role in method.roles else real.role
         # A reward term may ask any role that has a policy, and as often as it likes.
         judged = "reward" in planned.stage.reads and job.reward.judged
-        helpers = (*method.roles, *settings.roles) if judged else method.roles
+        helpers = [*method.roles, *(role for role in planned.roles if role not in (player, real.role))]
+        helpers += settings.roles if judged else ()
         services = {role: _service(planned, role) for role in (player, *helpers)}
-        recorded = sum(_episodes_in(plan, source) for source in planned.sources["episodes"])
         episodes, other_calls = planned.stage.bounds(job, recorded)
         other_calls = None if judged else other_calls
         turns = episodes * method.most_turns(settings.max_steps)
@@ -79,11 +80,26 @@ def bound(plan: Plan, planned: PlannedStage) -> Bound:
     prompts = stand_in.prompts
     characters = sum(len(prompt.system + prompt.text) for prompt in prompts) // max(len(prompts), 1)
     turn = Usage(input_tokens=characters // CHARACTERS_PER_TOKEN, output_tokens=TURN_REPLY_TOKENS)
-    helper_prices = [_price(services[role], HELPER_CALL) for role in helpers]
-    highest = None if None in helper_prices else max((price or 0.0 for price in helper_prices), default=0.0)
+    highest = _highest_price([services[role] for role in helpers])
     costs = _times(turns, _price(services[player], turn)), _times(other_calls, highest)
     dollars = None if costs[0] is None or costs[1] is None else costs[0] + costs[1]
     return Bound(episodes, turns, other_calls, dollars, prompts[0] if prompts else None, turn.input_tokens, batches)
+
+
+def _bound_without_workload(planned: PlannedStage, job: Job, recorded: int) -> Bound:
+    """A stage that states no workload is free only if it calls no service. Its own `bounds` may say how often."""
+    services = [service for role in planned.roles if (service := _service(planned, role))]
+    calls = None if services else 0
+    if type(planned.stage).bounds is not Stage.bounds:
+        episodes, other_calls = planned.stage.bounds(job, recorded)
+        calls = None if episodes else other_calls
+    return Bound(0, 0, calls, _times(calls, _highest_price(services)))
+
+
+def _highest_price(services: Sequence[Policy | None]) -> float | None:
+    """The most that one call other than a turn costs."""
+    prices = [_price(service, HELPER_CALL) for service in services]
+    return None if None in prices else max((price or 0.0 for price in prices), default=0.0)
 
 
 def _episodes_in(plan: Plan, source: PlannedStage | Path) -> int:

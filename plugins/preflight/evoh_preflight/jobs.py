@@ -15,7 +15,7 @@ def job_lines(runs: Runs, arguments: Sequence[str]) -> list[str]:
     """One shell command a line, with its needs in a comment. `arguments` name the comparison and its settings.
 
     The stages that several runs share come first, and each has a line of its own. So has a stage that needs no GPU
-    and comes before one that does. The lines may run in any order, since a job waits for a stage that another holds.
+    and comes before one that does. A line's needs leave out the stages of earlier lines, so those must start first.
     """
     if any("\n" in argument or "\r" in argument for argument in arguments):
         raise evoh.InputError("A setting with a line break cannot be written on one line. Put it in the file.")

@@ -43,6 +43,7 @@ def small_play(planned: PlannedStage, job: evoh.Job) -> dict[str, Any]:
 def project(real: Plan, small: Plan, measured: Mapping[str, Measurement]) -> dict[str, Projection]:
     """The projection of each stage, by its name."""
     works: dict[str, Work] = {}
+    size_ratios: dict[str, float] = {}
     projections = {}
     teacher_turns = None
     for stage, shrunk in zip(real.stages, small.stages, strict=True):
@@ -57,14 +58,21 @@ def project(real: Plan, small: Plan, measured: Mapping[str, Measurement]) -> dic
             turns=episodes * (turns or _assumed_turns(stage, teacher_turns)),
             input_turns=sum(works[each.name].turns for each in episode_parents(stage)),
         )
+        # A stage grows with the games that it plays, or with the episodes that it reads.
+        size_ratio = size_ratios[stage.name] = (
+            episodes / few_episodes
+            if few_episodes
+            else max((size_ratios[each.name] for each in episode_parents(stage)), default=1.0)
+        )
         with contextlib.closing(real.job(stage, with_memory=False)) as job:
             is_own = stage_forecast(stage).rehearsal(stage, job) is not None
         if is_own:
             seconds = stage_forecast(stage).projected_seconds(stage, work, folder, measurement)
         else:
-            seconds = _playing_seconds(stage, work, rounds, few_episodes, measurement)
+            wave_ratio = _waves(stage, episodes, rounds) / _waves(shrunk, few_episodes, few_rounds)
+            seconds = _playing_seconds(stage, work, size_ratio, wave_ratio, measurement)
         paid = spent(folder.path) if _has_prices(stage) else None
-        growth = _cost_growth(stage, work, measurement, episodes / max(few_episodes, 1), rounds / max(few_rounds, 1))
+        growth = _cost_growth(stage, work, measurement, size_ratio, rounds / max(few_rounds, 1))
         projections[stage.name] = Projection(seconds, None if paid is None else paid * growth, paid)
     return projections
 
@@ -75,20 +83,27 @@ def _assumed_turns(planned: PlannedStage, teacher_turns: float | None) -> float:
     return math.sqrt(limit * min(teacher_turns or limit, limit))
 
 
-def _playing_seconds(planned: PlannedStage, work: Work, rounds: int, few_episodes: int, measured: Measurement) -> float:
-    """The time outside play, such as loading a model, is counted once."""
-    if not measured.turns:
-        return measured.seconds * max(work.episodes, 1) / max(few_episodes, 1)
+def _waves(planned: PlannedStage, episodes: int, rounds: int) -> int:
+    """How many episodes are played one after another, since `workers` and the batches limit how many overlap."""
+    side_by_side = min(planned.settings.workers, math.ceil(episodes / max(rounds, 1)))
+    return math.ceil(episodes / side_by_side) if episodes else 1
+
+
+def _playing_seconds(
+    planned: PlannedStage, work: Work, size_ratio: float, wave_ratio: float, measured: Measurement
+) -> float:
+    """The ratios are the real run's over the rehearsal's. Loading a model is counted once."""
+    if not measured.turns or not work.turns:
+        return measured.seconds * size_ratio
     if is_service(planned.policy_spec(planned.stage.role)):
         # A service answers side by side, so a wave of many episodes takes as long as the rehearsal's few.
-        side_by_side = min(planned.settings.workers, math.ceil(work.episodes / max(rounds, 1)))
-        return measured.seconds * math.ceil(work.episodes / side_by_side)
+        return measured.seconds * wave_ratio
     return measured.seconds + measured.playing_seconds * (work.turns / measured.turns - 1)
 
 
 def _cost_growth(planned: PlannedStage, work: Work, measured: Measurement, episodes: float, rounds: float) -> float:
     """How many times its rehearsal's cost a stage will pay: by turns if a service plays, and else by the helpers."""
-    if measured.turns and is_service(planned.policy_spec(planned.stage.role)):
+    if measured.turns and work.turns and is_service(planned.policy_spec(planned.stage.role)):
         return work.turns / measured.turns
     return max(rounds, episodes, 1)
 
@@ -101,8 +116,12 @@ def _batch(planned: PlannedStage) -> int:
 
 
 def _workload(plan: Plan, planned: PlannedStage) -> tuple[int, int]:
+    """A stage that has a `limit` and states no workload is taken to play each of its tasks."""
     with contextlib.closing(plan.job(planned, with_memory=False)) as job:
-        return planned.stage.workload(job)
+        episodes, rounds = planned.stage.workload(job)
+        if not episodes and "limit" in planned.stage.reads:
+            episodes = len(job.own_tasks()) * planned.settings.repeats
+    return episodes, rounds
 
 
 def _has_prices(planned: PlannedStage) -> bool:

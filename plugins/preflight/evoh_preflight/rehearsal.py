@@ -75,9 +75,14 @@ def _shrink(real: Plan, folder: Path) -> Plan:
     rehearsals = {stage.name: _rehearsal_of(real, stage) for stage in real.stages}
     config = real.resolved_config()
     entries = config.get("stages") or {"evaluate": {}}
-    config["stages"] = {stage.name: entries[stage.name] for stage in real.stages}
     # A cache would answer in no time and for nothing, and trackers would record a run that is none.
     placing: dict[str, Any] = {"shared": str(folder / "stages"), "cache": None, "trackers": None, "report": False}
+    # One cap covers all rows of the rehearsal, and none of it is charged to the real run.
+    placing["ledger"] = str(folder)
+    config["stages"] = {
+        stage.name: {key: value for key, value in entries[stage.name].items() if key not in (*placing, "out")}
+        for stage in real.stages
+    }
     placing["stages"] = {name: {**each.changes, "against": None} for name, each in rehearsals.items()}
     config = overlay(config, placing)
     small = plan(config, {"out": str(folder / digest([stage.key for stage in real.stages])[:8])})

@@ -121,3 +121,32 @@ def test_the_bound_of_fit_follows_the_episodes_that_it_is_given(experiment, meth
     stages = {"collect": {"limit": 6, "method": "react"}, "fit": {"episodes": "collect", "limit": 9}}
     found = bounds(experiment | {"method": method, "stages": stages})["fit"]
     assert (found.episodes, found.other_calls) == (episodes, other_calls)
+
+
+class Grades(evoh.Stage):
+    takes, reads = ("episodes",), ()
+
+    def roles(self, method):
+        return ("critic",)
+
+    def run(self, job):
+        raise AssertionError("A dry run runs no stage.")
+
+
+class GradesTwice(Grades):
+    def bounds(self, job, recorded):
+        return 0, 2 * recorded
+
+
+class Graders:
+    @evoh.hookimpl
+    def evoh_stages(self):
+        return {"grades": Grades, "twice": GradesTwice}
+
+
+def test_a_stage_that_plays_nothing_but_calls_a_service_is_not_shown_as_free(experiment):
+    experiment["stages"] |= {"grades": {"episodes": "collect"}, "twice": {"episodes": "collect"}}
+    with evoh.use_plugin(Graders()):
+        found = bounds(experiment, "policy.prices={input: 0, output: 1000}")
+    assert (found["grades"].calls, found["grades"].dollars) == (None, None)
+    assert (found["twice"].calls, found["twice"].dollars) == (8, pytest.approx(8))

@@ -5,7 +5,9 @@ import re
 import pytest
 
 import evoh
-from evoh.toolkit import spent
+from evoh.toolkit import plan, spent
+from evoh_preflight.forecasts import Measurement
+from evoh_preflight.projection import project
 from plugins.llm.tests.fake_service import error
 
 
@@ -63,6 +65,56 @@ def test_a_comparison_rehearses_a_shared_stage_once_and_counts_every_seed(cli, s
     cli("compare", "study.yaml")
     real = evoh.read_comparison("runs/study").dollars
     assert float(cells(shown, "total")[-1]) == pytest.approx(real, abs=0.006)
+
+
+def test_a_capped_comparisons_rehearsal_keeps_its_own_ledger(cli, saved, paid, tmp_path):
+    saved(paid, "base.yaml")
+    study = {"rows": {"a": {"extends": "base.yaml"}}, "splits": ["test"], "max_dollars": 100, "report": False}
+    assert cli("compare", saved(study), "--rehearse")[0] == 0
+    assert not (tmp_path / "runs/study").exists()
+
+
+def test_a_stages_own_cache_and_shared_folder_are_left_alone(cli, saved, paid, tmp_path):
+    paid["stages"]["collect"] = {"cache": "my-cache", "shared": "my-stages"}
+    assert cli("run", saved(paid), "--rehearse")[0] == 0
+    assert not list(tmp_path.glob("my-*"))
+
+
+@pytest.mark.parametrize(("workers", "seconds"), [(1, 30), (2, 30), (4, 30), (16, 10)])
+def test_a_service_is_projected_by_waves_of_episodes(paid, tmp_path, workers, seconds):
+    """Twelve games are three times four, unless they are all played at once."""
+    real = plan(paid, {"workers": workers, "out": tmp_path}).until("collect")
+    small = plan(paid, {"workers": workers, "out": tmp_path}, "stages.collect.limit=4").until("collect")
+    assert project(real, small, {"collect": Measurement(10, 20, 10)})["collect"].seconds == seconds
+
+
+THIRD_PARTY = """
+import evoh
+
+class Plays(evoh.Stage):
+    makes = ("episodes",)
+
+    def run(self, job):
+        for task in job.own_tasks():
+            job.log_episode(job.run(job.play(task)))
+
+class Grades(evoh.Stage):
+    takes, reads = ("episodes",), ()
+
+    def run(self, job):
+        for number, _ in enumerate(evoh.read_episodes(job.inputs.episodes[0])):
+            job.run(job.models.ask("actor", evoh.Prompt(f"Grade {number}."), str))
+"""
+
+
+def test_stages_that_state_no_workload_are_projected_from_their_games_and_inputs(cli, saved, paid, tmp_path):
+    (tmp_path / "mine.py").write_text(THIRD_PARTY)
+    paid["stages"] = {"plays": "mine.py:Plays", "grades": {"name": "mine.py:Grades", "episodes": "plays"}}
+    shown = cli("run", saved(paid), "--rehearse")[1]
+    cli("run", "study.yaml")
+    for name, stage in evoh.open_run(tmp_path / "runs/study").items():
+        assert float(cells(shown, name)[-1]) == pytest.approx(spent(stage.path), abs=0.006)
+        assert spent(stage.path) > 0.02
 
 
 @pytest.mark.slow
