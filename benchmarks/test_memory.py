@@ -98,12 +98,7 @@ BASELINES = {
 }
 
 
-WHOLE_PLAYBOOK = pytest.mark.xfail(strict=True, reason="Every recorded prompt holds the whole, growing playbook.")
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(each, marks=WHOLE_PLAYBOOK) if each == "ace" else each for each in BASELINES]
-)
+@pytest.mark.parametrize("name", BASELINES)
 def test_a_baselines_run_folder(tmp_path, name):
     """A script plays generated games, and the helper models are stand-ins. The usual size is one split, 140 games."""
     method, stages = BASELINES[name]

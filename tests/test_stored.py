@@ -58,3 +58,26 @@ def test_the_bank_loads_and_saves_whole(tmp_path):
     stored = json.loads((STORED / "run/collect/memory/bank.json").read_text())
     assert stored["search_priorities"]
     assert json.loads((tmp_path / "bank.json").read_text()) == stored
+
+
+@pytest.mark.parametrize("reuse", ["resume", "cache"])
+def test_stored_replies_are_not_bought_again(fake_service, tmp_path, reuse):
+    paid = Path(shutil.copytree(STORED / "paid", tmp_path / "paid"))
+    [episodes] = paid.rglob("episodes.jsonl")
+    before = list(evoh.read_episodes(episodes))
+    episodes.write_text("")
+    places = {"out": paid} if reuse == "resume" else {"out": tmp_path / "new", "cache": episodes.parent}
+    evoh.run(STORED / "paid.yaml", policy={"base_url": fake_service.policy()["base_url"]}, **places)
+    after = evoh.read_episodes(next(places["out"].rglob("episodes.jsonl")))
+    assert [[turn.prompt for turn in each.turns] for each in after] == [
+        [turn.prompt for turn in each.turns] for each in before
+    ]
+    assert not fake_service.seen
+
+
+def test_compact_records_open_whole():
+    playbook = "".join(f"Rule {n}: look before you write.\n" for n in range(400))
+    stage = evoh.StageFolder(STORED.with_name("v2"))
+    turns = [(each.task_id, turn.prompt, turn.result) for each in stage.episodes for turn in each.turns]
+    assert turns == [(f"train/{n}", evoh.Prompt(f"Task {n}", playbook), f"Room {n}.") for n in range(2)]
+    assert list(stage.calls) == [evoh.Call("curator", evoh.Prompt(playbook), evoh.Reply(f"Add {n}.")) for n in range(2)]

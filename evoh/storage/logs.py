@@ -11,6 +11,7 @@ import msgspec
 from evoh.contracts.errors import InputError
 from evoh.contracts.paths import typed_path
 from evoh.contracts.records import FORMAT_VERSION, Episode
+from evoh.storage import compact
 from evoh.storage.files import check_version, replacing_file
 
 T = TypeVar("T")
@@ -23,6 +24,9 @@ class Log(Generic[T]):
         self.path = path
         self._decoder = msgspec.json.Decoder(kind)
         self._repaired = False
+        self._encoder = compact.Encoder()
+        self._base_offsets: dict[str, int] = {}
+        self._last_base: compact.Base | None = None
 
     def __iter__(self) -> Iterator[T]:
         return (record for _, record in self.with_offsets())
@@ -37,8 +41,10 @@ class Log(Generic[T]):
                     raise InputError(f"{self.path} is not UTF-8. Save it as UTF-8.")
                 if line.strip():
                     try:
-                        record = self._decode(line)
-                    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+                        record = self._decode(line, offset)
+                    except InputError:
+                        raise
+                    except (ValueError, RecursionError) as error:
                         if _is_torn(line):
                             return
                         fix = "Mend that line, or delete it to have it redone."
@@ -56,13 +62,15 @@ class Log(Generic[T]):
     def at(self, offset: int) -> T:
         with self.path.open("rb") as file:
             file.seek(offset)
-            return self._decode(file.readline())
+            return self._decode(file.readline(), offset)
 
     def append(self, record: T) -> int:
         """Add a record and return its offset. If the disk is full, the file stays as it was."""
         if not self._repaired:
             self._repair()
-        line = msgspec.json.encode(record) + b"\n"
+        if compact.is_large(record) and self._encoder.base and not self._head_of(self._encoder.base.name):
+            self._encoder = compact.Encoder()  # The file was cut or replaced since.
+        line = self._encoder.line(record)
         with self.path.open("ab", buffering=0) as file:
             offset = file.tell()
             try:
@@ -71,12 +79,15 @@ class Log(Generic[T]):
             except BaseException:
                 file.truncate(offset)
                 raise
+        if self._encoder.base:
+            self._base_offsets.setdefault(self._encoder.base.name, offset)
         return offset
 
     def rewrite(self, records: Iterable[T]) -> None:
         """Replace the file atomically. The records may be read from it meanwhile."""
+        self._encoder = compact.Encoder()
         with replacing_file(self.path) as draft, draft.open("wb") as file:
-            file.writelines(msgspec.json.encode(record) + b"\n" for record in records)
+            file.writelines(map(self._encoder.line, records))
             file.flush()
             os.fsync(file.fileno())
 
@@ -84,10 +95,49 @@ class Log(Generic[T]):
         if self.path.exists():
             self.rewrite(filter(wanted, self))
 
-    def _decode(self, line: bytes) -> T:
-        record = self._decoder.decode(line.removeprefix(codecs.BOM_UTF8))
-        check_version(getattr(record, "version", FORMAT_VERSION), self.path)
-        return record
+    def _decode(self, line: bytes, offset: int) -> T:
+        line = line.removeprefix(codecs.BOM_UTF8)
+        try:
+            record = self._decoder.decode(line)
+        except msgspec.ValidationError:
+            if not (head := _compact_head(line)):
+                raise
+        else:
+            version = getattr(record, "version", FORMAT_VERSION)
+            if version == FORMAT_VERSION or not (head := _compact_head(line)):
+                check_version(version, self.path)
+                return record
+        if not head.base:
+            self._base_offsets[head.name] = offset
+        expanded: T = compact.expand(line, head, self._decoder.decode, self._base(head.base) if head.base else None)
+        return expanded
+
+    def _base(self, name: str) -> compact.Base:
+        if self._last_base is None or self._last_base.name != name:
+            head = self._head_of(name)
+            if head is None:
+                raise InputError(
+                    f"{self.path} has compact records whose text is partly in a line that was deleted or changed. "
+                    f'Restore the whole file, or delete the lines with "base":"{name}" to have them redone.'
+                )
+            self._last_base = compact.as_base(head)
+        return self._last_base
+
+    def _head_of(self, name: str) -> compact.Packed | None:
+        """The compact line of this name: where it was last seen, or else wherever it is now."""
+        if not self.path.exists():
+            return None
+        with self.path.open("rb") as file:
+            file.seek(self._base_offsets.get(name, 0))
+            if (head := _compact_head(file.readline())) and head.name == name:
+                return head
+            offset, found = file.seek(0), None
+            for line in file:
+                if (head := _compact_head(line)) and not head.base:
+                    self._base_offsets[head.name] = offset
+                    found = head if head.name == name else found
+                offset += len(line)
+            return found
 
     def _repair(self) -> None:
         if self.size():
@@ -101,6 +151,14 @@ class Log(Generic[T]):
                     else:
                         file.write(b"\n")
         self._repaired = True
+
+
+def _compact_head(line: bytes) -> compact.Packed | None:
+    try:
+        head = msgspec.json.decode(line.removeprefix(codecs.BOM_UTF8), type=compact.Packed)
+    except (ValueError, RecursionError):
+        return None
+    return head if head.version == compact.COMPACT_VERSION and head.packed else None
 
 
 def _is_torn(line: bytes) -> bool:

@@ -5,9 +5,10 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
+import msgspec
 import typer
 
-from evoh import InputError, StageFolder, create, printable, unknown, write_text
+from evoh import InputError, StageFolder, create, printable, read_episodes, unknown, write_text
 from evoh.toolkit import plan, typed_path
 from evoh_compare.formats import csv_text
 from evoh_compare.frames import Unit, frame, require
@@ -21,6 +22,9 @@ def export(
     by: Annotated[Unit | None, typer.Option(help="In Parquet and CSV, a row for each episode or each turn.")] = None,
     stage: Annotated[str | None, typer.Option(help="For .jsonl, the run's SFT stage, if it has several.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    expand: Annotated[
+        bool, typer.Option("--expand", help="Write the episodes of a stage or a file as plain JSON lines, for jq.")
+    ] = False,
 ) -> None:
     """Write episodes as Parquet or CSV, or the rows that `sft` trains on as chat messages."""
     folder, out = typed_path(folder), typed_path(out)
@@ -29,10 +33,32 @@ def export(
         raise InputError(f"The file's ending chooses the format, and {out} is no {' or '.join(_SUFFIXES)} file.")
     if out.exists() and not force:
         raise InputError(f"{out} exists. Choose another name, or replace it with --force.")
+    if expand:
+        if suffix != ".jsonl" or by or stage:
+            raise InputError("--expand writes a .jsonl file, and takes neither --by nor --stage.")
+        print(printable(f"Wrote {_write_episodes(folder, out):,} episodes to {out}"))
+        return
     if idle := ("--by" if by else "") if suffix == ".jsonl" else ("--stage" if stage else ""):
         raise InputError(f"{idle} has no effect on a {suffix} file.")
     count = _write_chat(folder, stage, out) if suffix == ".jsonl" else _write_frame(folder, by or "episode", out)
     print(printable(f"Wrote {count:,} rows to {out}"))
+
+
+def _write_episodes(source: Path, out: Path) -> int:
+    episodes, count = read_episodes(source), 0
+    if out.resolve() in (source.resolve(), (source / "episodes.jsonl").resolve()):
+        raise InputError(f"{out} is the file being read. Choose another name.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    draft = out.with_name(f".{out.name}.draft")
+    try:
+        with draft.open("wb") as file:
+            for episode in episodes:
+                file.write(msgspec.json.encode(episode) + b"\n")
+                count += 1
+        draft.replace(out)
+    finally:
+        draft.unlink(missing_ok=True)
+    return count
 
 
 def _write_frame(folder: Path, by: Unit, out: Path) -> int:

@@ -37,7 +37,8 @@ def holds_episodes(path: Path) -> bool:
     if first is None:
         return True
     try:
-        return "turns" in msgspec.json.decode(first.removeprefix(codecs.BOM_UTF8), type=dict[str, msgspec.Raw])
+        fields = msgspec.json.decode(first.removeprefix(codecs.BOM_UTF8), type=dict[str, msgspec.Raw])
+        return "turns" in fields or {"task_id", "packed"} <= fields.keys()
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return path.name == "episodes.jsonl"
 
