@@ -30,6 +30,7 @@ nav:
       - models.md
       - alfworld.md
       - webshop.md
+      - probes.md
       - comparing.md
       - baselines.md
       - reports.md
