@@ -82,4 +82,4 @@ def test_replies_that_reach_max_tokens_are_counted(workshop, tmp_path):
     trained = workshop.grpo(tmp_path, "policy.max_tokens=3", updates=1)
     finishes = [turn.reply.finish for episode in trained.episodes for turn in episode.turns]
     (line,) = trained.metrics
-    assert 0 < line.values["cut_off_rate"] == finishes.count("length") / len(finishes) < 1
+    assert 0 < line.values["truncated_share"] == finishes.count("length") / len(finishes) < 1

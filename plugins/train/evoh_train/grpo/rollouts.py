@@ -110,7 +110,7 @@ def play_batch(stage: GrpoOptions, job: evoh.Job, curriculum: Curriculum, update
     metrics |= {
         "zero_variance_groups": fmean(group.flat for group in scored),
         "lost_groups": fmean(group.lost for group in scored),
-        "cut_off_rate": fmean(row.call.reply.finish == "length" for row in rows_of(finished, stage.role)),
+        "truncated_share": fmean(row.call.reply.finish == "length" for row in rows_of(finished, stage.role)),
         "errors": len(errors),
         "rows": len(rows),
     }
