@@ -55,6 +55,7 @@ class Memory:
         return self._backend.call(name, arguments)
 
     def close(self) -> None:
+        """In this process, record open episodes as abandoned and finish consolidating. A server is left running."""
         self._backend.close()
 
     def __enter__(self) -> Self:

@@ -5,8 +5,10 @@ import contextlib
 import ipaddress
 import logging
 import os
+import signal
 import socket
 import sys
+import threading
 from typing import Annotated
 
 import typer
@@ -54,6 +56,7 @@ def serve(
     logging.basicConfig(format="warning: %(message)s")
     with contextlib.closing(Service(settings, sole_client=settings.transport == "stdio")) as service:
         if settings.transport == "stdio":
+            _exit_on_signal(service)
             asyncio.run(server.serve_stdio(server.build_server(service)))
             return
         app = server.http_app(server.build_server(service), settings.host, token, loopback=loopback)
@@ -69,6 +72,23 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def _exit_on_signal(service: Service) -> None:
+    """The SDK reads stdin in a thread that cannot be cancelled, so a normal exit would wait for the client to leave."""
+
+    def close_and_exit(status: int) -> None:
+        try:
+            service.close()
+        finally:
+            os._exit(status)
+
+    # In a thread, since the signal may interrupt a call that holds the service's lock.
+    def handle(number: int, _: object) -> None:
+        threading.Thread(target=close_and_exit, args=(128 + number,)).start()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handle)
 
 
 def _listen(host: str, port: int) -> socket.socket:

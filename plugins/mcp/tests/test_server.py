@@ -4,6 +4,7 @@ import asyncio
 import io
 import json
 import socket
+import subprocess
 import sys
 import threading
 
@@ -63,6 +64,21 @@ def test_the_official_client(transport, mode, serving, tmp_path):
     (stage,) = evoh.open_run(memory / "sessions").values()
     assert [(each.won, each.score) for each in stage.episodes] == [(True, 1)]
     assert [each.objective for each in stage.errors] == ["Find them again."]
+
+
+@pytest.mark.slow
+def test_a_signal_stops_a_stdio_server_whose_client_is_still_there(tmp_path):
+    client = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    begin = {"name": "begin_episode", "arguments": {"objective": "Left open."}}
+    command = [sys.executable, "-m", "evoh", "serve", f"memory={tmp_path}"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        for method, params in (("initialize", client), ("tools/call", begin)):
+            request = {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
+            print(f"not JSON\n{json.dumps(request)}", file=process.stdin, flush=True)
+            assert "result" in next(each for each in map(json.loads, process.stdout) if each["id"] == method)
+        process.terminate()
+        assert process.wait(60) == 143
+    assert [each.objective for each in evoh.StageFolder(tmp_path / "sessions").errors] == ["Left open."]
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.0.2.7", "example.invalid"])
