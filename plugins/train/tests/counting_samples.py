@@ -8,9 +8,9 @@ from evoh_train import sampling
 sample = sampling.sample
 
 
-def counting(model, chat, draws, batch_size):
+def counting(model, chat, draws, *options):
     print(f"rank {os.environ['RANK']} samples {len(draws)}", flush=True)
-    return sample(model, chat, draws, batch_size)
+    return sample(model, chat, draws, *options)
 
 
 sampling.sample = counting
