@@ -59,6 +59,7 @@ DOUBLING = "".join(f"k{n}: ${{k{n + 1}}}${{k{n + 1}}}\n" for n in range(40)) + "
     ("content", "message"),
     [
         ("", "is empty"),
+        ("seed:\xa03", "no-break spaces"),
         ("# to do\n---\n", "is empty"),
         ("seed: " + "${a" * 300 + "}" * 300, "levels deep"),
         (DOUBLING, "expand too far"),
@@ -83,3 +84,10 @@ def test_a_file_that_cannot_be_meant_is_refused(corridor, tmp_path, content, mes
 def test_an_argument_that_cannot_be_meant_is_refused(corridor, override):
     with pytest.raises(evoh.InputError, match=r"levels deep|PYTHONUTF8"):
         evoh.evaluate(*corridor, override)
+
+
+def test_episodes_whose_whole_numbers_gained_a_point_read_the_same(corridor, tmp_path):
+    path = evoh.evaluate(*corridor).folder / "episodes.jsonl"
+    (tmp_path / "exported.jsonl").write_text(path.read_text().replace('"max_steps":70', '"max_steps":70.0'))
+    assert "70.0" in (tmp_path / "exported.jsonl").read_text()
+    assert list(evoh.read_episodes(tmp_path / "exported.jsonl")) == list(evoh.read_episodes(path))

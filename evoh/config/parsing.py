@@ -31,13 +31,14 @@ def read_yaml(path: Path) -> dict[str, Any]:
     import yaml
 
     text = read_text(path, MAX_CONFIG_BYTES)
+    hint = " Indent with spaces, not tabs." if "\t" in text else ""
+    hint += " Replace the no-break spaces, which come with text copied from a web page." if "\xa0" in text else ""
     try:
         _check_shape(text, path)
         config = yaml.load(text, _loader())
+    except InputError as error:
+        raise InputError(f"{error}{hint}") from None
     except (yaml.YAMLError, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
-        hint = " Indent with spaces, not tabs." if "\t" in text else ""
         reason = " ".join(str(error).split()).replace('in "<unicode string>", ', "at ")
         raise InputError(f"{path} is not valid YAML: {reason}{hint}") from None
     return dict(expand_keys(config or {}))

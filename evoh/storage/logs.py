@@ -22,7 +22,7 @@ class Log(Generic[T]):
 
     def __init__(self, path: Path, kind: type[T]) -> None:
         self.path = path
-        self._decoder = msgspec.json.Decoder(kind)
+        self._decoder = msgspec.json.Decoder(kind, strict=False)  # pandas writes 12 as 12.0.
         self._repaired = False
         self._encoder = compact.Encoder()
         self._base_offsets: dict[str, int] = {}
@@ -47,7 +47,7 @@ class Log(Generic[T]):
                     except (ValueError, RecursionError) as error:
                         if _is_torn(line):
                             return
-                        fix = "Mend that line, or delete it to have it redone."
+                        fix = "Each line must be one JSON record. Mend that line, or take it out."
                         raise InputError(f"{self.path} is damaged at line {number}: {error}. {fix}") from None
                     yield offset, record
                 offset += len(line)
