@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from evoh.contracts.errors import InputError, unknown
+from evoh.experiment.continuing import earlier_length, stages_built_on
 from evoh.experiment.job import Inputs, Job
 from evoh.experiment.planned import PlannedStage
 from evoh.experiment.provenance import check_unchanged, resolved_config
@@ -65,7 +66,13 @@ class Plan:
         """Where a stage's inputs are, or will be once the earlier stages have run."""
 
         def locate(source: PlannedStage | Path, output: str) -> Path:
-            return source if isinstance(source, Path) else self.folder_of(source) / output
+            if isinstance(source, Path):
+                return source
+            step = stage.stage.chosen_checkpoint()
+            if step and any(source is trainer for trainer in stage.sources["weights"]):
+                checkpoint = self.folder_of(source) / "checkpoints" / str(step)
+                return checkpoint if output == "weights" else checkpoint / output
+            return self.folder_of(source) / output
 
         weights = {}
         for source in stage.sources["weights"]:
@@ -99,9 +106,21 @@ class Plan:
             stage.stage.check(job)
 
     def check_unchanged(self) -> None:
-        """Raise `InputError` if the run folder holds work done under a config that gives other results."""
+        """Raise `InputError` if the run folder holds work done under a config that gives other results.
+
+        A stage may be made longer. The stages that used it are then run again, so they are not compared.
+        """
+        outdated: set[Path] = set()
         for stage in self.stages:
-            check_unchanged(self.folder_of(stage), stage)
+            folder = self.folder_of(stage)
+            if folder in outdated:
+                continue
+            if length := earlier_length(folder, stage):
+                with contextlib.closing(self.job(stage, with_memory=False)) as job:
+                    stage.stage.check_continuation(job, length)
+                outdated.update(stages_built_on(folder))
+            else:
+                check_unchanged(folder, stage)
 
     def resolved_config(self) -> dict[str, Any]:
         """The run's `config.yaml`: the config with every default filled in, and every stage of the experiment."""

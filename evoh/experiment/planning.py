@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import difflib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -80,12 +80,32 @@ def _plan_entry(label: str, entry: Any, shared: dict[str, Any], earlier: Earlier
     spec = specify("stage", {key: value for key, value in entry.items() if key not in own}, where, label, common)
     stage: Stage = spec.build()
     sources = _find_sources(stage, own, shared, where, earlier)
+    if choice := stage.chosen_checkpoint():
+        steps = _chosen_checkpoints(choice, sources, where)
+        if choice == "all":
+            for step in steps:
+                one = {**entry, "name": spec.name, "checkpoint": step}
+                yield from _plan_entry(f"{label}-{step}", one, shared, earlier)
+            return
     config = _inherit(stage, own, shared)
     splits = config.get("split") or stage.default_split
     for split in splits if isinstance(splits, list) else [splits]:
         name = f"{label}-{split}" if isinstance(splits, list) else label
         planned = _plan_stage(name, spec, stage, read_settings(config | {"split": split}), own, sources, earlier)
         yield dataclasses.replace(planned, entry=entry)
+
+
+def _chosen_checkpoints(choice: int | str, sources: Sources, where: str) -> Sequence[int]:
+    trainers = [source for source in sources["weights"] if isinstance(source, PlannedStage)]
+    kept = trainers[0].stage.kept_checkpoints() if len(trainers) == 1 else ()
+    if not kept:
+        raise InputError(
+            f"{where}.checkpoint needs `weights` to name one stage that keeps checkpoints, as in "
+            f"{where}.weights=grpo stages.grpo.keep_every=10."
+        )
+    if choice != "all" and choice not in kept:
+        raise unknown(f"checkpoint for {where}:", choice, ["all", *map(str, kept)])
+    return kept
 
 
 def _inherit(stage: Stage, own: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:

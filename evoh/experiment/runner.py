@@ -12,6 +12,7 @@ from typing import Any
 
 from evoh.contracts.errors import InputError
 from evoh.display import say
+from evoh.experiment.continuing import continue_stage, earlier_length
 from evoh.experiment.plan import Plan
 from evoh.experiment.planned import PlannedStage
 from evoh.experiment.provenance import check_unchanged, write_config
@@ -90,6 +91,9 @@ def _lead(plan: Plan) -> RunResult:
             # A second process could otherwise redirect a link while the first writes through it.
             plan.folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(claims.locked(plan.folder, str(plan.folder), wait=True))
+        for stage in plan.stages:
+            if earlier_length(plan.folder_of(stage), stage):
+                continue_stage(plan.folder_of(stage), stage)
         for tracker in trackers:
             stack.enter_context(use_plugin(tracker))
         stack.callback(registry().manager.hook.evoh_run_finished, folder=plan.folder)
@@ -113,7 +117,7 @@ def _check(plan: Plan) -> None:
     plan.check_unchanged()
     for stage in plan.stages:
         check_policies(stage.settings)
-        if not claims.is_done(plan.folder_of(stage)):
+        if not claims.is_done(plan.folder_of(stage)) or earlier_length(plan.folder_of(stage), stage):
             plan.check(stage)
 
 

@@ -1,6 +1,7 @@
 """The contract of a stage. It lives here, and not in `contracts`, because a stage is handed a `Job`."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import ClassVar, Literal
 
 from evoh.contracts.method import Method
@@ -42,6 +43,8 @@ class Stage(ABC):
     """None makes the stage an evaluation, which plays the environment's first evaluation split by default."""
     distributed: ClassVar[bool] = False
     """Whether it runs on every rank of a launcher. Other stages run on the first rank while the rest wait."""
+    length_option: ClassVar[str | None] = None
+    """The option that may be raised on a started stage, such as `updates`. `run` then carries on as after a crash."""
 
     role: str = "actor"
     """The role that it plays or trains."""
@@ -61,6 +64,17 @@ class Stage(ABC):
 
     def check(self, job: Job) -> None:
         """Raise `InputError` for what would fail it. Called before any stage runs, so its inputs may not exist yet."""
+
+    def check_continuation(self, job: Job, length: int) -> None:
+        """Raise `InputError` if the work in its folder, done with this smaller `length_option`, cannot be built on."""
+
+    def kept_checkpoints(self) -> Sequence[int]:
+        """The steps for which it leaves a model in `checkpoints/STEP`, with `memory/` inside."""
+        return ()
+
+    def chosen_checkpoint(self) -> int | Literal["all"] | None:
+        """Its option `checkpoint`, if it can take a kept checkpoint in place of a stage's final weights and memory."""
+        return None
 
     def workload(self, job: Job) -> tuple[int, int]:
         """At most how many episodes it plays, and how often the method learns, for dry runs."""

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
@@ -40,10 +40,16 @@ class Evaluate(Stage):
     """Count the stage as done with at most so many episodes in error. They are still reported, and never losses."""
     retries: Operational[Annotated[int, Meta(ge=0)]] = 2
     """Play an episode that ended in an error again, up to so many times, before it counts as an error."""
+    checkpoint: Count | Literal["all"] | None = None
+    """Play a kept checkpoint of the stage that `weights` names, and take that stage's memory from there too. `all`
+    makes one stage for each, such as `curve-10` and `curve-20`."""
 
     default_split: ClassVar[str | None] = None
     # Later stages may not take its memory, which may have learned from the games that it is scored on.
     makes: ClassVar[tuple[Artifact, ...]] = ("episodes",)
+
+    def chosen_checkpoint(self) -> int | Literal["all"] | None:
+        return self.checkpoint
 
     def check(self, job: Job) -> None:
         if self.is_evaluation() and job.settings.repeats > 1 and self._batch(job):

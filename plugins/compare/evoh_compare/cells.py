@@ -74,7 +74,8 @@ def _fill_split(comparison: Comparison, split: str, folder: Path) -> dict[str, s
         played = [each for each in seeds if each]
         for run, each in zip(row.runs, seeds, strict=True):
             makers = _sources(each.folder.path, each.record, "weights") if each else ()
-            run.checkpoints = [_checkpoint(StageFolder(path), folder) for path, _ in makers] or run.checkpoints
+            kept = each.record.identity.get("stage", {}).get("checkpoint") if each else None
+            run.checkpoints = [_checkpoint(StageFolder(path), folder, kept) for path, _ in makers] or run.checkpoints
         outcomes[row.name] = [outcome for each in played for outcome in each.outcomes]
         conditions[row.name] = combined(conditions_of(each.record, each.summary) for each in played)
         row.cells[split] = _cell(row, split, seeds, outcomes[row.name])
@@ -126,8 +127,11 @@ def _whose_weights(row: ComparedRow) -> str:
     return "; ".join(parts)
 
 
-def _checkpoint(maker: StageFolder, folder: Path) -> Checkpoint:
-    """The last step, unless the stage logged that it chose another."""
+def _checkpoint(maker: StageFolder, folder: Path, kept: int | None) -> Checkpoint:
+    """The kept checkpoint that was asked for, or the last step, unless the stage logged that it chose another."""
+    if kept:
+        path = maker.path.resolve() / "checkpoints" / str(kept)
+        return Checkpoint(os.path.relpath(path, folder.resolve()), kept, maker.path.name)
     steps = [int(metrics.values.get("best_update", metrics.step)) for metrics in maker.metrics]
     return Checkpoint(
         os.path.relpath(maker.weights.resolve(), folder.resolve()), steps[-1] if steps else 0, maker.path.name

@@ -79,7 +79,9 @@ def test_a_turn_that_was_paid_gets_the_credit(name, options, expected):
     assert [*found[0], *found[1]] == pytest.approx(expected, abs=1e-6)
 
 
-@pytest.mark.parametrize("advantage", ["episode", "row", "gigpo"])
+@pytest.mark.parametrize(
+    "advantage", ["episode", *(pytest.param(name, marks=pytest.mark.slow) for name in ("row", "gigpo"))]
+)
 def test_all_sorts_train_together_and_rescore_to_the_same_reward(
     workshop, tmp_path, monkeypatch, judge, fake_service, rescore, advantage
 ):
@@ -129,6 +131,7 @@ def test_streams_are_scored_game_by_game_and_rescored_whole(workshop, tmp_path, 
     assert (stage["episodes"], stage["groups"], stage["warnings"]) == (16, 2, [])
 
 
+@pytest.mark.slow
 def test_a_judge_is_capped_and_paid_once_across_resumes(workshop, tmp_path, judge, fake_service):
     with pytest.raises(CapReached):
         workshop.grpo(tmp_path, judge, "reward.rubric.weight=1", "max_dollars=0.18")
@@ -139,6 +142,7 @@ def test_a_judge_is_capped_and_paid_once_across_resumes(workshop, tmp_path, judg
         workshop.grpo(tmp_path, judge, "reward.rubric.weight=1", "roles.judge.model=another")
 
 
+@pytest.mark.slow
 def test_a_rollout_with_no_verdict_is_an_error_and_never_a_zero(workshop, tmp_path, judge, fake_service):
     fake_service.answer = lambda seen: "Grade: 5" if turns_in(seen) == 1 else "I cannot say."
     trained = workshop.grpo(tmp_path, judge, "reward.rubric.tries=2", updates=1)
@@ -149,6 +153,7 @@ def test_a_rollout_with_no_verdict_is_an_error_and_never_a_zero(workshop, tmp_pa
     assert len(fake_service.seen) == 12 + len(errors)
 
 
+@pytest.mark.slow
 def test_rescore_buys_only_when_given_a_cap_and_keeps_it_outside_the_run(workshop, tmp_path, fake_service, rescore):
     workshop.grpo(tmp_path / "run", updates=1)
     fake_service.answer = lambda seen: "Grade: 7"

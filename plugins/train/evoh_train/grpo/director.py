@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 import evoh
+from evoh_train.checkpoints import Checkpoints
 from evoh_train.grpo.options import GrpoOptions
 from evoh_train.grpo.rollouts import Batch, Curriculum, TrainingRow, play_batch, play_metrics
 
@@ -26,6 +27,8 @@ class Progress(Struct):
     counted: list[str] = []
     """The counts logged so far, which go on being logged when they fall to zero."""
     reward_state: dict[str, dict[str, Any]] = {}
+    unsettled_edits: int | None = None
+    """In the last checkpoint: the number of edits before the memory was settled. `unsettled/` holds it as it was."""
 
 
 class Director(evoh.Policy):
@@ -38,6 +41,7 @@ class Director(evoh.Policy):
         self._curriculum = Curriculum(job, stage)
         self._exploring = False
         self._batch = Batch((), (), {})
+        self._unsettled = Checkpoints(job.folder.path).draft / "unsettled"
         self.progress = Progress()
         job.use_policy(stage.role, self)
 
@@ -51,7 +55,12 @@ class Director(evoh.Policy):
         job = self._job
         if checkpoint:
             self.progress = evoh.read_json(checkpoint / "progress.json", Progress)
-            job.method.load(checkpoint / "memory")
+            # A run that has been made longer carries on as if it had never settled its memory.
+            continued = self.progress.unsettled_edits is not None and self.progress.update < self._stage.updates
+            job.method.load(checkpoint / ("unsettled" if continued else "memory"))
+            if continued:
+                job.folder.edits.rewrite(list(job.folder.edits)[: self.progress.unsettled_edits])
+                self.progress.unsettled_edits = None
             job.reward.restore(self.progress.reward_state)
         for log in (job.folder.episodes, job.folder.errors):
             log.keep(lambda episode: (episode.update or 1) <= self.progress.update)
@@ -78,6 +87,8 @@ class Director(evoh.Policy):
             edits += job.run(job.method.learn(self._batch.episodes, job))
             edits += job.run(job.method.after_update(update, job))
             if update == stage.updates:
+                job.save_memory(self._unsettled)
+                self.progress.unsettled_edits = sum(1 for _ in job.folder.edits) + len(edits)
                 edits += job.run(job.method.settle(job))
         job.log_edits(edits)
         metrics = self._batch.metrics | trained | {"seconds/memory": time.perf_counter() - started}
@@ -95,6 +106,8 @@ class Director(evoh.Policy):
 
     def save(self, checkpoint: Path) -> None:
         self._job.save_memory(checkpoint / "memory")
+        if self.progress.unsettled_edits is not None:
+            self._unsettled.rename(checkpoint / "unsettled")
         self.progress.reward_state = self._job.reward.state()
         evoh.write_json(checkpoint / "progress.json", self.progress)
 

@@ -68,6 +68,8 @@ class GrpoOptions(Training):
     """`truncate` lowers a larger importance weight to this, and `mask` sets it to zero."""
     save_every: evoh.Operational[Count] = 5
     """Updates between checkpoints."""
+    keep_every: Count | None = None
+    """Keep the checkpoint of every so many updates, and the last, each with its memory."""
     log_groups: Count | None = None
     """Write only this many groups of each update to `episodes.jsonl`. Metrics always cover all."""
 
@@ -81,6 +83,9 @@ class GrpoOptions(Training):
     def tensor_parallel(self) -> int:
         """How many ranks hold one copy of the sampler's model between them."""
         return self.vllm.tensor_parallel if self.vllm and self.vllm.mode == "colocate" else 1
+
+    def kept_checkpoints(self) -> list[int]:
+        return [*range(self.keep_every, self.updates, self.keep_every), self.updates] if self.keep_every else []
 
     def validates(self, update: int) -> bool:
         return self.validate_every is not None and (update % self.validate_every == 0 or update == self.updates)

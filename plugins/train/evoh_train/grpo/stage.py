@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import evoh
+from evoh_train.grpo.continuation import check_continuation
 from evoh_train.grpo.options import GrpoOptions
 from evoh_train.grpo.rollouts import Curriculum
 from evoh_train.grpo.trial import try_reward
@@ -17,6 +18,7 @@ class Grpo(GrpoOptions):
 
     reads = (*evoh.Stage.reads, "reward")
     makes = ("weights", "memory", "episodes")
+    length_option = "updates"
 
     def roles(self, method: evoh.Method) -> tuple[str, ...]:
         return ("actor", self.role, *method.roles)
@@ -41,7 +43,9 @@ class Grpo(GrpoOptions):
             job.policy(role)
         try_reward(job)
         if not self.lora:
-            check_room_for_checkpoints(job, policy, 2 if self.updates > self.save_every else 1)
+            check_room_for_checkpoints(
+                job, policy, max(len(self.kept_checkpoints()), 2 if self.updates > self.save_every else 1)
+            )
         if self.vllm and not has_vllm():
             fix = f"In a checkout, run: {INSTALL_VLLM}. Or set stages.{job.name}.vllm=null."
             raise evoh.InputError(f"The stage {job.name!r} samples on vLLM, which is not installed. {fix}")
@@ -50,6 +54,9 @@ class Grpo(GrpoOptions):
         # A single process may only be checking the config, or running the stages before this one.
         if world_size() > 1:
             self._check_processes(job)
+
+    def check_continuation(self, job: evoh.Job, length: int) -> None:
+        check_continuation(self, job, length)
 
     def run(self, job: evoh.Job) -> None:
         policy = trainable_policy(job, self.role)

@@ -147,11 +147,11 @@ class EpisodeTrainer(Resumable, GrpoBase):
 
     def after_step(self, step: int) -> None:
         best, self.status = self._ranks.lead(lambda: self.director.conclude(step, self._trained), self._sample)
-        self.control.should_save |= best
+        self.control.should_save |= best or step in self._stage.kept_checkpoints()
 
     def complete_checkpoint(self, folder: Path) -> Sequence[int]:
         self.director.save(folder)
-        return [self.director.progress.best_update]
+        return [self.director.progress.best_update, *self._stage.kept_checkpoints()]
 
     def release_vllm(self) -> None:
         if self.colocated_engine is not None:
