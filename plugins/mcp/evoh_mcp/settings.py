@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 import evoh
+from evoh.toolkit import convert
 
 Component = str | dict[str, Any]
 """A registered name, or `name` with options."""
@@ -50,10 +51,8 @@ def read_settings(values: Mapping[str, Any], kind: type[S]) -> S:
         raise evoh.unknown("setting", stray[0], kind.__struct_fields__)
     if "memory" not in values:
         raise evoh.InputError("Name the bank's folder, as in memory=./memory. A new folder starts an empty bank.")
-    try:
-        return msgspec.convert(values, kind, strict=False)
-    except msgspec.ValidationError as error:
-        raise evoh.InputError(f"A setting is wrong: {str(error).replace('$.', '')}.") from None
+    types = {field.name: field.type for field in msgspec.structs.fields(kind)}
+    return kind(**{key: convert(value, types[key], key) for key, value in values.items()})
 
 
 def build(kind: str, component: Component, default_name: str = "") -> Any:

@@ -160,8 +160,9 @@ def test_threads_share_one_memory(memory, tmp_path):
     [
         ([], "memory=./memory"),
         (["memory=m", "recal_off=0.1"], "Did you mean 'recall_off'"),
-        (["memory=m", "recall_off=10"], "<= 1.0 - at `recall_off`"),
+        (["memory=m", "recall_off=10"], "recall_off"),
         (["memory=m", "port=1"], "transport=http"),
+        (["memory=1.10", "recall_off=0.20", "learn=no", "expire=1e3", "port=1"], "transport=http"),
         (["m"], "KEY=VALUE"),
     ],
 )
