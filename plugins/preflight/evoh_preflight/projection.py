@@ -59,11 +59,12 @@ def project(real: Plan, small: Plan, measured: Mapping[str, Measurement]) -> dic
             input_turns=sum(works[each.name].turns for each in episode_parents(stage)),
         )
         # A stage grows with the games that it plays, or with the episodes that it reads.
-        size_ratio = size_ratios[stage.name] = (
-            episodes / few_episodes
-            if few_episodes
-            else max((size_ratios[each.name] for each in episode_parents(stage)), default=1.0)
-        )
+        input_ratios = [size_ratios[each.name] for each in episode_parents(stage)]
+        if input_ratios and not measurement.turns:
+            size_ratio = max(input_ratios)
+        else:
+            size_ratio = episodes / few_episodes if few_episodes else 1.0
+        size_ratios[stage.name] = size_ratio
         with contextlib.closing(real.job(stage, with_memory=False)) as job:
             is_own = stage_forecast(stage).rehearsal(stage, job) is not None
         if is_own:

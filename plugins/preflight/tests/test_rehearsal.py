@@ -88,6 +88,13 @@ def test_a_service_is_projected_by_waves_of_episodes(paid, tmp_path, workers, se
     assert project(real, small, {"collect": Measurement(10, 20, 10)})["collect"].seconds == seconds
 
 
+def test_a_fit_that_only_reads_episodes_grows_with_them_and_not_with_its_split(paid, tmp_path):
+    paid |= {"out": tmp_path, "stages": {"collect": {"limit": 8}, "fit": {"episodes": "collect"}}}
+    small = plan(paid, "stages.collect.limit=4", "stages.fit.limit=4")
+    measured = {"collect": Measurement(10, 20, 10), "fit": Measurement(10)}
+    assert project(plan(paid), small, measured)["fit"].seconds == 20
+
+
 THIRD_PARTY = """
 import evoh
 
