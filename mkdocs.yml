@@ -26,6 +26,7 @@ nav:
       - running.md
       - method.md
       - training.md
+      - checkpoints.md
       - run-the-paper.md
       - models.md
       - alfworld.md
@@ -38,6 +39,8 @@ nav:
   - Extend:
       - plugins.md
       - reward-terms.md
+      - reward-sorts.md
+      - advantages.md
       - stores.md
       - tool-stores.md
       - roles.md
