@@ -139,6 +139,10 @@ __all__ = [
 _IN_COMPARE_PLUGIN = ("Cell", "ComparedRow", "Comparison", "ComparisonResult", "compare", "frame", "read_comparison")
 
 
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
 def __getattr__(name: str) -> Any:
     if name not in _IN_COMPARE_PLUGIN:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -22,3 +22,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return forward(__name__, name, "evoh_devkit.checks")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -64,6 +64,7 @@ def test_the_comparison_of_signatures_notices_a_break(now, accepts):
 
 def test_every_released_name_takes_its_released_arguments(current):
     assert not RELEASED["names"].keys() - current["names"].keys()
+    assert "compare" in dir(evoh)
     changed = {
         name: (before, current["names"][name])
         for name, before in RELEASED["names"].items()
