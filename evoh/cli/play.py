@@ -111,7 +111,7 @@ def play(
         task = job.own_tasks()[0]
         if not as_json:
             say(f"Task {task.id}")
-        episode = job.run(job.play(task, on_turn=screen.turn))
+        episode = job.run(job.play(task, on_turn=screen.turn, allow_live=True))
         screen.flush()
         if episode.stop == "error":
             raise EvohError(episode.error)

@@ -2,11 +2,13 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Literal
 
 from msgspec import Struct
 
-from evoh.contracts.records import Task
+from evoh.contracts.errors import InputError
+from evoh.contracts.records import Prompt, Task
 
 
 class Observation(Struct, frozen=True):
@@ -71,24 +73,67 @@ class EnvironmentInfo(Struct, frozen=True):
     """Replace a worker process after this many episodes, for engines that leak."""
     grammar: Grammar | None = None
     """How its commands are worded, if it is a text game."""
+    threaded: bool = False
+    """In the main process, give each instance a thread, so that a blocking step does not hold up other episodes."""
+    timeout_loses: bool = False
+    """A step that passes `timeout` is the agent's fault, as an endless command is. It ends the episode as a loss."""
+    roles: tuple[str, ...] = ()
+    """The roles that it calls with `ask_model`, such as a simulated customer. It then plays in the main process."""
+    endless: tuple[str, ...] = ()
+    """The splits whose `tasks` never end. A run takes the first `limit` of them."""
+    resume: Literal["restart", "replay", "restore", "reattach"] = "restart"
+    """How an interrupted episode goes on: from its start, by sending its commands again, or by that method."""
 
 
 class Environment(ABC):
-    """A world to act in. Each live episode has its own instance, so constructing one should be cheap."""
+    """A world to act in. Each live episode has its own instance, so constructing one should be cheap.
+
+    `reset`, `step`, `snapshot`, `restore` and `reattach` may each be an `async def`.
+    """
+
+    _evoh_ask: Callable[[str, Prompt], Awaitable[str]] | None = None
 
     @abstractmethod
     def describe(self) -> EnvironmentInfo: ...
 
     @abstractmethod
-    def tasks(self, split: str) -> Sequence[Task]: ...
+    def tasks(self, split: str) -> Iterable[Task]: ...
 
     @abstractmethod
-    def reset(self, task: Task, seed: int) -> Observation:
+    def reset(self, task: Task, seed: int) -> Observation | Awaitable[Observation]:
         """Start the task. The same task and seed give the same text."""
 
     @abstractmethod
-    def step(self, action: str) -> Observation:
+    def step(self, action: str) -> Observation | Awaitable[Observation]:
         """Take any text as a command. One that is not understood gives `accepted=False`, not an exception."""
+
+    def snapshot(self) -> str | Awaitable[str]:
+        """For `resume="restore"`: the present state as text, or the name of a saved copy. It is taken at every step."""
+        raise InputError(f"{type(self).__name__} says resume='restore', so it needs a method `snapshot`.")
+
+    def restore(self, task: Task, seed: int, snapshot: str) -> Observation | Awaitable[Observation]:
+        """For `resume="restore"`: go back to a snapshot, in place of `reset`, undoing whatever came after it."""
+        raise InputError(f"{type(self).__name__} says resume='restore', so it needs a method `restore`.")
+
+    def reattach(self, task: Task, seed: int) -> Observation | Awaitable[Observation]:
+        """For `resume="reattach"`: connect to the task under way, in place of `reset`, and change nothing.
+
+        Describe the present state, with `won` and `ended`. Here `score` is the total so far, or 0 if it is not known.
+        """
+        raise InputError(f"{type(self).__name__} says resume='reattach', so it needs a method `reattach`.")
+
+    async def ask_model(self, role: str, prompt: Prompt) -> str:
+        """The reply of one of `EnvironmentInfo.roles`. The call is recorded and paid for like any other."""
+        if self._evoh_ask is None:
+            raise InputError(f"{type(self).__name__} asks the role {role!r}. Name it in EnvironmentInfo's `roles`.")
+        return await self._evoh_ask(role, prompt)
+
+    def use_models(self, ask: Callable[[str, Prompt], Awaitable[str]]) -> None:
+        """Choose what answers `ask_model`. evoh calls this, and so can a test that fakes the model."""
+        self._evoh_ask = ask
 
     def close(self) -> None:
         """Release what the instance holds."""
+
+    async def aclose(self) -> None:
+        """Release what an `async` method opened. It is awaited before `close`, on the same event loop."""

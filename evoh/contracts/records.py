@@ -141,6 +141,8 @@ class Turn(Struct, kw_only=True, omit_defaults=True):
     """Past turns left out because the prompt was too long."""
     rewards: dict[str, float] = {}
     """In training: this turn's weighted reward from each term that scores single turns."""
+    outcome_unknown: bool = False
+    """The run was interrupted during this command, and `result` tells the agent so."""
 
     @property
     def verb(self) -> str:

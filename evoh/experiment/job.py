@@ -25,6 +25,7 @@ from evoh.runtime.roles import RecordedModels, Roles
 from evoh.runtime.world import World
 from evoh.storage.files import replacing_folder
 from evoh.storage.folder import StageFolder
+from evoh.storage.journal import Journal
 
 T = TypeVar("T")
 
@@ -64,6 +65,7 @@ class Job:
         self._roles = Roles(settings, inputs.weights, role, folder)
         self._log = StageLog(self.folder, settings.split or "", enabled=self.leader)
         self._loop = EventLoop()
+        self._journaled = False
         self.start_step(0)
 
     @functools.cached_property
@@ -146,8 +148,28 @@ class Job:
         method: Method | None = None,
         role: str = "actor",
         on_turn: Callable[[Turn | None, Observation], None] | None = None,
+        resumable: bool = False,
+        allow_live: bool = False,
     ) -> Episode:
-        """Play one episode, once a worker is free. Nothing is logged."""
+        """Play one episode, once a worker is free. Nothing is logged.
+
+        A stage that plays each task and repeat once passes `resumable`. If the environment can resume, the episode
+        is then journaled until `log_episode` gets it, and the same call goes on from where it was interrupted.
+        Otherwise a live system, which says `resume="reattach"`, is refused unless the caller passes `allow_live`.
+        """
+        if self.environment.resume == "reattach" and not resumable and not allow_live:
+            raise InputError(
+                "This environment says resume='reattach', so its commands have lasting effects. It is played by "
+                "`evaluate` and `collect`, and never for training, extra attempts or trials. Use a copy for those."
+            )
+        journaled = resumable and self.leader and self.environment.resume != "restart"
+        self._journaled |= journaled
+        listener = self._log.turn_listener()
+
+        def tell_both(turn: Turn | None, observation: Observation) -> None:
+            for each in filter(None, (on_turn, listener)):
+                each(turn, observation)
+
         async with self._world.pool.lease() as environment:
             return await play_episode(
                 task,
@@ -157,7 +179,8 @@ class Job:
                 environment=environment,
                 roles=self._roles,
                 settings=self.settings,
-                on_turn=on_turn or self._log.turn_listener(),
+                on_turn=tell_both if resumable and on_turn else on_turn or listener,
+                journal=Journal(self.folder.path, task.id, repeat) if journaled else None,
             )
 
     async def attempt(self, method: Method, task: Task, *, repeat: int = 0, role: str = "actor") -> Episode:
@@ -185,7 +208,10 @@ class Job:
 
     def log_episode(self, episode: Episode) -> int:
         """Log an episode, and return its offset in the file. One that ended in an error goes to `errors.jsonl`."""
-        return self._log.episode(episode)
+        offset = self._log.episode(episode)
+        if self._journaled and episode.stop != "error":
+            Journal(self.folder.path, episode.task_id, episode.repeat).discard()
+        return offset
 
     def log_edits(self, edits: Iterable[Edit]) -> None:
         """Log changes to the memory to `edits.jsonl`."""

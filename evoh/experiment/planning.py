@@ -119,13 +119,15 @@ def _plan_stage(
     name: str, spec: Spec, stage: Stage, settings: Settings, own: dict[str, Any], sources: Sources, earlier: Earlier
 ) -> PlannedStage:
     data: dict[str, Any] = {}
+    environment_roles: tuple[str, ...] = ()
     if "env" in stage.reads:
-        settings, data = _check_environment(settings, stage, spec.where)
+        settings, data, environment_roles = _check_environment(settings, stage, spec.where)
     method = specify("method", settings.method).build()
     if any(isinstance(source, Path) for source in sources["memory"]) and not method.sizes():
         say(f"warning: the method of {spec.where} keeps no memory, so `memory` has no effect there.")
     roles = tuple(dict.fromkeys(stage.roles(method)))
     _check_weights_are_used(stage, settings, roles, sources, spec.where)
+    roles = tuple(dict.fromkeys((*roles, *environment_roles)))
     if "reward" in stage.reads and Reward(settings.reward).judged:
         # A term names its role only when it asks, and may ask any role that has a policy.
         roles = tuple(dict.fromkeys((*roles, *settings.roles)))
@@ -163,8 +165,10 @@ def _reference(settings: Settings, earlier: Earlier) -> PlannedStage | None:
     raise unknown("earlier evaluation for `against`:", settings.against, scored, "Set against=null to go without.")
 
 
-def _check_environment(settings: Settings, stage: Stage, where: str) -> tuple[Settings, dict[str, Any]]:
-    """Return the settings with the split decided, and what the environment adds to the stage's identity."""
+def _check_environment(
+    settings: Settings, stage: Stage, where: str
+) -> tuple[Settings, dict[str, Any], tuple[str, ...]]:
+    """Return the settings with the split decided, what the environment adds to the stage's identity, and its roles."""
     environment: Environment = specify("environment", settings.env, "env").build()
     with contextlib.closing(environment):
         info, catalogue = environment.describe(), Catalogue(environment, settings.holdout)
@@ -175,8 +179,13 @@ def _check_environment(settings: Settings, stage: Stage, where: str) -> tuple[Se
         raise InputError(f"{where} plays {split!r}, and {settings.task!r} is in {implied!r}. Set split={implied}.")
     if not stage.is_evaluation():
         check_training_split(split, where)
+    if missing := [role for role in info.roles if role not in settings.roles]:
+        raise InputError(
+            f"The environment asks the role {missing[0]!r}, which needs a policy apart from the agent's. "
+            f"Name one, as in roles.{missing[0]}.name=openai roles.{missing[0]}.model=NAME."
+        )
     files = {name: source_digest(name) for name in (info.teacher, info.belief) if name and is_local(name)}
-    return dataclasses.replace(settings, split=split), {"data": info.fingerprint, "named by env": files}
+    return dataclasses.replace(settings, split=split), {"data": info.fingerprint, "named by env": files}, info.roles
 
 
 def _find_sources(stage: Stage, own: dict[str, Any], shared: dict[str, Any], where: str, earlier: Earlier) -> Sources:

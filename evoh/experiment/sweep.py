@@ -3,22 +3,26 @@
 import asyncio
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from evoh.contracts.environment import Observation
 from evoh.contracts.errors import InputError
 from evoh.contracts.method import Method
-from evoh.contracts.records import Call, Task
+from evoh.contracts.records import Call, Task, Turn
 from evoh.contracts.seeds import digest
 from evoh.display import progress
 from evoh.experiment.job import Job
 from evoh.runtime.gathering import gather
 from evoh.storage.files import remove_folder
+from evoh.storage.journal import JOURNALS
 from evoh.storage.summary import Summary, summarize
 
 Play = tuple[Task, int]
 
 OUTAGE = 3
 """So many errors in a row look like a service that is down, and not like a few bad games."""
+LONG_EPISODE = 100
+"""With a higher `max_steps`, progress is shown within episodes too."""
 
 
 class Sweep:
@@ -49,6 +53,7 @@ class Sweep:
         summary = self._summary()
         if not summary.errors:
             remove_folder(self._snapshots)
+            remove_folder(job.folder.path / JOURNALS)
         return summary
 
     async def _play(self, plays: Sequence[Play], method: Method) -> None:
@@ -66,7 +71,9 @@ class Sweep:
         async def work() -> None:
             nonlocal errors_in_a_row
             for task, repeat in waiting:
-                episode = await self._job.play(task, repeat, method=method, role=self._role)
+                episode = await self._job.play(
+                    task, repeat, method=method, role=self._role, on_turn=self._turn_counter(task), resumable=True
+                )
                 offset = self._job.log_episode(episode)
                 if episode.stop == "error":
                     self._last_error = episode.error
@@ -82,6 +89,12 @@ class Sweep:
 
         await gather(work() for _ in range(min(self._job.settings.workers, len(plays))))
         return errors_in_a_row
+
+    def _turn_counter(self, task: Task) -> Callable[[Turn | None, Observation], None] | None:
+        if self._job.settings.max_steps <= LONG_EPISODE:
+            return None
+        turns = itertools.count()
+        return lambda *_: self._advance(0, f"won {self._won} of {len(self._offsets)}; {task.id}: turn {next(turns):,}")
 
     async def _learn_in_batches(self, size: int) -> None:
         job, method = self._job, self._job.method

@@ -3,15 +3,18 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator
 from typing import Protocol
 
 from evoh.config.settings import Settings
 from evoh.contracts.environment import EnvironmentInfo, Observation
-from evoh.contracts.records import Task
+from evoh.contracts.errors import EpisodeError, InputError, unknown
+from evoh.contracts.policy import Models
+from evoh.contracts.records import Prompt, Task
 from evoh.plugins.components import Spec
-from evoh.runtime.worker import GuardedEnvironment, Reset
-from evoh.runtime.worker_process import WorkerProcess, importable_target
+from evoh.runtime.in_process import InProcess
+from evoh.runtime.worker import Ask, GuardedEnvironment, Reset, WorkerRequest
+from evoh.runtime.worker_process import Hung, WorkerProcess, importable_target
 
 _at_work: set[object] = set()
 
@@ -22,47 +25,59 @@ def environments_at_work() -> int:
 
 
 class _Backend(Protocol):
-    async def reset(self, task: Task, seed: int) -> Observation: ...
-
-    async def step(self, action: str) -> Observation: ...
+    async def send(self, request: WorkerRequest) -> Observation: ...
 
     async def close(self) -> None: ...
-
-
-class _InProcess:
-    def __init__(self, spec: Spec) -> None:
-        self._environment = GuardedEnvironment(spec)
-
-    async def reset(self, task: Task, seed: int) -> Observation:
-        return self._environment.handle(Reset(task, seed))
-
-    async def step(self, action: str) -> Observation:
-        return self._environment.handle(action)
-
-    async def close(self) -> None:
-        self._environment.close()
 
 
 class LiveEnvironment:
     """One environment, lent to one episode at a time."""
 
-    def __init__(self, backend: _Backend, pool: "EnvironmentPool") -> None:
-        self.backend, self.info, self._pool = backend, pool.info, pool
+    def __init__(self, pool: "EnvironmentPool") -> None:
+        self.info, self._pool = pool.info, pool
+        self.backend = pool.new_backend(self._ask)
+        self.models: Models | None = None
         self.episodes = 0
         self.healthy = True
 
     async def reset(self, task: Task, seed: int) -> Observation:
-        self.episodes += 1
-        return await self._timed(self.backend.reset(task, seed))
+        return await self._start(Reset(task, seed))
+
+    async def restore(self, task: Task, seed: int, snapshot: str) -> Observation:
+        return await self._start(Reset(task, seed, "restore", snapshot))
+
+    async def reattach(self, task: Task, seed: int) -> Observation:
+        return await self._start(Reset(task, seed, "reattach"))
+
+    async def snapshot(self) -> str:
+        return (await self._timed(None)).text
 
     async def step(self, action: str) -> Observation:
-        return await self._timed(self.backend.step(action))
+        try:
+            return await self._timed(action)
+        except Hung:
+            if not self.info.timeout_loses:
+                raise
+            return Observation("The command did not finish in time.", ended=True, had_effect=False)
 
-    async def _timed(self, answer: Awaitable[Observation]) -> Observation:
+    async def _start(self, request: Reset) -> Observation:
+        self.episodes += 1
+        return await self._timed(request)
+
+    async def _ask(self, role: str, prompt: Prompt) -> str:
+        if role not in self.info.roles or self.models is None:
+            raise unknown("role for the environment to ask:", role, self.info.roles, "Name it in `describe`.")
+        _at_work.discard(self)  # A policy that samples in batches must not wait for the environment that asks it.
+        text = await self.models.ask(role, prompt, str, purpose="environment")
+        if text is None:
+            raise EpisodeError(f"The environment's role {role!r} refused to answer, or was cut off (see `max_tokens`).")
+        return text
+
+    async def _timed(self, request: WorkerRequest) -> Observation:
         started, self.healthy = time.perf_counter(), False
         _at_work.add(self)
         try:
-            observation = await answer
+            observation = await self.backend.send(request)
         finally:
             _at_work.discard(self)
         self._pool.seconds += time.perf_counter() - started
@@ -76,7 +91,9 @@ class EnvironmentPool:
     def __init__(self, spec: Spec, info: EnvironmentInfo, settings: Settings) -> None:
         self.info, self.seconds = info, 0.0
         self._spec, self._timeout = spec, settings.timeout
-        wanted = info.isolated if settings.isolate is None else settings.isolate
+        if info.roles and settings.isolate:
+            raise InputError(f"The environment {spec.name!r} calls models, so it cannot play with isolate=true.")
+        wanted = info.isolated and not info.roles if settings.isolate is None else settings.isolate
         self._target = importable_target(spec) if wanted else None
         self._slots = asyncio.Semaphore(min(settings.workers, settings.processes) if self._target else settings.workers)
         self._idle: list[LiveEnvironment] = []
@@ -84,17 +101,21 @@ class EnvironmentPool:
     @contextlib.asynccontextmanager
     async def lease(self) -> AsyncIterator[LiveEnvironment]:
         async with self._slots:
-            live = self._idle.pop() if self._idle else LiveEnvironment(self._new_backend(), self)
+            live = self._idle.pop() if self._idle else LiveEnvironment(self)
             try:
                 yield live
             finally:
+                live.models = None
                 if live.healthy and live.episodes != self.info.recycle_after:
                     self._idle.append(live)
                 else:
                     await live.backend.close()
 
-    def _new_backend(self) -> _Backend:
-        return WorkerProcess(self._spec, self._target, self._timeout) if self._target else _InProcess(self._spec)
+    def new_backend(self, ask: Ask) -> _Backend:
+        if self._target:
+            return WorkerProcess(self._spec, self._target, self._timeout)
+        environment = GuardedEnvironment(self._spec, ask if self.info.roles else None)
+        return InProcess(environment, self._timeout, self.info.threaded)
 
     async def close(self) -> None:
         idle, self._idle = self._idle, []

@@ -15,7 +15,9 @@ from evoh.contracts.seeds import derive_seed
 from evoh.contracts.store import Briefing
 from evoh.contracts.teacher import TurnView
 from evoh.runtime.environments import LiveEnvironment
+from evoh.runtime.resume import JournaledEnvironment
 from evoh.runtime.roles import RecordedModels, Roles
+from evoh.storage.journal import Journal
 
 UNREADABLE = "No action could be read from that reply."
 
@@ -30,8 +32,12 @@ async def play_episode(
     roles: Roles,
     settings: Settings,
     on_turn: Callable[[Turn | None, Observation], None] | None = None,
+    journal: Journal | None = None,
 ) -> Episode:
-    """Play one task to its end. A fault of the environment or of a service ends it with `stop="error"`."""
+    """Play one task to its end. A fault of the environment or of a service ends it with `stop="error"`.
+
+    With a journal, each turn is written to it, and the turns that it already holds are taken from it.
+    """
     episode = Episode(
         task_id=task.id,
         split=task.split,
@@ -41,15 +47,16 @@ async def play_episode(
         role=role,
         max_steps=settings.max_steps,
     )
-    models = RecordedModels(roles, episode.seed, episode.calls.append)
+    models = environment.models = RecordedModels(roles, episode.seed, episode.calls.append)
+    journaled = JournaledEnvironment(environment, journal, episode) if journal else None
     try:
         # Repeats share their start, as the members of a GRPO group must.
-        start = await environment.reset(task, derive_seed(settings.seed, task.id))
+        start = await (journaled or environment).reset(task, derive_seed(settings.seed, task.id))
         episode.objective, episode.difficulty = start.objective or start.text, start.difficulty
         visible = replace(start, objective=episode.objective, oracle=(), difficulty=None)
         briefing = Briefing(task, visible, environment.info, episode.seed)
         agent = await method.begin(briefing, models)
-        game = _Game(episode, agent, environment, start, settings.repair)
+        game = _Game(episode, agent, journaled or environment, start, settings.repair)
         turn = None
         while True:
             if on_turn:
@@ -58,7 +65,10 @@ async def play_episode(
                 break
             if settings.stop_on_loop and _repeats_invalid_action(episode.turns):
                 break
-            turn = await game.play(*await _ask(game, models, environment.info))
+            if journaled:
+                turn = await _play_journaled(game, journaled, models, environment.info)
+            else:
+                turn = await game.play(*await _ask(game, models, environment.info))
         game.close()
         await agent.finish(episode, models)
     except EpisodeError as error:
@@ -70,7 +80,12 @@ class _Game:
     """The state of one episode between turns."""
 
     def __init__(
-        self, episode: Episode, agent: Agent, environment: LiveEnvironment, start: Observation, repair: bool
+        self,
+        episode: Episode,
+        agent: Agent,
+        environment: LiveEnvironment | JournaledEnvironment,
+        start: Observation,
+        repair: bool,
     ) -> None:
         self.episode, self.agent, self.observation, self.steps = episode, agent, start, 0
         self._environment, self._repair = environment, repair
@@ -130,7 +145,7 @@ class _Game:
 
     async def _step(self, action: str, listed: bool) -> dict[str, Any]:
         before, after = self.observation, await self._environment.step(action)
-        admissible = listed if before.admissible is not None else after.accepted
+        admissible = listed or after.accepted
         # After a refused command the agent keeps seeing the scene, and gets the refusal as feedback.
         self.observation = after if after.accepted else replace(after, text=before.text)
         return {
@@ -149,6 +164,20 @@ class _Game:
         episode.won = last.won
         episode.stop = "won" if last.won else "ended" if last.ended else "out_of_steps"
         episode.retrieved = list(dict.fromkeys(self.agent.retrieved) | self._retrieved)
+
+
+async def _play_journaled(
+    game: _Game, journaled: JournaledEnvironment, models: RecordedModels, info: EnvironmentInfo
+) -> Turn:
+    if recorded := journaled.recorded_reply():
+        (reply, shed), view = recorded, game.view()
+        prompt = game.agent.prompt(replace(view, history=view.history[shed:]))
+    else:
+        prompt, reply, shed = await _ask(game, models, info)
+        journaled.replied(reply, shed)
+    turn = await game.play(prompt, reply, shed)
+    journaled.played(turn)
+    return turn
 
 
 async def _ask(game: _Game, models: RecordedModels, info: EnvironmentInfo) -> tuple[Prompt, Reply, int]:

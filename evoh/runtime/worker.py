@@ -1,19 +1,22 @@
 """Drives one environment, either in place or as the main program of a worker process."""
 
+import asyncio
 import contextlib
+import inspect
 import math
 import os
 import shutil
 import signal
 import sys
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
 from evoh.contracts.environment import Environment, Observation
-from evoh.contracts.errors import EpisodeError, InputError
-from evoh.contracts.records import Task
+from evoh.contracts.errors import EpisodeError, EvohError, InputError
+from evoh.contracts.records import Prompt, Task
 from evoh.plugins.blame import explain
 from evoh.plugins.components import Spec, specify
 from evoh.plugins.hookspecs import Components, hookimpl
@@ -24,13 +27,17 @@ from evoh.runtime.streams import protect_streams
 
 
 class Reset(Struct):
-    """The request to start a task. Any other request is the command of a step."""
+    """The request to start a task, or to take it up again."""
 
     task: Task
     seed: int
+    method: Literal["reset", "restore", "reattach"] = "reset"
+    snapshot: str = ""
 
 
-WorkerRequest = Reset | str
+WorkerRequest = Reset | str | None
+"""A string is the command of a step. None asks for a snapshot, which comes back as an observation's text."""
+Ask = Callable[[str, Prompt], Awaitable[str]]
 
 
 class Setup(Struct):
@@ -50,23 +57,57 @@ class Answer(Struct, omit_defaults=True):
 class GuardedEnvironment:
     """Turns an adapter's exception into an `EpisodeError`, which costs one episode. An `InputError` stops the run."""
 
-    def __init__(self, spec: Spec) -> None:
-        self._spec = spec
+    def __init__(self, spec: Spec, ask: Ask | None = None) -> None:
+        self.name, self._spec, self._ask = spec.name, spec, ask
+        self.is_async = False
         self._environment: Environment | None = None
         self._unescaped: dict[str, str] = {}
 
-    def handle(self, request: WorkerRequest) -> Observation:
+    def handle(self, request: WorkerRequest) -> Observation | Coroutine[Any, Any, Observation]:
+        """Not `async` itself, so that a blocking adapter in a worker can run an event loop of its own."""
         try:
-            if self._environment is None:
-                self._environment = self._spec.build()
-            if isinstance(request, Reset):
-                result = self._environment.reset(request.task, request.seed)
-            else:
-                result = self._environment.step(self._unescaped.get(request, request))
+            result = self._call(request)
         except InputError:
             raise
         except (Exception, SystemExit) as error:
-            raise EpisodeError(f"The environment {self._spec.name!r} failed: {storable(explain(error))}") from error
+            raise self._failure(error) from error
+        if not isinstance(result, Observation) and inspect.isawaitable(result):
+            self.is_async = True
+            return self._awaited(request, result)
+        return self._checked(request, result)
+
+    def _call(self, request: WorkerRequest) -> Any:
+        if self._environment is None:
+            self._environment = self._spec.build()
+            if self._ask:
+                self._environment.use_models(self._ask)
+        if isinstance(request, str):
+            return self._environment.step(self._unescaped.get(request, request))
+        if request is None:
+            return self._environment.snapshot()
+        if request.method == "restore":
+            return self._environment.restore(request.task, request.seed, request.snapshot)
+        return getattr(self._environment, request.method)(request.task, request.seed)
+
+    async def _awaited(self, request: WorkerRequest, pending: Awaitable[Any]) -> Observation:
+        try:
+            result = await pending
+        except EvohError:
+            raise  # From a model call, such as a spend limit that stops the run.
+        except (Exception, SystemExit) as error:
+            raise self._failure(error) from error
+        return self._checked(request, result)
+
+    def _failure(self, error: BaseException) -> EpisodeError:
+        return EpisodeError(f"The environment {self.name!r} failed: {storable(explain(error))}")
+
+    def _checked(self, request: WorkerRequest, result: Any) -> Observation:
+        if request is None:
+            if not isinstance(result, str):
+                raise InputError(
+                    f"The environment {self.name!r} gave a {type(result).__name__} as a snapshot, not text."
+                )
+            return Observation(result)
         try:
             observation = plain_observation(result)
         except TypeError as error:
@@ -84,6 +125,11 @@ class GuardedEnvironment:
         with contextlib.suppress(Exception):
             if self._environment:
                 self._environment.close()
+
+    async def aclose(self) -> None:
+        with contextlib.suppress(Exception):
+            if self._environment and self.is_async:
+                await self._environment.aclose()
 
 
 class _Offer:
@@ -116,13 +162,17 @@ def main() -> None:
         stack.enter_context(pinned(setup.files))
         environment = _environment_for(setup)
         decoder: msgspec.json.Decoder[WorkerRequest] = msgspec.json.Decoder(WorkerRequest)
+        runner = asyncio.Runner()  # It makes its event loop on first use.
         for line in requests:
             try:
-                answer = Answer(environment.handle(decoder.decode(line)))
-            except (EpisodeError, InputError) as error:
+                result = environment.handle(decoder.decode(line))
+                answer = Answer(result if isinstance(result, Observation) else runner.run(result))
+            except EvohError as error:
                 answer = Answer(error=storable(str(error)), bad_input=isinstance(error, InputError))
             answers.write(msgspec.json.encode(answer) + b"\n")
             answers.flush()
+        if environment.is_async:
+            runner.run(environment.aclose())
         environment.close()
     sys.stdout.flush()
     shutil.rmtree(scratch, ignore_errors=True)

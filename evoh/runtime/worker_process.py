@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -21,12 +21,28 @@ from evoh.plugins.components import Spec
 from evoh.plugins.local import pinned_files
 from evoh.runtime.worker import Answer, Reset, Setup, WorkerRequest
 
+T = TypeVar("T")
+
 MAX_OBSERVATION_BYTES = 16_000_000
 SECONDS_TO_CLOSE = 3.0
 
 # `read` returns when this process dies, however it dies. A thread in the worker could not do this job, since it never
 # runs while the adapter is stuck in C code.
 _WATCHDOG = 'read _; kill -s KILL -- "-$1"; rm -rf "$2"'
+
+
+class Hung(EpisodeError):
+    """The environment did not answer within `timeout`."""
+
+
+def hung(name: str, request: WorkerRequest, seconds: float) -> Hung:
+    return Hung(f"The environment {name!r} hung {_phase(request)}: no answer in {seconds:g} s (see `timeout`).")
+
+
+def _phase(request: WorkerRequest) -> str:
+    if isinstance(request, Reset):
+        return f"resetting to {request.task.id}"
+    return "taking a snapshot" if request is None else f"on the command {request!r}"
 
 
 def importable_target(spec: Spec) -> str | None:
@@ -51,22 +67,21 @@ class WorkerProcess:
 
     async def reset(self, task: Task, seed: int) -> Observation:
         """As `Environment.reset`. A hang, a crash or an exception in the worker raises `EpisodeError`."""
-        return await self._send(Reset(task, seed))
+        return await self.send(Reset(task, seed))
 
     async def step(self, action: str) -> Observation:
         """As `Environment.step`."""
-        return await self._send(action)
+        return await self.send(action)
 
-    async def _send(self, request: WorkerRequest) -> Observation:
-        phase = f"resetting to {request.task.id}" if isinstance(request, Reset) else f"on the command {request!r}"
+    async def send(self, request: WorkerRequest) -> Observation:
+        """Pass on any request of the episode loop."""
+        phase = _phase(request)
         self._busy = True
         try:
-            line = await _within(self._timeout, self._exchange(request))
+            line = await within(self._timeout, self._exchange(request))
             answer = msgspec.json.decode(line, type=Answer) if line else None
         except TimeoutError:
-            raise EpisodeError(
-                f"The environment {self._name!r} hung {phase}: no answer in {self._timeout:g} s (see `timeout`)."
-            ) from None
+            raise hung(self._name, request, self._timeout) from None
         except ConnectionError:
             answer = None
         except ValueError as error:
@@ -125,7 +140,7 @@ class WorkerProcess:
             shutil.rmtree(self._scratch, ignore_errors=True)
 
 
-async def _within(seconds: float, work: Coroutine[Any, Any, bytes]) -> bytes:
+async def within(seconds: float, work: Coroutine[Any, Any, T]) -> T:
     """Await with a timeout that counts short waits, so that time in which a local model blocks the loop is left out."""
     task, slices = asyncio.ensure_future(work), max(10, math.ceil(min(seconds, 10**6)))
     try:

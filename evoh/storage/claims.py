@@ -61,7 +61,7 @@ def holds_work(folder: Path) -> bool:
 
 def holds_unrecorded_work(folder: Path) -> bool:
     """Whether a folder has a stage's files, and no record of the config behind them."""
-    names = ("episodes.jsonl", "replies.jsonl", "snapshots", "checkpoints", "memory", "weights")
+    names = ("episodes.jsonl", "replies.jsonl", "snapshots", "checkpoints", "memory", "weights", "journal")
     return any((folder / name).exists() for name in names) and not (folder / "stage.json").exists()
 
 

@@ -1,7 +1,7 @@
 """The layout of a stage's folder, whether its contents can be trusted, and how to find the stages of a run."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from evoh.contracts.records import FORMAT_VERSION, Call, Edit, Episode, Metrics
 from evoh.display import say
 from evoh.storage.files import read_json
 from evoh.storage.fingerprints import fingerprint
+from evoh.storage.journal import unfinished_episodes
 from evoh.storage.logs import Log
 from evoh.storage.summary import Summary
 
@@ -83,6 +84,10 @@ class StageFolder:
             self.calls.cut_to(undone.sizes[0])
             self.attempts.cut_to(undone.sizes[1])
         self._marks.keep(lambda mark: mark.step <= step)
+
+    def unfinished(self) -> Iterator[Episode]:
+        """The journaled episodes that are running or were interrupted, with their turns so far and no prompts."""
+        return unfinished_episodes(self.path)
 
     def record(self) -> StageRecord | None:
         """The contents of `stage.json`, or None if the stage has not started."""

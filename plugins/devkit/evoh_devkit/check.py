@@ -8,6 +8,7 @@ import typer
 from evoh import EvohError, InputError, printable, unknown
 from evoh.toolkit import Spec, convert, find, interpolate, read_overrides
 from evoh_devkit import checks
+from evoh_devkit.checks import environments
 
 CHECKS: dict[str, Callable[..., checks.Report]] = {
     "advantage": checks.check_advantage,
@@ -30,6 +31,12 @@ def check(
             "A reward term that asks a judge takes judge_reply=TEXT.",
         ),
     ] = None,
+    command: Annotated[
+        list[str] | None, typer.Option(help="A command that the environment accepts. Repeat it to play several.")
+    ] = None,
+    waive: Annotated[
+        list[str] | None, typer.Option(help=f"Accept an environment's faults in: {', '.join(environments.CHECKS)}.")
+    ] = None,
 ) -> None:
     """Check a component against its contract, with no model call, as in: evoh check reward my-term"""
     kind = "environment" if kind == "env" else kind
@@ -37,7 +44,7 @@ def check(
         raise unknown("kind to check", kind, CHECKS)
     given = interpolate(read_overrides(options or ()))
     own = Spec(find(kind, name), {}, kind).options
-    settings = {}
+    settings: dict[str, Any] = {}
     if kind in ("store", "method"):
         settings = {key: convert(given.pop(key), _SETTINGS[key], key) for key in _SETTINGS if key in given.keys() - own}
     elif kind == "reward" and "judge_reply" in given.keys() - own:
@@ -48,11 +55,18 @@ def check(
     elif kind == "environment" and isinstance(given.get("env"), dict) and "env" not in own:
         # As they are written for `evoh eval`.
         given = given.pop("env") | given
+    if kind == "environment":
+        settings = {"sample_commands": command or (), "waive": waive or (), "show_progress": True}
+    elif command or waive:
+        raise InputError("--command and --waive are for environments.")
     if given.setdefault("name", name) != name:
         raise InputError(f"The options name {given['name']!r}, but {name!r} is being checked.")
     try:
-        print(printable(f"{CHECKS[kind](given, **settings)}\nNo faults."))
+        report = CHECKS[kind](given, **settings)
     except checks.CheckFailed as failed:
         print(printable(str(failed)))
         count = len(failed.report.faults)
         raise EvohError(f"{count} {'fault' if count == 1 else 'faults'} in the {kind} {name!r}.") from None
+    unplayed = environments.NO_COMMANDS in report.skipped.values()
+    verdict = f"No fault was found, but {environments.NO_COMMANDS}" if unplayed else "No faults."
+    print(printable(f"{report}\n{verdict}"))

@@ -212,7 +212,7 @@ def test_a_broken_environment_is_caught(environment, check, cause):
 
 def test_a_sound_environment_passes_and_what_was_not_tried_is_said():
     report = check_environment(showing())
-    assert len(report.passed) == 9
+    assert len(report.passed) == 10
     assert list(report.skipped) == ["another process gives the same text"]
     unlisted = check_environment(showing(admissible=lambda self: None))
     assert "admissible commands are accepted" in unlisted.skipped

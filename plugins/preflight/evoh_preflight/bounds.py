@@ -66,8 +66,12 @@ def bound(plan: Plan, planned: PlannedStage) -> Bound:
         helpers += settings.roles if judged else ()
         services = {role: _service(planned, role) for role in (player, *helpers)}
         episodes, other_calls = planned.stage.bounds(job, recorded)
-        other_calls = None if judged else other_calls
+        other_calls = None if judged or job.environment.roles else other_calls
         turns = episodes * method.most_turns(settings.max_steps)
+        if job.environment.resume == "reattach":
+            # Its commands have lasting effects, so no episode is played to see how long the prompts are.
+            free = _highest_price(list(services.values())) == 0
+            return Bound(episodes, turns, other_calls, 0.0 if free else None, batches=batches)
 
         stand_in = _StandIn(
             most_prompts=None if _price(services[player], HELPER_CALL) not in (0, None) else PROMPTS_SEEN

@@ -16,17 +16,24 @@ _LABEL_WIDTH = 12
 
 
 def recorded_episodes(path: Path, stage: str | None) -> Iterator[Episode]:
-    """The episodes of a file, or those of a stage and then its errors. By default, the last stage that has any."""
+    """The episodes of a file, or those of a stage and then its unfinished ones and errors.
+
+    By default, the last stage that has any.
+    """
     if path.is_file():
         return read_episodes(path)
     stages = open_run(path)
-    played = {name: each for name, each in stages.items() if each.episodes.path.exists() or each.errors.path.exists()}
+    played = {
+        name: each
+        for name, each in stages.items()
+        if each.episodes.path.exists() or each.errors.path.exists() or next(each.unfinished(), None)
+    }
     if not played:
         raise InputError(f"{path} has no episodes yet.")
     if stage is not None and stage not in played:
         raise unknown("stage with episodes", stage, played)
     folder = played[stage or list(played)[-1]]
-    return itertools.chain(folder.episodes, folder.errors)
+    return itertools.chain(folder.episodes, folder.unfinished(), folder.errors)
 
 
 def find_episode(
@@ -67,7 +74,8 @@ def turn_range(text: str | None, episode: Episode) -> range:
 def print_episode(episode: Episode, prompts: bool, numbers: range) -> None:
     """Everything goes through `Text`, so brackets are never read as markup."""
     console = Console(highlight=False, emoji=False)
-    outcome = outcome_of(episode)
+    unfinished = episode.facts.get("unfinished")
+    outcome = "unfinished" if unfinished else outcome_of(episode)
     update = "" if episode.update is None else f"update {episode.update}"
     facts = (episode.task_id, episode.family, update, f"repeat {episode.repeat}")
     _line(console, episode.objective or episode.task_id, "bold")
@@ -89,7 +97,7 @@ def print_episode(episode: Episode, prompts: bool, numbers: range) -> None:
     console.print()
     ending = f"{outcome} after {len(episode.turns)} turns, {episode.harness_calls} of them harness calls"
     _line(console, ending.capitalize(), "bold green" if outcome == WON else "bold red")
-    _field(console, "error", episode.error)
+    _field(console, "state" if unfinished else "error", episode.error)
     _field(console, "recalled", ", ".join(episode.retrieved))
     if episode.rewards:
         _field(console, "reward", f"{sum(episode.rewards.values()):.3f} ({_terms(episode.rewards)})")

@@ -3,15 +3,19 @@
 import contextlib
 import itertools
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
-from evoh import Environment, EnvironmentInfo, InputError, Observation, Task, derive_seed
+from evoh import Environment, EnvironmentInfo, InputError, Observation, Task, derive_seed, unknown
 from evoh.toolkit import Settings, Spec, is_local, offered
 from evoh_devkit.checks import walks
+from evoh_devkit.checks.real_systems import clashes, resumes
 from evoh_devkit.checks.report import Checker, Problems, Report, Skip, Subject, shown, specified, wrong_types
 from evoh_devkit.checks.walks import Walk, instance
 
 GAMES = 6
+LISTED_IF_ENDLESS = 1_000
+MOST_LISTED = 1_000_000
 NONSENSE = ("xyzzy plugh", "?", "'\"; -- {0} %s \\", "拿起 🥚", "two\nlines", "x" * 2000)
 LONGER_THAN_USUAL_LIMITS = 120
 
@@ -19,37 +23,73 @@ _RAISED = "An exception in the adapter, at the line shown."
 _SHARED = "State is kept on the class, in a module or in a file with a fixed name, and not on the instance."
 _STEP_LIMIT = "The engine's own step limit is reported as the end of the game. Switch it off: evoh counts the steps."
 
+CHECKS = {
+    "describe": "describes itself",
+    "tasks": "task ids are unique and splits disjoint",
+    "play": "plays",
+    "win": "its teacher and oracle win",
+    "admissible": "admissible commands are accepted",
+    "ending": "won and ended are consistent",
+    "verbs": "no command clashes with a harness verb",
+    "repeat": "same task and seed give the same text",
+    "refuse": "other text is refused and changes nothing",
+    "resume": "an interrupted episode goes on",
+    "instances": "two instances do not disturb each other",
+    "process": "another process gives the same text",
+}
+"""By the name that waives each."""
+NO_COMMANDS = "no command was played. Give some that it accepts, with --command or sample_commands=[...]."
 
-def check_environment(environment: Subject, /, **options: Any) -> Report:
-    """Check the task lists, then play a few games of each split at random, by the oracle and by the teacher."""
+
+def check_environment(
+    environment: Subject,
+    /,
+    *,
+    sample_commands: Sequence[str] = (),
+    waive: Sequence[str] = (),
+    show_progress: bool = False,
+    **options: Any,
+) -> Report:
+    """Check the task lists, then play a few games of each split at random, by the oracle and by the teacher.
+
+    `sample_commands` are played in order in each of those games. `waive` names checks whose faults are accepted,
+    such as "repeat" for a live system.
+    """
+    if isinstance(sample_commands, str) or isinstance(waive, str):
+        raise InputError("`sample_commands` and `waive` each take a list of strings.")
+    if wrong := [name for name in waive if name not in CHECKS]:
+        raise unknown("check to waive", wrong[0], CHECKS)
     with specified("environment", environment, options) as spec:
-        checker, trial = Checker(spec), _Trial(spec)
+        checker, trial = Checker(spec, map(CHECKS.__getitem__, waive), show_progress), _Trial(spec, sample_commands)
         trial.refuse_missing_input()
-        if not checker.run("describes itself", trial.describes(), "The constructor or `describe` failed."):
+        if not checker.run(CHECKS["describe"], trial.describes(), "The constructor or `describe` failed."):
             return checker.give_up()
-        checker.run("task ids are unique and splits disjoint", trial.lists_tasks(), "`tasks` failed.")
+        checker.run(CHECKS["tasks"], trial.lists_tasks(), "`tasks` failed.")
         if not trial.sample:
             return checker.give_up()
-        checker.run("plays", trial.plays(), _RAISED)
+        checker.run(CHECKS["play"], trial.needing_steps(trial.plays()), _RAISED)
         if not trial.walks:
             return checker.give_up()
-        checker.run("its teacher and oracle win", trial.guides_win(), "The teacher or belief store is at fault.")
-        checker.run("admissible commands are accepted", trial.accepts(), _RAISED)
-        checker.run("won and ended are consistent", trial.ends(), _RAISED)
-        repeatable = checker.run("same task and seed give the same text", trial.repeats(), _RAISED)
-        checker.run("other text is refused and changes nothing", trial.refuses(repeatable), _RAISED)
+        checker.run(CHECKS["win"], trial.guides_win(), "The teacher or belief store is at fault.")
+        checker.run(CHECKS["admissible"], trial.accepts(), _RAISED)
+        checker.run(CHECKS["ending"], trial.needing_steps(trial.ends()), _RAISED)
+        checker.run(CHECKS["verbs"], trial.needing_steps(clashes(spec, trial.info, trial.walks)), _RAISED)
+        repeatable = checker.run(CHECKS["repeat"], trial.needing_steps(trial.repeats()), _RAISED)
+        checker.run(CHECKS["refuse"], trial.needing_steps(trial.refuses(repeatable)), _RAISED)
         if not repeatable:
             return checker.give_up()
-        checker.run("two instances do not disturb each other", trial.side_by_side(), _SHARED)
-        checker.run("another process gives the same text", trial.elsewhere(), "It cannot run in a worker process.")
+        if trial.info.resume in ("restore", "reattach"):
+            checker.run(CHECKS["resume"], resumes(spec, trial.info, trial.walks), _RAISED)
+        checker.run(CHECKS["instances"], trial.needing_steps(trial.side_by_side()), _SHARED)
+        checker.run(CHECKS["process"], trial.needing_steps(trial.elsewhere()), "It cannot run in a worker process.")
         return checker.finish()
 
 
 class _Trial:
     """Each check is a generator, and leaves what it gathered for the later ones."""
 
-    def __init__(self, spec: Spec) -> None:
-        self.spec = spec
+    def __init__(self, spec: Spec, commands: Sequence[str]) -> None:
+        self.spec, self.commands = spec, commands
         self.info = EnvironmentInfo(())
         self.sample: list[Task] = []
         self.walks: list[Walk] = []
@@ -63,6 +103,15 @@ class _Trial:
             raise
         except (Exception, SystemExit):
             return
+
+    def needing_steps(self, problems: Problems) -> Problems:
+        """Without a step, a check can still find a fault, but it cannot pass."""
+        found = False
+        for problem in problems:
+            found = True
+            yield problem
+        if not found and not any(len(walk.seen) > 1 for walk in self.walks):
+            raise Skip("only its teacher has commands: see that check." if self.info.teacher else NO_COMMANDS)
 
     def describes(self) -> Problems:
         with contextlib.closing(self.spec.build()) as environment:
@@ -105,6 +154,14 @@ class _Trial:
             for play in (walks.random_walk, walks.oracle_walk):
                 with instance(self.spec) as send:
                     yield from self._keep(play(send, task))
+            if self.commands:
+                with instance(self.spec) as send:
+                    yield from self._keep(walks.scripted_walk(send, task, "sample", self.commands))
+        samples = [walk for walk in self.walks if walk.player == "sample"]
+        for index, command in enumerate(self.commands if samples else (), start=1):
+            answers = [walk.seen[index] for walk in samples if index < len(walk.seen)]
+            if answers and not any(answer.accepted for answer in answers):
+                yield f"{shown(command)} was refused in every game: {shown(answers[0].text)}", "It is misspelt."
 
     def guides_win(self) -> Problems:
         for kind, name in (("store", self.info.belief), ("teacher", self.info.teacher)):
@@ -195,6 +252,8 @@ class _Trial:
                             return
 
     def elsewhere(self) -> Problems:
+        if self.info.roles:
+            raise Skip("it calls models, so it plays in the main process.")
         target = walks.worker_target(self.spec)
         if target is None:
             raise Skip("no other process can import it. Check it by its registered name, or as file.py:Class.")
@@ -217,4 +276,11 @@ class _Trial:
     def _listing(self) -> dict[str, list[Task]]:
         environment: Environment = self.spec.build()
         with contextlib.closing(environment):
-            return {split: list(environment.tasks(split)) for split in self.info.splits}
+            return {
+                split: list(itertools.islice(environment.tasks(split), self._most_listed(split)))
+                for split in self.info.splits
+            }
+
+    def _most_listed(self, split: str) -> int:
+        """Bounded for any split, since an adapter may not say that it is endless."""
+        return LISTED_IF_ENDLESS if split in self.info.endless else MOST_LISTED

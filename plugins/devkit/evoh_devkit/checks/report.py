@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from evoh import InputError, hookimpl, use_plugin
+from evoh import InputError, hookimpl, say, use_plugin
 from evoh.toolkit import Spec, explain, kinds, offered, specify
 
 Subject = str | Mapping[str, Any] | Callable[..., object]
@@ -83,12 +83,17 @@ def deadline(seconds: float, doing: str) -> Iterator[None]:
 
 
 class Checker:
-    def __init__(self, spec: Spec) -> None:
+    """The faults of a check in `waived` are reported and do not fail the component."""
+
+    def __init__(self, spec: Spec, waived: Iterable[str] = (), show_progress: bool = False) -> None:
+        self._waived, self._show_progress = set(waived), show_progress
         self._report = Report(f"the {spec.entry.kind} {spec.name!r} of {spec.entry.plugin}")
 
     def run(self, check: str, problems: Iterable[tuple[str, str]], if_raised: str) -> bool:
         """Keep the first example of each cause, and say whether the check held."""
         found: dict[str, str] = {}
+        if self._show_progress:
+            say(f"checking: {check}")
         try:
             for detail, cause in problems:
                 found.setdefault(cause, detail)
@@ -99,13 +104,17 @@ class Checker:
             self.give_up()
         except (Exception, SystemExit) as error:
             found[if_raised] = explain(error)
+        if found and check in self._waived:
+            self._report.skipped[check] = f"waived. {next(iter(found.values()))}"
+            return False
         self._report.faults += [Fault(check, detail, cause) for cause, detail in found.items()]
         if not found and check not in self._report.skipped:
             self._report.passed.append(check)
         return not found
 
     def give_up(self) -> Report:
-        self._report.skipped["the other checks"] = "they need the faults below mended first."
+        reason = "the faults below mended first" if self._report.faults else "a check that was waived"
+        self._report.skipped["the other checks"] = f"they need {reason}."
         return self.finish()
 
     def finish(self) -> Report:

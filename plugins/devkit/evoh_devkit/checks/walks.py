@@ -3,14 +3,16 @@
 import asyncio
 import contextlib
 import importlib.machinery
+import inspect
 import os
 import pkgutil
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from evoh import Environment, EpisodeError, Job, Observation, Task, derive_seed
+from evoh import Environment, EpisodeError, Job, Observation, Policy, Prompt, Reply, Request, Task, derive_seed
 from evoh.toolkit import Inputs, Settings, Spec, WorkerProcess, explain, importable_target
 from evoh_devkit.checks.report import deadline, difference, shown
 from evoh_devkit.checks.toy import PlainMethod
@@ -29,6 +31,8 @@ Choose = Callable[[Observation], str | None]
 
 RANDOM_STEPS = 60
 GUIDED_STEPS = 200
+CANNED_REPLY = "OK."
+"""What the environment's own model roles answer."""
 
 
 @dataclass
@@ -105,26 +109,56 @@ def teacher_commands(spec: Spec, tasks: Sequence[Task]) -> Iterator[tuple[Task, 
     """What the environment's teacher does in the ordinary loop."""
     settings = Settings(env=spec.resolved(), policy="scripted", isolate=False, max_steps=GUIDED_STEPS)
     with contextlib.closing(Job("check", Path(os.devnull), settings, Inputs())) as job:
+        for role in job.environment.roles:
+            job.use_policy(role, _Canned())
         for task in tasks:
-            episode = job.run(job.play(task, method=PlainMethod()))
+            episode = job.run(job.play(task, method=PlainMethod(), allow_live=True))
             if episode.stop == "error":
                 raise EpisodeError(f"In {task.id}: {episode.error}")
             yield task, [turn.action for turn in episode.turns if turn.action]
 
 
-@contextlib.contextmanager
-def instance(spec: Spec) -> Iterator[Send]:
-    environment: Environment = spec.build()
+class _Canned(Policy):
+    async def reply(self, request: Request) -> Reply:
+        return Reply(CANNED_REPLY)
 
-    def send(move: Move) -> Observation:
+
+async def _canned_reply(role: str, prompt: Prompt) -> str:
+    return CANNED_REPLY
+
+
+class Instance:
+    """Sends a move when called. The adapter's methods may be blocking or `async`."""
+
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        self._loop: asyncio.AbstractEventLoop | None = None
+        environment.use_models(_canned_reply)
+
+    def __call__(self, move: Move) -> Observation:
         if isinstance(move, Reset):
-            with deadline(Settings.timeout, f"when resetting to {move.task.id}"):
-                return environment.reset(move.task, move.seed)
-        with deadline(Settings.timeout, f"to the command {shown(move)}"):
-            return environment.step(move)
+            seen: Observation = self.call(f"when resetting to {move.task.id}", "reset", move.task, move.seed)
+        else:
+            seen = self.call(f"to the command {shown(move)}", "step", move)
+        return seen
 
-    with contextlib.closing(environment):
-        yield send
+    def call(self, doing: str, method: str, *arguments: object) -> Any:
+        with deadline(Settings.timeout, doing):
+            result = getattr(self._environment, method)(*arguments)
+            if not inspect.isawaitable(result):
+                return result
+            self._loop = self._loop or asyncio.new_event_loop()
+            return self._loop.run_until_complete(result)
+
+    def close(self) -> None:
+        if self._loop:
+            with contextlib.closing(self._loop):
+                self._loop.run_until_complete(self._environment.aclose())
+        self._environment.close()
+
+
+def instance(spec: Spec) -> "contextlib.closing[Instance]":
+    return contextlib.closing(Instance(spec.build()))
 
 
 def worker_target(spec: Spec) -> str | None:

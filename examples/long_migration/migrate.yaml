@@ -1,0 +1,8 @@
+# From this folder: evoh run migrate.yaml out=runs/migrate
+env: {name: crm.py:Crm, folder: runs/databases}
+method: {name: bpe, prefix: /, progress: long-plan}
+policy: clerk.py:Clerk
+max_steps: 8000
+report: false
+stages:
+  evaluate: {}

@@ -1,0 +1,91 @@
+"""The long migration: its stores decide the outcome, and kills cause no second write."""
+
+import itertools
+import random
+import runpy
+import shutil
+import sqlite3
+import subprocess
+import sys
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import evoh
+from evoh.testing import check_environment
+from evoh.toolkit import spent
+from plugins.llm.tests.fake_service import PRICES
+
+EXAMPLE = Path(__file__).parent.parent / "long_migration"
+KILLS = 20
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(EXAMPLE, tmp_path / "example"))
+
+
+def tax_numbers(name, table):
+    with closing(sqlite3.connect(f"runs/databases/{name}.db")) as database:
+        return [row[0] for row in database.execute(f"SELECT tax_no FROM {table} ORDER BY rowid")]
+
+
+@pytest.mark.parametrize("customers", [60, pytest.param(2000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("mode", "wins"), [("inline", True), ("env_only", False)])
+def test_the_script_needs_the_stores(customers, mode, wins):
+    evoh.run("migrate.yaml", f"env.customers={customers}", f"method.mode={mode}", out="runs/migrate")
+    [episode] = evoh.read_episodes("runs/migrate")
+    assert (episode.won, episode.turns[-1].action) == (wins, "finish")
+    assert any("Try again" in turn.result for turn in episode.turns)
+    assert (len(tax_numbers("new", "contacts")) == customers) == wins
+
+
+@pytest.mark.slow
+def test_it_keeps_the_contract():
+    commands = ["read C00001", "insert C00001", "insert C00002", "finish"]
+    options = {"folder": "copy", "customers": 20, "sample_commands": commands, "waive": ["instances"]}
+    assert "an interrupted episode goes on" in check_environment("crm.py:Crm", **options).passed
+
+
+@pytest.mark.parametrize("flag", ["--dry-run", "--rehearse"])
+def test_a_trial_leaves_the_databases_alone(flag):
+    from evoh.cli.main import main
+
+    with pytest.raises(SystemExit, match="0" if flag == "--dry-run" else "2"):
+        main(["run", "migrate.yaml", "out=runs/migrate", flag])
+    assert not Path("runs/databases").exists()
+
+
+@pytest.mark.slow
+def test_twenty_kills_cause_no_second_write_and_lose_no_saved_reply(fake_service):
+    next_action, rng = runpy.run_path("clerk.py")["next_action"], random.Random(0)
+    kill_at, running = set(rng.sample(range(1, 6000), KILLS)), []
+
+    def answer(seen):
+        if seen.number in kill_at:
+            threading.Timer(rng.uniform(0, 0.01), running[-1].kill).start()
+        return f"<action>{next_action(seen.body['messages'][0]['content'], seen.text)}</action>"
+
+    fake_service.answer = answer
+    options = fake_service.policy(prices=PRICES)
+    command = [sys.executable, "-m", "evoh", "run", "migrate.yaml", "out=runs/migrate", f"policy={options}"]
+    saved_at_kill = []
+    while not running or running[-1].returncode:
+        running.append(subprocess.Popen(command, stdout=subprocess.DEVNULL))
+        assert running[-1].wait(timeout=900) in (0, -9)
+        saved_at_kill.append(Path("runs/migrate/replies.jsonl").read_bytes().count(b"\n"))
+
+    [episode] = evoh.read_episodes("runs/migrate")
+    assert episode.won
+    assert tax_numbers("new", "contacts") == list(dict.fromkeys(tax_numbers("old", "customers")))
+    assert len(running) > KILLS - 3  # Two kills that fall close together hit one process.
+    # One saved reply for each turn. The only prompts sent again are those whose reply had not been saved.
+    assert saved_at_kill[-1] == len(episode.turns)
+    assert spent(Path("runs/migrate")) == pytest.approx(0.01 * len(episode.turns))
+    asked = [(text, len(list(times))) for text, times in itertools.groupby(seen.text for seen in fake_service.seen)]
+    assert [text for text, _ in asked] == [turn.prompt.text for turn in episode.turns]
+    assert {number for number, (_, times) in enumerate(asked) if times > 1} <= set(saved_at_kill)
+    unknown, again = sum(turn.outcome_unknown for turn in episode.turns), len(fake_service.seen) - len(asked)
+    print(f"\n{len(running) - 1} kills, {len(asked)} turns, {unknown} unknown outcomes, {again} requests sent again")
