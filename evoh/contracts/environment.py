@@ -94,10 +94,12 @@ class Environment(ABC):
     _evoh_ask: Callable[[str, Prompt], Awaitable[str]] | None = None
 
     @abstractmethod
-    def describe(self) -> EnvironmentInfo: ...
+    def describe(self) -> EnvironmentInfo:
+        """Name the splits, and say how it is to be played."""
 
     @abstractmethod
-    def tasks(self, split: str) -> Iterable[Task]: ...
+    def tasks(self, split: str) -> Iterable[Task]:
+        """The tasks of one split. This runs in the main process, so keep it fast."""
 
     @abstractmethod
     def reset(self, task: Task, seed: int) -> Observation | Awaitable[Observation]:
