@@ -99,7 +99,7 @@ def test_a_torn_last_line_is_passed_over_and_repaired(log, written):
 
 def test_a_file_saved_by_another_tool_still_opens(log, written):
     lines = [json.dumps(json.loads(line), sort_keys=True) for line in log.path.read_bytes().splitlines()]
-    log.path.write_text("\r\n".join(reversed(lines)), encoding="utf-8-sig")
+    log.path.write_text("\r\n".join(reversed(lines)).replace("/", "\\/"), encoding="utf-8-sig")
     assert list(evoh.read_episodes(log.path)) == written[::-1]
 
 

@@ -9,6 +9,7 @@ fields, then one for each turn, then `null`. `base` names an earlier line of the
 import base64
 import hashlib
 import io
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -37,12 +38,20 @@ class Packed(Struct):
 
     version: int = 1
     base: str = ""
-    packed: str = ""
+    packed: msgspec.Raw = msgspec.Raw()
+    """A view into the line, which may be tens of megabytes long."""
+
+    @property
+    def text(self) -> memoryview:
+        view = memoryview(self.packed)
+        if re.search(rb"\\", view):  # Some JSON writers escape every slash.
+            return memoryview(msgspec.json.decode(view, type=str).encode())
+        return view[1:-1]
 
     @property
     def name(self) -> str:
         """What later lines call this one in `base`. It survives moving the line and editing its plain fields."""
-        return hashlib.sha256(self.packed.encode()).hexdigest()[:16]
+        return _name(self.text)
 
 
 class Base(NamedTuple):
@@ -68,21 +77,25 @@ class Encoder:
         self.base: Base | None = None
         self._uses = 0
 
-    def line(self, record: Any) -> bytes:
+    def line(self, record: Any) -> bytes | bytearray:
         if not is_large(record):
             return msgspec.json.encode(record) + b"\n"
         base = self.base if self._uses < _RECORDS_PER_BASE else None
         fields = asdict(record)
         long_fields = {name: fields.pop(name) for name in _LONG_FIELDS[Episode if "turns" in fields else Call]}
-        packed, start = _compress([long_fields, *fields.pop("turns", ())], base)
+        turns = fields.pop("turns", ())
+        fields |= {"version": COMPACT_VERSION, "note": NOTE, "base": base.name if base else "", "packed": ""}
+        line = bytearray(msgspec.json.encode(fields).removesuffix(b'"}'))
+        packed_at = len(line)
+        start = _compress_into(line, [long_fields, *turns, None], base)
         if base:
             self._uses += 1
         else:
             # Readers would have to load a very long line again for each record that refers to it.
-            self.base = Base(Packed(packed=packed).name, start) if len(packed) <= _BASE_BYTES else None
+            self.base = Base(_name(line[packed_at:]), start) if len(line) <= _BASE_BYTES else None
             self._uses = 0
-        fields |= {"version": COMPACT_VERSION, "note": NOTE, "base": base.name if base else "", "packed": packed}
-        return msgspec.json.encode(fields) + b"\n"
+        line += b'"}\n'
+        return line
 
 
 def expand(line: bytes, head: Packed, decode: Callable[[bytes], Any], base: Base | None) -> Any:
@@ -118,26 +131,44 @@ def as_base(head: Packed) -> Base:
         raise ValueError(f"the line that it refers to cannot be read ({error})") from None
 
 
-def _compress(parts: list[Any], base: Base | None) -> tuple[str, bytes]:
-    """Turn by turn, since the whole text may be many times the size of the episode in memory."""
+def _compress_into(line: bytearray, parts: list[Any], base: Base | None) -> bytes:
+    """Part by part, so that no second copy of a long episode is made. Return the start of the text."""
     import zstandard
 
     parameters = zstandard.ZstdCompressionParameters.from_level(6, window_log=_WINDOW_LOG, write_checksum=True)
-    frame, start = io.BytesIO(), bytearray()
-    compressor = zstandard.ZstdCompressor(dict_data=_dictionary(base), compression_params=parameters)
-    with compressor.stream_writer(frame, closefd=False) as writer:
-        for part in [*parts, None]:
-            text = msgspec.json.encode(part) + b"\n"
-            start += text[: _BASE_BYTES - len(start)]
-            writer.write(text)
-    return base64.b64encode(frame.getbuffer()).decode(), bytes(start)
+    compressor = zstandard.ZstdCompressor(dict_data=_dictionary(base), compression_params=parameters).compressobj()
+    pending, start = b"", bytearray()
+    for part in parts:
+        text = msgspec.json.encode(part) + b"\n"
+        start += text[: _BASE_BYTES - len(start)]
+        pending += compressor.compress(text)
+        whole = len(pending) - len(pending) % 3  # Base 64 encodes three bytes at a time.
+        line += base64.b64encode(pending[:whole])
+        pending = pending[whole:]
+    line += base64.b64encode(pending + compressor.flush())
+    return bytes(start)
+
+
+class _Frame:
+    """Decodes base 64 as it is read."""
+
+    def __init__(self, text: memoryview) -> None:
+        self._rest = text
+
+    def read(self, size: int) -> bytes:
+        piece, self._rest = self._rest[: size // 3 * 4], self._rest[size // 3 * 4 :]
+        return base64.b64decode(piece, validate=True)
 
 
 def _reader(head: Packed, base: Base | None) -> Any:
     import zstandard
 
-    frame = base64.b64decode(head.packed, validate=True)
+    frame: Any = _Frame(head.text)
     return zstandard.ZstdDecompressor(dict_data=_dictionary(base)).stream_reader(frame)
+
+
+def _name(packed: memoryview | bytearray) -> str:
+    return hashlib.sha256(packed).hexdigest()[:16]
 
 
 def _dictionary(base: Base | None) -> Any:
