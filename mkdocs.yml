@@ -46,6 +46,7 @@ nav:
       - roles.md
       - stages.md
       - adapters.md
+      - long-episodes.md
       - own-agent.md
       - serve.md
       - bank.md
