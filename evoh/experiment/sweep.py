@@ -14,7 +14,6 @@ from evoh.display import progress
 from evoh.experiment.job import Job
 from evoh.runtime.gathering import gather
 from evoh.storage.files import remove_folder
-from evoh.storage.journal import JOURNALS
 from evoh.storage.summary import Summary, summarize
 
 Play = tuple[Task, int]
@@ -53,7 +52,7 @@ class Sweep:
         summary = self._summary()
         if not summary.errors:
             remove_folder(self._snapshots)
-            remove_folder(job.folder.path / JOURNALS)
+            remove_folder(job.folder.journals)
         return summary
 
     async def _play(self, plays: Sequence[Play], method: Method) -> None:

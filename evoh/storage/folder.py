@@ -13,7 +13,7 @@ from evoh.contracts.records import FORMAT_VERSION, Call, Edit, Episode, Metrics
 from evoh.display import say
 from evoh.storage.files import read_json
 from evoh.storage.fingerprints import fingerprint
-from evoh.storage.journal import unfinished_episodes
+from evoh.storage.journal import JOURNALS, unfinished_episodes
 from evoh.storage.logs import Log
 from evoh.storage.summary import Summary
 
@@ -70,6 +70,7 @@ class StageFolder:
         self.metrics = Log(path / "metrics.jsonl", Metrics)
         self.memory = path / "memory"
         self.weights = path / "weights"
+        self.journals = path / JOURNALS
         self._marks = Log(path / ".marks.jsonl", _Mark)
 
     def mark(self, step: int) -> None:
