@@ -101,6 +101,26 @@ def test_a_role_that_only_a_finished_stage_called_is_priced_again(fake_service, 
         run({"input": 50, "output": 500}, 0.3)
 
 
+@pytest.mark.parametrize("caps", [(None, 9), (9, None)])
+def test_a_comparison_takes_corrected_prices_when_its_cap_is_added_or_removed(fake_service, experiment, tmp_path, caps):
+    settings = GAMES | {"policy": experiment["policy"], "workers": 1}
+    design = {"rows": {"a": {}}, "settings": settings, "splits": ["test"], "out": str(tmp_path / "c"), "report": False}
+    fake_service.answer = lambda seen: error(402, "no credit") if seen.number == 8 else WAIT
+    assert evoh.compare(design, max_dollars=caps[0]).table.dollars == pytest.approx(0.07)
+    tenfold = {"policy.prices": {"input": 50, "output": 500}}
+    assert evoh.compare(design, tenfold, max_dollars=caps[1]).table.dollars == pytest.approx(2)
+
+
+def test_a_generous_cap_lets_all_workers_call_at_once_and_a_tight_one_says_so(fake_service, experiment, capsys):
+    together = threading.Barrier(4, timeout=60)
+    fake_service.answer = lambda seen: (together.wait(), WAIT)[1]
+    assert evoh.run(experiment, "policy.max_tokens=1000", max_dollars=1).summary.episodes == 4
+    assert "holds calls back" not in capsys.readouterr().err
+    fake_service.answer = lambda seen: WAIT
+    evoh.run(experiment, max_dollars=1, out=experiment["out"] + "-2")
+    assert capsys.readouterr().err.count("max_dollars=1 holds calls back") == 1
+
+
 def test_calls_made_before_prices_were_set_count_once_they_are(fake_service, experiment):
     fake_service.answer = lambda seen: error(402, "no credit") if seen.number == 8 else WAIT
     with pytest.raises(evoh.EvohError, match="out of credit"):

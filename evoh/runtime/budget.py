@@ -12,6 +12,7 @@ import msgspec
 
 from evoh.contracts.errors import EvohError, InputError
 from evoh.contracts.records import Usage
+from evoh.display import say
 from evoh.storage.logs import Log
 
 JOURNAL = Path(".ledger", "charges.jsonl")
@@ -35,6 +36,8 @@ class Charge(msgspec.Struct, frozen=True, omit_defaults=True):
     """The process that holds a reservation."""
     unsaved: tuple[str, str] | None = None
     """The stage and role of a reply that could not be written to `replies.jsonl`."""
+    priced_at: float = 0.0
+    """When its dollars were last corrected. If a run's journal and a comparison's disagree, the later one holds."""
 
 
 class Budget:
@@ -53,6 +56,7 @@ class Budget:
         self._alive = filelock.FileLock(self._log.path.with_name(f"{self._owner}.lock"), thread_local=False)
         self._reserved: dict[str, Charge] = {}
         self._used = self._largest = 0.0
+        self._warned = False
         self._queue, self._settled = asyncio.Lock(), asyncio.Event()
         for charge in known:
             self._apply(charge)
@@ -65,6 +69,12 @@ class Budget:
             return
         async with self._queue:
             while not self._try_to_reserve(charge_id, worst, self._limit):
+                if not self._warned and self._used < self._limit / 2:
+                    self._warned = True
+                    say(
+                        f"warning: max_dollars={self._limit:g} holds calls back, since each reserves its worst case, "
+                        f"here ${worst.dollars:,.2f}. To make more at once, lower the policy's max_tokens."
+                    )
                 self._settled.clear()
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(SECONDS_BETWEEN_LOOKS):
@@ -161,6 +171,8 @@ class Budget:
         before = self.charges.get(charge.id)
         if before and before.state == "paid" and charge.state != "paid":
             return  # Its process was killed after the reply was saved.
+        if before and before.priced_at > charge.priced_at:
+            return
         if charge.state == "reserved":
             self._reserved[charge.id] = charge
             return

@@ -6,6 +6,7 @@ import math
 import os
 import resource
 import sys
+import time
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -110,8 +111,8 @@ class Ledger:
             return
         account = digest((identity, server))
         charges = [each for each in self.budget.charges.values() if each.account == account]
-        now = [replace(each, usage=_priced(policy, each.usage)) for each in charges]
-        if changed := [new for new, old in zip(now, charges, strict=True) if new != old]:
+        now = [replace(each, usage=_priced(policy, each.usage), priced_at=time.time()) for each in charges]
+        if changed := [new for new, old in zip(now, charges, strict=True) if new.usage != old.usage]:
             self.budget.correct(changed)
 
 
@@ -189,7 +190,8 @@ class _Cache:
 
 def spent(*folders: Path) -> float:
     """The dollars paid by the stages or runs in these folders, finished or not. A shared stage counts once."""
-    latest = {charge.id: charge for charge in _charges_under(folders) if charge.state == "paid"}
+    charges = sorted(_charges_under(folders), key=lambda charge: charge.priced_at)
+    latest = {charge.id: charge for charge in charges if charge.state == "paid"}
     return math.fsum(charge.usage.dollars for charge in latest.values())
 
 
