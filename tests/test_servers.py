@@ -58,10 +58,20 @@ def test_a_row_resumes_when_its_server_has_moved(fake_service, other_service, tm
     assert "another address" in capsys.readouterr().err
 
 
-def test_a_shared_stage_that_was_stored_without_its_server_is_reused(fake_service, tmp_path):
+def test_a_shared_stage_that_was_stored_without_its_server_is_reused(fake_service, tmp_path, monkeypatch):
     run = GAMES | {"stages": {"play": {"name": "evaluate"}}, "shared": str(tmp_path / "shared"), "report": False}
     evoh.run(run, policy=fake_service.policy(), out=tmp_path / "first")
     stage = (tmp_path / "first/play").resolve()
     stage.rename(stage.with_name(evoh.StageFolder(stage).record().key))
+    # It is only linked, so it needs no key or SDK.
+    monkeypatch.setattr("evoh_llm.options.has_sdk", lambda sdk: False)
     evoh.run(run, policy=fake_service.policy(), out=tmp_path / "second")
     assert len(fake_service.seen) == 4
+
+
+def test_a_stage_that_another_server_has_finished_is_named_before_it_is_bought_again(
+    fake_service, other_service, tmp_path, capsys
+):
+    compare(tmp_path, {"a": {"policy": fake_service.policy()}, "b": {"policy": other_service.policy()}})
+    said = capsys.readouterr().err
+    assert said.index("[2/2]") < said.index("so it is not reused") < said.rindex("running")

@@ -16,22 +16,27 @@ from evoh.storage.claims import holds_work, is_done
 
 def shared_folder(stage: PlannedStage, shared: Path, link: Path) -> Path:
     """Where `link`, the stage's folder in its run, should point."""
-    own = shared / _folder_name(stage)
-    linked = shared / link.resolve().name
-    # Work that the run has started comes first. Last comes work that was stored without its servers.
-    candidates = [each for each in (linked, own, shared / stage.key) if each.name.startswith(stage.key)]
-    chosen = next((each for each in candidates if holds_work(each)), own)
+    own, chosen = shared / _folder_name(stage), _choose(stage, shared, link.resolve().name)
     if chosen != own:
         say(
             f"warning: {stage.name} was started with a server at another address, or an unrecorded one, and is taken "
             "to be the same model. For another model, give it another name or choose new `out` and `shared` folders."
         )
+    elif not holds_work(own) and (other := next(filter(is_done, shared.glob(f"{stage.key}-*")), None)):
+        say(f"{stage.name}: {other} has this stage from a server at another address, so it is not reused.")
     return chosen
 
 
 def is_done_in_shared(stage: PlannedStage) -> bool:
     """Whether some run has finished this stage in the shared folder."""
-    return stage.settings.shared is not None and is_done(stage.settings.shared / _folder_name(stage))
+    return stage.settings.shared is not None and is_done(_choose(stage, stage.settings.shared))
+
+
+def _choose(stage: PlannedStage, shared: Path, linked: str = "") -> Path:
+    """Work that the run has started comes first. Last comes work that was stored without its servers."""
+    own = shared / _folder_name(stage)
+    candidates = [shared / name for name in (linked, own.name, stage.key) if name.startswith(stage.key)]
+    return next(filter(holds_work, candidates), own)
 
 
 def _folder_name(stage: PlannedStage) -> str:
