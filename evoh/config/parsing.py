@@ -89,8 +89,18 @@ def expand_keys(config: Any, depth: int = 0, split: bool = True) -> Any:
         nested = expand_keys(value, depth + len(parts), split)
         for part in reversed(parts):
             nested = {part: nested}
+        _refuse_list_with_options(expanded, nested)
         expanded[parts[0]] = merge(expanded.get(parts[0]), nested[parts[0]])
     return expanded
+
+
+def _refuse_list_with_options(first: Any, second: Any, key: str = "") -> None:
+    """`method: [a, b]` beside `method.size: 1` cannot be merged, and one of the two would be lost."""
+    if {type(first), type(second)} == {list, dict}:
+        raise InputError(f"{key} has both a list and options. For a list of components, write {key}.name: [...].")
+    if isinstance(first, dict) and isinstance(second, dict):
+        for name in first.keys() & second.keys():
+            _refuse_list_with_options(first[name], second[name], f"{key}.{name}".lstrip("."))
 
 
 def _check_shape(text: str, where: object) -> None:

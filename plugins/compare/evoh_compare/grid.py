@@ -40,10 +40,13 @@ class Point:
     def entry(self, row: Mapping[str, Any]) -> dict[str, Any]:
         """The entry that this point would have if it were written out as a row."""
         entry = {key: value for key, value in row.items() if key != "grid"}
+        changes = []
         for path, value in self.settings.items():
             for part in reversed(path):
                 value = {part: value}
-            entry = overlay(entry, read_overrides([value]))
+            changes.append(value)
+        # All at once, since naming another component drops the options that were set before.
+        entry = overlay(entry, read_overrides(changes))
         return entry | {"label": f"{self.row_label}, {describe_point(self.values)}"}
 
 

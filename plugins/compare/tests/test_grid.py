@@ -29,6 +29,15 @@ def test_each_combination_is_a_row_and_each_key_a_column():
     assert lines[2]["label"] == "RL, policy.skill=5, method.checks=2"
 
 
+def test_an_option_is_kept_when_its_component_is_swept_after_it():
+    grid = {"method.checks": [1, 2], "method.name": ["quiz-plain"]}
+    table = sweep(grid, "rows.plain=null", row={"method": "quiz-diary"}).table
+    assert [(row.method, row.cells["easy"].harness_calls) for row in table.rows] == [
+        ("quiz-plain", 1),
+        ("quiz-plain", 2),
+    ]
+
+
 def test_points_share_their_earlier_stages_and_a_new_value_plays_only_itself():
     key = "stages.evaluate.policy.skill"
     sweep({key: [4, 12]}, "rows.plain=null", row=STUDY)
@@ -77,6 +86,8 @@ def test_any_value_gives_a_safe_folder_and_a_key_does_not_replace_a_column():
         ({"policy.skill": list(range(30)), "max_steps": list(range(1, 31))}, [], r"900 points \(30 x 30\)"),
         ({"seed": [0, 1]}, [], "Set `seeds`"),
         ({"policy.skil": [1, 2]}, [], "Did you mean 'skill'"),
+        ({"method": ["quiz-plain"], "method.checks": [0, 2]}, [], r"write method\.name"),
+        ({"stages.evaluate.policy.skill": [1], "stages.evaluate.policy": ["quiz-player"]}, [], r"policy\.name"),
         ({"workers": [1, 2]}, [], "all its values give the same run"),
         ({"policy.skill": [1, 2]}, ["policy.skill=3"], "cannot also be set for all rows"),
         ({"policy.skill": [1, 2]}, ["rows.rl_1.limit=1"], "are both named 'rl_1'"),
