@@ -1,6 +1,9 @@
 """A value from the environment, or of an option marked secret, reaches its component and no file or message."""
 
+import base64
 import json
+import re
+import zlib
 
 import pytest
 import yaml
@@ -54,8 +57,18 @@ def vault(corridor, tmp_path, monkeypatch):
     return [*corridor, f"env={tmp_path}/vault.py:Vault"]
 
 
+def unpacked(path):
+    """A file's bytes. The report holds its data compressed, where a plain search would find nothing."""
+    data = path.read_bytes()
+    if path.suffix == ".html":
+        blocks = re.findall(rb">([A-Za-z0-9+/=]{24,})</script>", data)
+        assert blocks
+        data += b"".join(zlib.decompress(base64.b64decode(block)) for block in blocks)
+    return data
+
+
 def leaks(folder, secret=KEY):
-    return [path.name for path in folder.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
+    return [path.name for path in folder.rglob("*") if path.is_file() and secret.encode() in unpacked(path)]
 
 
 def output(capsys, *arguments):
@@ -104,6 +117,7 @@ def test_a_comparison_and_its_report_keep_the_reference(vault, toy, tmp_path, mo
     result = evoh.compare({"splits": ["valid"], "settings": settings, "rows": rows, "out": "${oc.env:HERE}/table"})
     assert [row.cells["valid"].won for row in result.table.rows] == [2, 0]
     assert (result.report, leaks(tmp_path)) == (tmp_path / "table/report.html", [])
+    assert b"${oc.env:API_KEY}" in unpacked(result.report)
     assert "${oc.env:API_KEY}" in (result.folder / "rows/with/seed-0/config.yaml").read_text()
 
 
