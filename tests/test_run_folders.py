@@ -126,10 +126,19 @@ def test_an_input_that_is_redone_alike_or_only_browsed_changes_nothing(corridor,
     run = evoh.run(CHAIN, *corridor).folder
     shutil.rmtree(run / "collect")
     (run / "fit/memory/.DS_Store").write_text("icons")
+    (run / "fit/memory/.ipynb_checkpoints").mkdir()
+    (run / "fit/memory/.ipynb_checkpoints/bank-checkpoint.json").write_text("{}")
     capsys.readouterr()
     evoh.run(CHAIN, *corridor)
     said = capsys.readouterr().err
     assert (said.count("already done"), "warning" in said) == (2, False)
+
+
+def test_a_table_says_when_an_earlier_stages_log_of_edits_is_cut(corridor, tmp_path):
+    run = evoh.run({"stages": {"collect": {}, "evaluate": {"memory": "collect"}}}, *corridor).folder
+    keep_lines(run / "collect/edits.jsonl", 1)
+    table = evoh.compare([run], out=tmp_path / "table", report=False).folder / "table.md"
+    assert "count of memory edits may be wrong" in table.read_text()
 
 
 def test_a_deleted_output_stops_only_a_stage_that_still_needs_it(corridor):

@@ -11,8 +11,9 @@ SAMPLES, SAMPLE_BYTES = 4096, 4096
 
 def fingerprint(source: Path, with_hidden: bool = True) -> str:
     """Of a file or a folder. A very large file, such as a model's weights, is sampled evenly."""
-    pattern = "*" if with_hidden else "[!.]*"
-    files = sorted(path for path in source.rglob(pattern) if path.is_file()) if source.is_dir() else [source]
+    files = sorted(path for path in source.rglob("*") if path.is_file()) if source.is_dir() else [source]
+    if not with_hidden:
+        files = [path for path in files if not any(part.startswith(".") for part in path.relative_to(source).parts)]
     return digest({str(path.relative_to(source)): _hash(path) for path in files})
 
 

@@ -32,32 +32,42 @@ class _Played:
 
 
 def fill(comparison: Comparison, folder: Path) -> None:
+    """Fill every cell, or refuse a table with damage, so that true figures are never replaced by wrong ones."""
+    refuse(fill_around_damage(comparison, folder))
+
+
+def fill_around_damage(comparison: Comparison, folder: Path) -> list[str]:
+    """A cell with a damaged stage in any of its seeds gets no figures. Return what is damaged."""
     # Paths to runs elsewhere climb out of this folder, which may be a link.
     folder = folder.resolve()
-    _refuse_damage(comparison, folder)
+    damage = {(row.name, split): _damage(row, split, folder) for row in comparison.rows for split in comparison.splits}
     for row in comparison.rows:
         row.cells = {}
         for run in row.runs:
             failure = folder / run.folder / FAILURE_FILE
             run.failure = read_text(failure).strip() if failure.exists() else ""
-    comparison.conditions = {split: _fill_split(comparison, split, folder) for split in comparison.splits}
+    comparison.conditions = {split: _fill_split(comparison, split, folder, damage) for split in comparison.splits}
     runs = [folder / run.folder for row in comparison.rows for run in row.runs]
-    comparison.dollars = spent(*runs, folder / "rows")
+    faults = [fault for found in damage.values() for fault in found]
+    try:
+        comparison.dollars = spent(*runs, folder / "rows")
+    except InputError as error:
+        comparison.dollars = 0.0
+        faults.append(str(error))
+    return list(dict.fromkeys(faults))
 
 
-def _refuse_damage(comparison: Comparison, folder: Path) -> None:
-    """A table is made from whole stages or not at all, so that true figures are never replaced by wrong ones."""
-    faults = []
-    for row in comparison.rows:
-        for index, run in enumerate(row.runs):
-            for split, name in run.stages.items():
-                stage, cell = StageFolder(folder / name), row.cells.get(split)
-                had_figures = cell and index < len(cell.by_seed) and cell.by_seed[index] is not None
-                if found := stage.faults():
-                    faults += found
-                elif had_figures and stage.record() is None:
-                    faults.append(f"{stage.path} is gone. Restore it, or run the comparison's file or name again.")
-    refuse(faults)
+def _damage(row: ComparedRow, split: str, folder: Path) -> list[str]:
+    faults, cell = [], row.cells.get(split)
+    for index, run in enumerate(row.runs):
+        if split in run.stages:
+            stage = StageFolder(folder / run.stages[split])
+            had_figures = cell and index < len(cell.by_seed) and cell.by_seed[index] is not None
+            if found := stage.faults():
+                faults += found
+            elif had_figures and stage.record() is None:
+                faults.append(f"{stage.path} is gone. Restore it, or run the comparison's file or name again.")
+    return faults
 
 
 def refuse(faults: Iterable[str]) -> None:
@@ -66,22 +76,20 @@ def refuse(faults: Iterable[str]) -> None:
         raise InputError("\n".join([*distinct[:MOST_FAULTS_SHOWN], *more]))
 
 
-def _fill_split(comparison: Comparison, split: str, folder: Path) -> dict[str, str]:
-    outcomes, conditions = {}, {}
+def _fill_split(
+    comparison: Comparison, split: str, folder: Path, damage: dict[tuple[str, str], list[str]]
+) -> dict[str, str]:
+    """A record that cannot be read is added to `damage`."""
+    outcomes: dict[str, list[Outcome]] = defaultdict(list)
+    conditions: dict[str, dict[str, str]] = defaultdict(dict)
     rows = sorted(comparison.rows, key=lambda row: row.name != comparison.reference)
     for row in rows:
-        seeds = [_read_stage(folder / run.stages[split]) if split in run.stages else None for run in row.runs]
-        played = [each for each in seeds if each]
-        for run, each in zip(row.runs, seeds, strict=True):
-            makers = _sources(each.folder.path, each.record, "weights") if each else ()
-            kept = each.record.identity.get("stage", {}).get("checkpoint") if each else None
-            run.checkpoints = [_checkpoint(StageFolder(path), folder, kept) for path, _ in makers] or run.checkpoints
-        outcomes[row.name] = [outcome for each in played for outcome in each.outcomes]
-        conditions[row.name] = combined(conditions_of(each.record, each.summary) for each in played)
-        row.cells[split] = _cell(row, split, seeds, outcomes[row.name])
-        if played:
-            _describe(row, played[0].folder.path, played[0].record)
-            row.model = " or ".join(dict.fromkeys(model_of(each.record) for each in played))
+        row.cells[split] = Cell(status="damaged")
+        if not damage[row.name, split]:
+            try:
+                outcomes[row.name], conditions[row.name] = _fill_cell(row, split, folder)
+            except InputError as error:
+                damage[row.name, split].append(str(error))
 
     if not has_partial_scores(outcome for each in outcomes.values() for outcome in each):
         for row in rows:
@@ -101,6 +109,33 @@ def _fill_split(comparison: Comparison, split: str, folder: Path) -> dict[str, s
     for cell, p in zip(others, holm([cell.change.success.p if cell.change else 1.0 for cell in others]), strict=True):
         cell.p = p if cell.change else None
     return common
+
+
+def _fill_cell(row: ComparedRow, split: str, folder: Path) -> tuple[list[Outcome], dict[str, str]]:
+    """Return the row's outcomes on this split, and its conditions of play."""
+    seeds = [_read_stage(folder / run.stages[split]) if split in run.stages else None for run in row.runs]
+    played = [each for each in seeds if each]
+    for run, each in zip(row.runs, seeds, strict=True):
+        makers = _sources(each.folder.path, each.record, "weights") if each else ()
+        kept = each.record.identity.get("stage", {}).get("checkpoint") if each else None
+        run.checkpoints = [_checkpoint(StageFolder(path), folder, kept) for path, _ in makers] or run.checkpoints
+    if played:
+        _describe(row, played[0].folder.path, played[0].record)
+        row.model = " or ".join(dict.fromkeys(model_of(each.record) for each in played))
+    outcomes = [outcome for each in played for outcome in each.outcomes]
+    row.cells[split] = _cell(row, split, seeds, outcomes)
+    row.cells[split].warnings += dict.fromkeys(warning for each in played for warning in _changed_logs(each))
+    return outcomes, combined(conditions_of(each.record, each.summary) for each in played)
+
+
+def _changed_logs(played: _Played) -> Iterator[str]:
+    """The count of memory edits and the step of the weights come from the logs of earlier stages."""
+    stage, record = played.folder.path, played.record
+    logs = [(path, "edits.jsonl", "count of memory edits") for path in _memory_sources(stage, record)[1:]]
+    logs += [(path, "metrics.jsonl", "training step") for path, _ in _sources(stage, record, "weights")]
+    for path, name, figure in logs:
+        if StageFolder(path).changed_outputs([name]):
+            yield f"{path.name}/{name} has changed since that stage finished, so the {figure} may be wrong."
 
 
 def _describe(row: ComparedRow, stage: Path, record: StageRecord) -> None:

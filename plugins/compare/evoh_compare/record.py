@@ -11,7 +11,7 @@ from evoh_compare.stats import Difference
 
 FILE_NAME = "comparison.json"
 
-Status = Literal["done", "partial", "failed", "not run"]
+Status = Literal["done", "partial", "failed", "not run", "damaged"]
 
 
 class Checkpoint(Struct, frozen=True):

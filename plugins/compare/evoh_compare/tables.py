@@ -1,6 +1,6 @@
 """What another plugin needs to show a comparison's figures exactly as `evoh compare` does. The report uses it."""
 
-from evoh_compare.cells import fill
+from evoh_compare.cells import fill_around_damage
 from evoh_compare.formats import csv_text
 from evoh_compare.grid import describe_point, is_number, value_text
 from evoh_compare.inert import inert
@@ -19,7 +19,7 @@ __all__ = [
     "csv_text",
     "describe_change",
     "describe_point",
-    "fill",
+    "fill_around_damage",
     "grids",
     "inert",
     "is_number",

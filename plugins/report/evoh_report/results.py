@@ -7,7 +7,6 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from evoh import InputError
 from evoh_compare.tables import (
     Cell,
     ComparedRow,
@@ -16,7 +15,7 @@ from evoh_compare.tables import (
     RowRun,
     change_between,
     describe_change,
-    fill,
+    fill_around_damage,
     grids,
     notes,
     row_labels,
@@ -75,22 +74,19 @@ def read_results(study: Study) -> Results:
     """A table for each comparison, and one for all other runs."""
     results = Results([], [], [])
     known = {stage.folder.path.resolve(): stage for _, _, stage in study.stages()}
+    faults: list[str] = []
     for compared in study.comparisons:
-        if _filled(compared.table, compared.folder, results):
-            results.tables.append(_table(f"{compared.prefix}Comparison", compared.table, []))
-            results.evaluations += _evaluations(compared.table, compared.folder, known, compared.prefix)
-    runs = [run for run in study.runs if not run.compared]
-    # If damage stops the table, the whole stages still get one.
-    for rows in (_rows_of(runs), _rows_of(runs, whole_only=True)):
-        table = _comparison_of(rows)
-        if table and _filled(table, Path(), results):
-            _name_weights(table, rows)
-            evaluations = list(_evaluations(table, Path(), known, ""))
-            results.tables.append(
-                _table("Evaluations", table, [*_differences(rows, evaluations), *_recall(evaluations)])
-            )
-            results.evaluations += evaluations
-            break
+        faults += fill_around_damage(compared.table, compared.folder)
+        results.tables.append(_table(f"{compared.prefix}Comparison", compared.table, []))
+        results.evaluations += _evaluations(compared.table, compared.folder, known, compared.prefix)
+    rows = _rows_of([run for run in study.runs if not run.compared])
+    if table := _comparison_of(rows):
+        faults += fill_around_damage(table, Path())
+        _name_weights(table, rows)
+        evaluations = list(_evaluations(table, Path(), known, ""))
+        results.tables.append(_table("Evaluations", table, [*_differences(rows, evaluations), *_recall(evaluations)]))
+        results.evaluations += evaluations
+    results.faults = [fault for fault in dict.fromkeys(faults) if fault not in study.faults]
     splits = list(dict.fromkeys(each.split for each in results.evaluations))
     results.evaluations.sort(key=lambda each: splits.index(each.split))
     return results
@@ -99,15 +95,6 @@ def read_results(study: Study) -> Results:
 def families_of(listed: Sequence[Evaluation]) -> list[str]:
     """In the environment's order, as in the table."""
     return list(dict.fromkeys(name for each in listed for name in each.cell.families if name))
-
-
-def _filled(table: Comparison, folder: Path, results: Results) -> bool:
-    try:
-        fill(table, folder)
-    except InputError as error:
-        results.faults.append(f"Results are missing, because a file cannot be read: {error}")
-        return False
-    return True
 
 
 def _table(title: str, table: Comparison, differences: list[str]) -> Table:
@@ -121,7 +108,7 @@ def _evaluations(table: Comparison, folder: Path, known: dict[Path, StageData], 
         for split in table.splits:
             paths = [(folder.resolve() / run.stages[split]).resolve() for run in row.runs if split in run.stages]
             evaluation = Evaluation(prefix + labels[row.name], split, row, [known[p] for p in paths if p in known])
-            if evaluation.finished or evaluation.errors:
+            if evaluation.cell.status != "damaged" and (evaluation.finished or evaluation.errors):
                 yield evaluation
 
 
@@ -135,13 +122,13 @@ class _RunRow:
     against: str | None
 
 
-def _rows_of(runs: Sequence[Run], whole_only: bool = False) -> list[_RunRow]:
+def _rows_of(runs: Sequence[Run]) -> list[_RunRow]:
     found: dict[tuple[str, str], dict[Run, RowRun]] = {}
     against = {}
     for run in runs:
         for name, stage in run.stages.items():
             played = stage.finished or stage.errors
-            if stage.scored and played and not (whole_only and stage.faults):
+            if stage.scored and played:
                 split = played[0].split
                 key = run.group, name.removesuffix(f"-{split}")
                 blank = RowRun(seed=run.config.get("seed", 0), folder=str(run.path.absolute()), stages={})

@@ -63,6 +63,19 @@ def test_a_damaged_evaluation_is_named_and_the_others_keep_their_figures(records
     assert content["cells"]["a"]["won"] == "1/1"
 
 
+def test_a_comparison_keeps_its_table_around_a_damaged_seed(records):
+    folder = records.comparison()
+    before = records.content(folder)["cells"]
+    with (records.root / "c-1/episodes.jsonl").open("a") as file:
+        file.write("not json\n")
+    content = records.content(folder)
+    assert "c-1/episodes.jsonl is damaged" in content["faults"][0]
+    assert content["cells"]["λ = 0.5"] == before["λ = 0.5"]
+    twin = content["cells"]["A twin with a long name"]
+    assert (twin["success, %"], twin["won"]) == ("damaged", "-")
+    assert "A twin with a long name" not in content["charts"]["success-against-harness-calls-test"]
+
+
 def test_equal_points_are_all_named_and_the_front_leaves_out_beaten_rows(records):
     chart = records.content(records.comparison())["whole_charts"]["success-against-harness-calls-test"]
     assert "At one point: λ = 0.5; A twin with a long name." in chart["caption"]
