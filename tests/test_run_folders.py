@@ -66,10 +66,12 @@ def test_every_reader_names_a_cut_episode_file(corridor, tmp_path, capsys, older
 
 
 @pytest.mark.parametrize(("name", "old", "new"), [("episodes.jsonl", "0 to go", "9 to go"), ("summary.json", "6", "5")])
-def test_an_edit_that_keeps_the_size_is_noticed(corridor, name, old, new):
+def test_an_edit_that_keeps_the_size_is_noticed(corridor, capsys, name, old, new):
     run = evoh.evaluate(*corridor).folder
     (run / name).write_text((run / name).read_text().replace(old, new))
     assert f"{name} is damaged" in evoh.StageFolder(run).faults()[0]
+    evoh.evaluate(*corridor)
+    assert "episodes that were edited count as they now stand" in capsys.readouterr().err
 
 
 def test_work_without_its_record_is_refused(corridor, tmp_path):

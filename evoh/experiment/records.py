@@ -50,6 +50,7 @@ def record_start(plan: Plan, stage: PlannedStage) -> StageRecord:
         claims.clear(folder)
     if before and before.done:
         say(f"{stage.name}: repairing. Missing episodes are played again, and replies that were not kept are paid for.")
+        say(f"warning: episodes that were edited count as they now stand. To redo them all, delete {folder.resolve()}.")
     for leftover in folder.glob(".*.*.draft"):
         if leftover.is_file():
             leftover.unlink()

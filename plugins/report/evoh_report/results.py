@@ -86,7 +86,9 @@ def read_results(study: Study) -> Results:
         evaluations = list(_evaluations(table, Path(), known, ""))
         results.tables.append(_table("Evaluations", table, [*_differences(rows, evaluations), *_recall(evaluations)]))
         results.evaluations += evaluations
-    results.faults = [fault for fault in dict.fromkeys(faults) if fault not in study.faults]
+    # The study names its stages by relative paths, and the table by absolute ones.
+    named = tuple(study.faults)
+    results.faults = [fault for fault in dict.fromkeys(faults) if not fault.endswith(named)]
     splits = list(dict.fromkeys(each.split for each in results.evaluations))
     results.evaluations.sort(key=lambda each: splits.index(each.split))
     return results
