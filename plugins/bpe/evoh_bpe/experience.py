@@ -81,7 +81,7 @@ class Experience(evoh.Store):
         self._skills = Skills(self.capacity, self.protected_after)
         self._pending = Pending()
         self._running: asyncio.Task[Sequence[Edit] | None] | None = None
-        self._failed_rounds = 0
+        self._failed_rounds, self._last_failure = 0, ""
         self._objective, self._recalled = "", StoreReply("")
         self._notes: list[str] | None = None
 
@@ -180,7 +180,7 @@ class Experience(evoh.Store):
         if running is None:
             return []
         if proposed is None:
-            self._count_failure(reason)
+            self._failed_rounds, self._last_failure = self._failed_rounds + 1, reason
             return [Edit("skip", text=f"The evidence of {len(sent)} episodes waits.", rejected=reason)]
         self._failed_rounds = 0
         del pending.evidence[: len(sent)]
@@ -188,16 +188,20 @@ class Experience(evoh.Store):
         source = ", ".join(sorted({each.split for each in sent if each.split}))
         return [made for edit in proposed for made in self._skills.apply(edit, source)]
 
-    def _count_failure(self, reason: str) -> None:
+    def raise_if_stalled(self) -> None:
+        """Stop a run whose consolidations keep failing. `learn` never does, so an agent outside a run goes on."""
+        if self._failed_rounds < self.max_failed_rounds:
+            return
         # The count is not saved, so a resumed run gets past failed replies that it replays from its cache.
-        self._failed_rounds += 1
-        if self._failed_rounds >= self.max_failed_rounds:
-            self._failed_rounds = 0
-            raise evoh.EvohError(
-                f"Consolidation failed in {self.max_failed_rounds} rounds in a row, so the bank has stopped learning. "
-                f"The last cause: {reason.rstrip('.')}. Mend that and run again to resume, or raise "
-                "method.experience.max_failed_rounds to go on regardless."
-            )
+        self._failed_rounds = 0
+        if self._running:
+            self._running.cancel()
+            self._running = None
+        raise evoh.EvohError(
+            f"Consolidation failed in {self.max_failed_rounds} rounds in a row, so the bank has stopped learning. "
+            f"The last cause: {self._last_failure.rstrip('.')}. Mend that and run again to resume, or raise "
+            "method.experience.max_failed_rounds to go on regardless."
+        )
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -228,7 +232,8 @@ class Experience(evoh.Store):
             if (size := self._skills.size(category) - pinned) > self.capacity:
                 evoh.say(
                     f"warning: {path} has {size} {category}, and the capacity is {self.capacity}. If the bank learns, "
-                    f"the least used are evicted. Set method.experience.capacity={size} to keep them."
+                    f"the least used are evicted. To keep them, set method.experience.capacity={size} in a run, "
+                    f"experience.capacity={size} for `evoh serve`, or the store's option `capacity` in Python."
                 )
         if bank.notes:
             evoh.say(f"warning: the {len(bank.notes)} `notes` in {path} are kept, but only its skills can be recalled.")

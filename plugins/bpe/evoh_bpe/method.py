@@ -11,6 +11,7 @@ from msgspec import Meta
 
 import evoh
 from evoh import Briefing, Decision, Edit, Episode, Handled, Lab, Models, Store, StoreReply, Task
+from evoh_bpe.experience import Experience
 from evoh_bpe.grammar import share_grammar
 from evoh_bpe.harness import BadCall, Emptied, Harness
 from evoh_bpe.instructions import instructions
@@ -112,11 +113,20 @@ class Bpe(evoh.Method):
 
     async def learn(self, episodes: Sequence[Episode], lab: Lab) -> Sequence[Edit]:
         share_grammar(self.stores.values(), lab.environment.grammar)
-        return [edit for store in self.stores.values() for edit in await store.learn(episodes, lab.models) or ()]
+        edits = [edit for store in self.stores.values() for edit in await store.learn(episodes, lab.models) or ()]
+        self._raise_if_stalled()
+        return edits
 
     async def settle(self, lab: Lab) -> Sequence[Edit]:
         share_grammar(self.stores.values(), lab.environment.grammar)
-        return [edit for store in self.stores.values() for edit in await store.settle(lab.models)]
+        edits = [edit for store in self.stores.values() for edit in await store.settle(lab.models)]
+        self._raise_if_stalled()
+        return edits
+
+    def _raise_if_stalled(self) -> None:
+        for store in self.stores.values():
+            if isinstance(store, Experience):
+                store.raise_if_stalled()
 
     def sizes(self) -> Mapping[str, int]:
         sizes: dict[str, int] = {}

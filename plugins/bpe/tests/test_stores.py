@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import evoh
 from evoh import Edit, Finding
+from evoh_bpe import Stores
 
 GRAMMAR = evoh.Grammar(finding=r"found (?P<thing>\w+) at (?P<place>\w+)")
 BRIEFING = evoh.Briefing(
@@ -177,12 +178,37 @@ def test_background_edits_land_at_the_next_boundary(experience, tmp_path, restar
 
 def test_consolidation_that_keeps_failing_stops_the_run_and_a_success_resets_the_count(experience):
     store = experience(consolidator=Proposes(None, None, [], None, None, None, []))
+    method = evoh.create("method", "bpe")
+    method.experience = store
     for _ in range(5):
-        learn(store, played(store))
+        asyncio.run(method.learn([played(store)], LAB))
     with pytest.raises(evoh.EvohError, match="failed in 3 rounds in a row"):
-        learn(store, played(store))
-    learn(store, played(store))
+        asyncio.run(method.learn([played(store)], LAB))
+    asyncio.run(method.learn([played(store)], LAB))
     assert len(store.consolidator.given[-1]) == 4
+
+
+def test_a_run_that_stops_for_failed_background_rounds_starts_no_further_round(experience):
+    store = experience(consolidator=Proposes(None, None, None, None), background=True)
+    method = evoh.create("method", "bpe")
+    method.experience = store
+
+    async def batches():
+        for _ in range(3):
+            await method.learn([played(store)], LAB)
+        with pytest.raises(evoh.EvohError, match="failed in 3 rounds in a row"):
+            await method.learn([played(store)], LAB)
+        await asyncio.sleep(0)
+
+    asyncio.run(batches())
+    assert len(store.consolidator.given) == 3
+
+
+def test_outside_a_run_every_failed_consolidation_is_a_skip():
+    stores = Stores(experience=evoh.create("store", "experience", consolidator="model"), model=lambda prompt: "Sorry.")
+    for waiting in range(1, 6):
+        (edit,) = stores.learn(stores.begin("a task", "").end(won=True))
+        assert (edit.op, edit.text) == ("skip", f"The evidence of {waiting} episodes waits.")
 
 
 def test_a_batch_larger_than_the_waiting_room_is_consolidated_whole(experience):
