@@ -44,27 +44,30 @@ class RuleConsolidator(Consolidator):
             *mistakes(evidence, entries, generaliser),
         ]
 
-    def _from_notes(self, evidence: Sequence[Evidence], skills: Sequence[Entry], index: SimilarTexts) -> Iterator[Edit]:
-        """`index` holds the texts of `skills`, in order."""
+    def _from_notes(self, evidence: Sequence[Evidence], skills: Sequence[Entry], index: SimilarTexts) -> list[Edit]:
+        """One edit for each note, in order. `index` holds the texts of `skills`, in order."""
         keeps_lost = self._grammar is None if self.lost_notes is None else self.lost_notes
         notes = [(episode, note) for episode in evidence for note in episode.notes]
         taken = SimilarTexts(self.alike, (note for _, note in notes))
-        for episode, note in notes:
+
+        def edit_for(episode: Evidence, note: str) -> Edit:
             source, text = (note, episode.task_id), mask_values(note)
             if any(keywords(f"{each.thing} {each.place}") <= keywords(note) for each in episode.findings):
-                yield Edit("skip", PRIORS, text="The finding has already been counted.", evidence=source)
-            elif claim := self._confirmed_claim(note, episode):
-                yield Edit("add", PRIORS, PRIOR_PREFIX + claim.thing, claim.place, evidence=source)
-            elif self._claim(note):
-                yield Edit("skip", PRIORS, text="No command of the episode confirms it.", evidence=source)
-            elif not (episode.won or keeps_lost):
-                yield Edit("skip", GENERAL, text="Its episode was lost.", evidence=source)
-            elif taken.first_like(text) is not None:
-                yield Edit("skip", GENERAL, text="It repeats a note.", evidence=source)
-            else:
-                taken.add(text)
-                twin = index.first_like(text)
-                yield _note_as_skill(text, episode.won, None if twin is None else skills[twin], source)
+                return Edit("skip", PRIORS, text="The finding has already been counted.", evidence=source)
+            if claim := self._confirmed_claim(note, episode):
+                return Edit("add", PRIORS, PRIOR_PREFIX + claim.thing, claim.place, evidence=source)
+            if self._claim(note):
+                return Edit("skip", PRIORS, text="No command of the episode confirms it.", evidence=source)
+            if not (episode.won or keeps_lost):
+                return Edit("skip", GENERAL, text="Its episode was lost.", evidence=source)
+            if taken.first_like(text) is not None:
+                return Edit("skip", GENERAL, text="It repeats a note.", evidence=source)
+            taken.add(text)
+            twin = index.first_like(text)
+            return _note_as_skill(text, episode.won, None if twin is None else skills[twin], source)
+
+        edits = {position: edit_for(*notes[position]) for position in _by_precedence([each for each, _ in notes])}
+        return [edits[position] for position in sorted(edits)]
 
     def _claim(self, note: str) -> Finding | None:
         """What a note says was found where, in the environment's wording."""
@@ -96,6 +99,18 @@ class RuleConsolidator(Consolidator):
             if count is not None and len(reports) >= int(count):
                 sources = tuple(part for report in reports for part in report)
                 yield Edit("remove", PRIORS, PRIOR_PREFIX + hint.thing, hint.place, evidence=sources)
+
+
+def _by_precedence(episodes: Sequence[Evidence]) -> Sequence[int]:
+    """The positions of the notes, given each one's episode. Of two notes that are alike, the first listed is kept.
+
+    Outside a run, episodes follow one another, so "port 9090" corrects an earlier "port 8080": wins come first, and
+    then the latest. The episodes of a run's batch are played side by side, so they keep their order.
+    """
+    positions = range(len(episodes))
+    if any(episode.split for episode in episodes):
+        return positions
+    return sorted(positions, key=lambda position: (episodes[position].won, position), reverse=True)
 
 
 def _merge_duplicates(skills: Sequence[Entry], index: SimilarTexts) -> tuple[list[Entry], list[Edit]]:

@@ -120,11 +120,11 @@ class Session:
         self._data.turns += self._reply_without_action()
         self._data.model_call = prompt, reply
 
-    def end(self, *, won: bool | UnsetType = UNSET, score: float | None = None) -> Episode:
+    def end(self, *, won: bool | UnsetType | None = UNSET, score: float | None = None) -> Episode:
         """The episode's record, for `Stores.learn`. Given only a score, the episode is won if that is at least 1."""
         if score is not None and not math.isfinite(score):
             raise evoh.InputError(f"The score must be a finite number, and is {score}.")
-        if won is UNSET:
+        if won is UNSET or (won is None and score is not None):
             if score is None:
                 raise evoh.InputError("An episode ends with an outcome. Pass won=True, won=False or score=NUMBER.")
             won = score >= 1

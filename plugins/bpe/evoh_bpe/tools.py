@@ -13,7 +13,8 @@ from evoh_bpe.progress import COMMIT
 
 ToolFormat = Literal["openai", "openai-responses", "anthropic"]
 
-MAX_LESSON_CHARACTERS = 2_000
+MAX_LESSON_CHARACTERS = 6_100
+"""A title, a text and a context of 2,000 characters each fit, so only a lesson from a file of one's own is cut."""
 MAX_ACTION_CHARACTERS = 160
 """Twelve actions of this length still fit in one recipe."""
 

@@ -12,6 +12,8 @@ EPISODE_HEADER = "evoh-episode"
 TOKEN_VARIABLE = "EVOH_TOKEN"
 NOT_OPEN = "is not open"
 """The words by which the hook command knows the error for an unknown episode."""
+ENDED = "Ended."
+"""The answer of end_episode. Any text after it says why the bank was not updated."""
 
 MAX_RESULT_CHARACTERS = 100_000
 MAX_PROMPT_CHARACTERS = 400_000

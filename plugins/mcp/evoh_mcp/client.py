@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import evoh
-from evoh_mcp.calls import MAX_OBJECTIVE_CHARACTERS, MAX_RESULT_CHARACTERS, Backend, Tool, ToolError
+from evoh_mcp.calls import ENDED, MAX_OBJECTIVE_CHARACTERS, MAX_RESULT_CHARACTERS, Backend, Tool, ToolError
 from evoh_mcp.remote import Remote
 
 _log = logging.getLogger("evoh_mcp")
@@ -96,7 +96,9 @@ class OpenEpisode:
     def end(self, *, won: bool | None = None, score: float | None = None, wait: bool = True) -> None:
         """Give the outcome. With `wait=False` it returns at once, and the lessons arrive in the background."""
         outcome = {"won": None if won is None else bool(won), "score": None if score is None else float(score)}
-        self._call("end_episode", outcome | {"wait": wait})
+        answer = self._call("end_episode", outcome | {"wait": wait})
+        if failure := answer.removeprefix(ENDED).strip():
+            _log.warning("The lessons of episode %s are not saved yet. %s", self.id, failure)
 
     def abandon(self, reason: str = "The host gave no outcome.") -> None:
         """End without an outcome. The episode is recorded as an error, and nothing is learned from it."""

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 import evoh
 from evoh_bpe import Session, Stores
 from evoh_mcp.bank_keeper import BankKeeper, LatestExperience
-from evoh_mcp.calls import HOST_CALLS, NOT_OPEN, Begin, End, ModelReport, Tool, ToolError, ToolReport
+from evoh_mcp.calls import ENDED, HOST_CALLS, NOT_OPEN, Begin, End, ModelReport, Tool, ToolError, ToolReport
 from evoh_mcp.recording import Recorder
 from evoh_mcp.settings import Settings, build
 
@@ -36,6 +36,7 @@ class _Open:
     recall: bool
     last_call: float
     size: int = 0
+    queued: bool = False
 
 
 class Service:
@@ -137,9 +138,9 @@ class Service:
             except evoh.InputError as error:
                 raise ToolError(str(error)) from None
         if request.wait and (failure := self._catch_up()):
-            return f"Ended. {failure}"
+            return f"{ENDED} {failure}"
         self._wake.set()
-        return "Ended."
+        return ENDED
 
     def _finish(self, name: str, outcome: End) -> None:
         """The episode stays open unless it reaches the disk, so that a call which failed can be made again."""
@@ -149,7 +150,9 @@ class Service:
         else:
             won = msgspec.UNSET if outcome.won is None else outcome.won
             episode = opened.session.end(won=won, score=outcome.score)
-            self._keeper.enqueue(episode)
+            if not opened.queued:
+                self._keeper.enqueue(episode)
+                opened.queued = True
         if self._settings.recall_off:
             episode.facts |= {"recall": opened.recall, "recall_off_share": self._settings.recall_off}
         self._recorder.add_episode(episode)

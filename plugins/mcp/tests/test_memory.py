@@ -17,6 +17,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import evoh
+from evoh_bpe import Stores
 from evoh_mcp import Memory, service
 from evoh_mcp.calls import HOST_CALLS, MAX_RESULT_CHARACTERS
 from evoh_memory.bank import load_bank
@@ -88,6 +89,58 @@ def test_a_damaged_bank_stops_learning_but_loses_no_episode(memory, tmp_path):
     (tmp_path / "bank.json").write_text(whole)
     memory.begin("Catch up.").end(won=False)
     assert knows(memory.begin("Again."))
+
+
+def test_the_host_is_told_when_the_lessons_that_it_waited_for_are_not_saved(memory, tmp_path, caplog):
+    teach(memory)
+    assert not caplog.text
+    (tmp_path / "bank.json").write_text("{")
+    teach(memory)
+    assert "are not saved yet" in caplog.text
+
+
+def test_an_end_that_is_repeated_after_a_disk_error_is_learned_once(tmp_path):
+    with Memory(tmp_path, batch=9) as memory:
+        episode, log = memory.begin("Find the invoices."), tmp_path / "sessions" / "episodes.jsonl"
+        log.mkdir()
+        with pytest.raises((OSError, evoh.EvohError)):
+            episode.end(won=True)
+        log.rmdir()
+        episode.end(won=True)
+    assert (len(list((tmp_path / "queue").iterdir())), len(log.read_text().splitlines())) == (1, 1)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize(("first_won", "second_port"), [(True, 9090), (False, 9090), (False, 8080)])
+def test_a_later_win_corrects_a_note_whatever_the_batch(tmp_path, batch, first_won, second_port):
+    with Memory(tmp_path, batch=batch) as memory:
+        for won, port in ((first_won, 8080), (True, second_port)):
+            episode = memory.begin("Call the API.")
+            episode.call_tool("note", {"insight": f"The API listens on port {port}."})
+            episode.end(won=won)
+    (lesson,) = load_bank(tmp_path).general
+    assert (lesson.advice, "lost" in lesson.context) == (f"The API listens on port {second_port}.", False)
+
+
+def test_the_longest_note_is_recalled_whole_with_its_doubt(memory):
+    note, episode = "invoices " * 221 + "never pay", memory.begin("Pay.")
+    episode.call_tool("note", {"insight": note})
+    episode.end(won=False)
+    recalled = memory.begin("Pay.").call_tool("recall", {"query": "invoices"})
+    assert f"{note} (noted in an episode that was lost)" in recalled
+
+
+def test_a_score_decides_when_won_is_none_in_a_session_as_in_a_memory(memory, tmp_path):
+    memory.begin("Score.").end(won=None, score=1)
+    (recorded,) = evoh.StageFolder(tmp_path / "sessions").episodes
+    assert (recorded.won, Stores().begin("Score.").end(won=None, score=1).won) == (True, True)
+
+
+def test_the_warning_of_a_bank_over_capacity_names_the_setting_of_the_server(tmp_path, capsys):
+    skills = [{"skill_id": name, "title": "", "principle": name} for name in "abc"]
+    (tmp_path / "bank.json").write_text(json.dumps({"general_skills": skills}))
+    Memory(tmp_path, experience={"capacity": 2}).close()
+    assert " experience.capacity=3 for `evoh serve`" in capsys.readouterr().err
 
 
 def test_an_abandoned_episode_expires_as_an_error_and_teaches_nothing(memory, monkeypatch, tmp_path):
