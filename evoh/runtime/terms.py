@@ -41,7 +41,9 @@ class Term:
     ) -> tuple[float, tuple[float, ...]] | EpisodeError:
         """A rollout's raw value, and how much of it went to each turn, if the term pays by turn."""
         parts = [slice(None)] if self.scorer.whole_rollout else [slice(at, at + 1) for at in range(len(episodes))]
-        totals, turns, by_turn = [], [], False
+        totals: list[float] = []
+        turns: list[float] = []
+        by_turn = False
         for part in parts:
             supplies: dict[type, object] = {TrainingProgress: progress}
             if Group in self.scorer.takes:
