@@ -13,6 +13,9 @@ require("agents", "openai-agents>=0.28", __name__)
 
 from agents import Agent, FunctionTool, ModelResponse, RunContextWrapper, RunHooks  # noqa: E402
 
+_FAILURE = "An error occurred while running the tool"
+"""The SDK passes this as the result of a tool that raised, and gives a hook no other sign of it."""
+
 
 def attach(agent: Agent[Any], episode: OpenEpisode) -> Agent[Any]:
     """A copy of the agent that has the memory's tools and instructions too."""
@@ -35,7 +38,9 @@ class Hooks(RunHooks[Any]):
     async def on_tool_end(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Any, result: object) -> None:
         if isinstance(result, Mapping) and result.get("type") == "text":
             result = result.get("text")  # The SDK wraps what an MCP tool returned.
-        await asyncio.to_thread(self._episode.watch_tool, tool.name, getattr(context, "tool_arguments", ""), result)
+        arguments = getattr(context, "tool_arguments", "")
+        failed = isinstance(result, str) and result.startswith(_FAILURE)
+        await asyncio.to_thread(self._episode.watch_tool, tool.name, arguments, result, failed=failed)
 
     async def on_llm_start(
         self, context: RunContextWrapper[Any], agent: Agent[Any], system_prompt: str | None, input_items: list[Any]

@@ -192,3 +192,29 @@ def test_a_session_survives_a_langgraph_checkpoint():
     graph, thread = graph.compile(InMemorySaver(), interrupt_before=["answer"]), {"configurable": {"thread_id": "1"}}
     assert "answer" not in graph.invoke({}, thread)
     assert "basement" in graph.invoke(None, thread)["answer"]
+
+
+def test_a_tool_that_raised_in_the_agents_sdk_stays_out_of_the_recipe(tmp_path):
+    import agents
+    from agents.tool_context import ToolContext
+
+    from evoh_mcp.openai_agents import Hooks
+
+    @agents.function_tool
+    def wipe() -> str:
+        raise OSError("refused")
+
+    @agents.function_tool
+    def archive() -> str:
+        return "Done."
+
+    async def call(tool, hooks):
+        context = ToolContext(None, tool_name=tool.name, tool_call_id="1", tool_arguments="{}")
+        await hooks.on_tool_end(context, None, tool, await tool.on_invoke_tool(context, "{}"))
+
+    with Memory(tmp_path) as memory:
+        episode = memory.begin("Tidy up.")
+        for tool in (wipe, archive):
+            asyncio.run(call(tool, Hooks(episode)))
+        episode.end(won=True)
+        assert "Win by archive: archive (" in memory.begin("Tidy up.").call_tool("recall", {"query": "tidy"})
