@@ -24,6 +24,7 @@ nav:
       - glossary.md
   - Use:
       - running.md
+      - preflight.md
       - method.md
       - training.md
       - checkpoints.md
@@ -52,6 +53,7 @@ nav:
       - bank.md
   - Look up:
       - reference.md
+      - api.md
       - architecture.md
       - results.md
       - performance.md

@@ -12,16 +12,16 @@ import evoh.testing
 import evoh.toolkit
 from evoh.config.settings import EVALUATION_ONLY, Settings
 from evoh.plugins.hookspecs import Hooks
-from evoh.plugins.inventory import (
+from evoh.plugins.options import options_of
+from evoh.plugins.registry import Plugin, registry
+from evoh.runtime.reward import Weighting
+from evoh_devkit.inventory import (
     OptionInfo,
     attribute_docstrings,
     describe_components,
     describe_options,
     own_docstring,
 )
-from evoh.plugins.options import options_of
-from evoh.plugins.registry import Plugin, registry
-from evoh.runtime.reward import Weighting
 
 PAGE = Path(__file__).with_suffix(".md")
 API_PAGE = PAGE.with_name("api.md")

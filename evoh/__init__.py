@@ -3,7 +3,7 @@
 from typing import Any
 
 from evoh.contracts.environment import Environment, EnvironmentInfo, Grammar, Observation
-from evoh.contracts.errors import EpisodeError, EvohError, InputError, PromptTooLong, unknown
+from evoh.contracts.errors import EpisodeError, EpisodesFailed, EvohError, InputError, PromptTooLong, unknown
 from evoh.contracts.method import Agent, Handled, Lab, Method
 from evoh.contracts.policy import Meter, Models, Policy, Request, Situation
 from evoh.contracts.records import (
@@ -64,6 +64,7 @@ __all__ = [
     "EnvironmentInfo",
     "Episode",
     "EpisodeError",
+    "EpisodesFailed",
     "Evidence",
     "EvohError",
     "Finding",

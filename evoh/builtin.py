@@ -1,4 +1,4 @@
-"""The kernel's own kinds, components and commands, registered as any plugin's are."""
+"""The kernel's own kinds and commands, registered as any plugin's are."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,7 +9,7 @@ from evoh.contracts.reward import AdvantageEstimator, RewardTerm
 from evoh.contracts.store import Consolidator, Store
 from evoh.contracts.teacher import Teacher
 from evoh.experiment.stage import Stage
-from evoh.plugins.hookspecs import Command, Components, Kind, hookimpl
+from evoh.plugins.hookspecs import Command, Kind, hookimpl
 
 
 @hookimpl
@@ -30,20 +30,8 @@ def evoh_kinds() -> Sequence[Kind]:
 
 
 @hookimpl
-def evoh_policies() -> Components:
-    return {"scripted": "evoh.runtime.scripted:Scripted"}
-
-
-@hookimpl
-def evoh_stages() -> Components:
-    return {name: f"evoh.experiment.stages:{name.title()}" for name in ("evaluate", "collect", "fit")}
-
-
-@hookimpl
 def evoh_commands() -> Mapping[str, Command]:
     return {
         "run": Command("evoh.cli.running:run", "Run or resume an experiment."),
         "eval": Command("evoh.cli.running:evaluate", "Evaluate a method and a policy on a split."),
-        "play": Command("evoh.cli.play:play", "Play one game yourself."),
-        "plugins": Command("evoh.cli.plugins:from_arguments", "List the components and their options.", parses=True),
     }

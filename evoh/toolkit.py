@@ -10,8 +10,10 @@ from evoh.config.references import identity_as_config, interpolate, without_secr
 from evoh.config.settings import Settings
 from evoh.contracts.paths import typed_path
 from evoh.contracts.records import FORMAT_VERSION, TurnKind
+from evoh.contracts.redaction import redacted
 from evoh.contracts.seeds import digest
 from evoh.experiment.api import plan
+from evoh.experiment.inputs import tests_learned_from
 from evoh.experiment.job import Inputs
 from evoh.experiment.plan import Plan
 from evoh.experiment.planned import PlannedStage
@@ -19,9 +21,9 @@ from evoh.experiment.runner import run_plan, write_report
 from evoh.plugins.blame import explain
 from evoh.plugins.components import Spec, specify
 from evoh.plugins.extras import install_command, installed_version, requirements
-from evoh.plugins.inventory import ComponentInfo, OptionInfo, describe_components, find, kinds, offered, plugins
 from evoh.plugins.local import is_local
-from evoh.plugins.options import convert
+from evoh.plugins.lookup import find, kinds, offered, plugins
+from evoh.plugins.options import Option, convert, member_classes, options_of
 from evoh.plugins.registry import Plugin, Registration
 from evoh.runtime.budget import CapReached
 from evoh.runtime.environments import environments_at_work
@@ -30,6 +32,7 @@ from evoh.runtime.ranks import launcher_rank
 from evoh.runtime.roles import is_service
 from evoh.runtime.worker_process import WorkerProcess, importable_target
 from evoh.storage.claims import is_writable
+from evoh.storage.files import remove_folder
 from evoh.storage.folder import StageRecord
 from evoh.storage.intervals import success_interval
 from evoh.storage.summary import FamilyResult, scores_say_more
@@ -37,11 +40,10 @@ from evoh.storage.summary import FamilyResult, scores_say_more
 __all__ = [
     "FORMAT_VERSION",
     "CapReached",
-    "ComponentInfo",
     "Experiment",
     "FamilyResult",
     "Inputs",
-    "OptionInfo",
+    "Option",
     "Plan",
     "PlannedStage",
     "Plugin",
@@ -52,7 +54,6 @@ __all__ = [
     "TurnKind",
     "WorkerProcess",
     "convert",
-    "describe_components",
     "digest",
     "environments_at_work",
     "explain",
@@ -70,18 +71,23 @@ __all__ = [
     "load_config",
     "load_layers",
     "locate",
+    "member_classes",
     "offered",
+    "options_of",
     "overlay",
     "plan",
     "plugins",
     "print_table",
     "read_overrides",
+    "redacted",
+    "remove_folder",
     "requirements",
     "run_plan",
     "scores_say_more",
     "specify",
     "spent",
     "success_interval",
+    "tests_learned_from",
     "typed_path",
     "without_secrets",
     "write_report",

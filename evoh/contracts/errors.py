@@ -31,6 +31,10 @@ class PromptTooLong(EpisodeError):
     """Raised by a policy. The loop asks again with less history before it gives the episode up."""
 
 
+class EpisodesFailed(EvohError):
+    """Raised by a stage that ran to its end with some episodes in error. Stages that do not depend on it still run."""
+
+
 def unknown(what: str, name: object, choices: Iterable[str], hint: str = "") -> InputError:
     """Build the error for a name that is not among the choices, with its near matches first."""
     known = sorted(choices)

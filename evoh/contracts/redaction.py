@@ -9,6 +9,7 @@ def hide(secret: str, stand_in: str) -> None:
 
 
 def redacted(message: str) -> str:
+    """The message with each secret of the config replaced by its reference, so that it can be stored."""
     for secret in sorted(_stand_ins, key=len, reverse=True):
         message = message.replace(secret, _stand_ins[secret])
     return message

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evoh.contracts.errors import InputError
+from evoh.contracts.errors import EpisodesFailed, InputError
 from evoh.display import say
 from evoh.experiment.continuing import continue_stage, earlier_length
 from evoh.experiment.plan import Plan
@@ -18,7 +18,6 @@ from evoh.experiment.planned import PlannedStage
 from evoh.experiment.provenance import check_unchanged, write_config
 from evoh.experiment.records import check_earlier_work, record_finish, record_start
 from evoh.experiment.sharing import shared_folder
-from evoh.experiment.stages import EpisodesFailed
 from evoh.plugins.blame import explain
 from evoh.plugins.components import specify
 from evoh.plugins.local import pinned

@@ -37,10 +37,19 @@ _secrets: set[tuple[str, str]] = set()
 
 @dataclasses.dataclass(frozen=True)
 class Option:
+    """One argument of a component. The `default` of a required one is `inspect.Parameter.empty`."""
+
     name: str
     type: Any
     default: Any
     operational: bool
+
+    @property
+    def plain_default(self) -> Any:
+        """The default as config holds it. That of an option which is a component is the component's name."""
+        if self.default is REQUIRED:
+            return None
+        return self.default.name if isinstance(self.default, DefaultComponent) else plain(self.default)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,6 +165,7 @@ def _as_typed(value: Any, kind: Any) -> Any:
 
 
 def member_classes(kind: Any) -> list[type]:
+    """The classes that a type annotation allows, such as `int` and `NoneType` for `int | None`."""
     return [each for each in _members(kind) if inspect.isclass(each)]
 
 

@@ -14,7 +14,6 @@ from packaging.requirements import Requirement
 from evoh import Diagnosis, EvohError, InputError, printable
 from evoh.toolkit import (
     Registration,
-    describe_components,
     explain,
     install_command,
     installed_version,
@@ -26,6 +25,7 @@ from evoh.toolkit import (
 )
 from evoh_devkit.checks.bench import bench
 from evoh_devkit.checks.toy import PlainMethod
+from evoh_devkit.inventory import describe_components
 
 OLDEST_PYTHON = (3, 11)
 

@@ -5,16 +5,8 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from evoh.contracts.environment import Observation
-from evoh.contracts.errors import InputError
-from evoh.contracts.method import Method
-from evoh.contracts.records import Call, Task, Turn
-from evoh.contracts.seeds import digest
-from evoh.display import progress
-from evoh.experiment.job import Job
-from evoh.runtime.gathering import gather
-from evoh.storage.files import remove_folder
-from evoh.storage.summary import Summary, summarize
+from evoh import Call, InputError, Job, Method, Observation, Summary, Task, Turn, gather, progress, summarize
+from evoh.toolkit import digest, remove_folder
 
 Play = tuple[Task, int]
 

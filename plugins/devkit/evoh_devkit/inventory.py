@@ -15,12 +15,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from evoh.contracts.errors import InputError
-from evoh.plugins.blame import explain
-from evoh.plugins.components import component_options, kind_of
-from evoh.plugins.hookspecs import Kind
-from evoh.plugins.options import REQUIRED, DefaultComponent, Option, member_classes, options_of, plain
-from evoh.plugins.registry import Plugin, Registration, registry
+from evoh import InputError
+from evoh.toolkit import Option, Registration, Spec, explain, find, kinds, member_classes, offered, options_of
 
 _TYPE_NAMES: dict[Any, str] = {type(None): "null", Path: "path", Any: "any"}
 _BOUNDS = {"ge": ">=", "gt": ">", "le": "<=", "lt": "<"}
@@ -57,26 +53,6 @@ class ComponentInfo(Struct):
     """Why it cannot be used: it does not load, or another plugin has the same name."""
 
 
-def plugins() -> list[Plugin]:
-    """The installed plugins, the kernel first, with those that failed to load."""
-    return list(registry().plugins)
-
-
-def kinds() -> dict[str, Kind]:
-    """The kinds of component, by name."""
-    return dict(registry().kinds)
-
-
-def offered(kind: str) -> list[Registration]:
-    """What plugins offer of a kind of component, or of "experiment", "command" or "check"."""
-    return list(registry().entries(kind))
-
-
-def find(kind: str, name: str) -> Registration:
-    """One of `offered(kind)`, or "file.py:attribute" in a local file. An unknown name's error lists the choices."""
-    return registry().find(kind, name)
-
-
 def describe_components(of_kinds: Iterable[str] = (), with_help: bool = False) -> list[ComponentInfo]:
     """The components of these kinds, or of all kinds, with their options. This imports each of them."""
     return [describe_component(entry, with_help) for kind in of_kinds or kinds() for entry in offered(kind)]
@@ -88,8 +64,8 @@ def describe_component(entry: Registration, with_help: bool = False) -> Componen
     try:
         factory = entry.load()
         info.help = own_docstring(factory)
-        info.options = describe_options(factory, component_options(entry), with_help)
-        registry().find(entry.kind, entry.name)
+        info.options = describe_options(factory, Spec(entry, {}, entry.kind).options, with_help)
+        find(entry.kind, entry.name)
     except InputError as error:
         info.error = str(error)
     except Exception as error:
@@ -107,8 +83,8 @@ def describe_options(owner: Callable[..., object], options: Mapping[str, Option]
         if record and isinstance(default, record):
             fields = {key: replace(each, default=getattr(default, key)) for key, each in fields.items()}
         else:
-            required, help_text = default is REQUIRED, notes.get(name, "")
-            value = None if required else default.name if isinstance(default, DefaultComponent) else plain(default)
+            required, help_text = default is inspect.Parameter.empty, notes.get(name, "")
+            value = option.plain_default
             found.append(OptionInfo(name, type_name(option.type), value, required, option.operational, help_text))
         # The keys of a record that is off by default are not in force, so a short listing leaves them out.
         if record and (with_help or isinstance(default, record)):
@@ -136,7 +112,8 @@ def type_name(kind: Any) -> str:
         return "mapping" if inspect.isclass(origin) and issubclass(origin, Mapping) else type_name(origin)
     if inspect.isclass(kind) and _is_record(kind):
         return "mapping"
-    return kind_of(kind) or _TYPE_NAMES.get(kind) or getattr(kind, "__name__", str(kind))
+    component = next((each.name for each in kinds().values() if each.contract is kind and kind is not object), None)
+    return component or _TYPE_NAMES.get(kind) or getattr(kind, "__name__", str(kind))
 
 
 def own_docstring(thing: Any) -> str:

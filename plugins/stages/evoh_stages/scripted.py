@@ -4,12 +4,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from evoh.contracts.errors import EpisodeError, InputError
-from evoh.contracts.policy import Policy, Request
-from evoh.contracts.records import Reply
-from evoh.contracts.teacher import Teacher
-from evoh.plugins.blame import explain
-from evoh.plugins.components import create
+from evoh import EpisodeError, InputError, Policy, Reply, Request, Teacher, create
+from evoh.toolkit import explain
 
 
 @dataclass

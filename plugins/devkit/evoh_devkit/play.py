@@ -9,14 +9,8 @@ from typing import Annotated
 
 import typer
 
-from evoh.cli.running import Overrides
-from evoh.contracts.environment import Observation
-from evoh.contracts.errors import EvohError
-from evoh.contracts.policy import Policy, Request
-from evoh.contracts.records import Prompt, Reply, Turn
-from evoh.contracts.replies import Decision
-from evoh.display import printable, say
-from evoh.experiment.api import plan as make_plan
+from evoh import Decision, EvohError, Observation, Policy, Prompt, Reply, Request, Turn, printable, say
+from evoh.toolkit import plan as make_plan
 
 UNLIMITED_STEPS = 10**6
 
@@ -92,7 +86,9 @@ class _Screen:
 
 
 def play(
-    overrides: Overrides = None,
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as task=ID.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one object for the start and one a command.")] = False,
     prompts: Annotated[
         bool, typer.Option("--prompts", help="Show what a model would see on each turn. The step limit then applies.")

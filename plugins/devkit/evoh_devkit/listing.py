@@ -9,11 +9,9 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from evoh.contracts.errors import unknown
-from evoh.contracts.records import FORMAT_VERSION
-from evoh.display import printable
-from evoh.plugins.inventory import ComponentInfo, describe_component, describe_components
-from evoh.plugins.registry import registry
+from evoh import printable, unknown
+from evoh.toolkit import FORMAT_VERSION, find, kinds, offered, plugins
+from evoh_devkit.inventory import ComponentInfo, describe_component, describe_components
 
 NARROWEST_OPTIONS = 40
 
@@ -30,20 +28,20 @@ def from_arguments(arguments: Sequence[str]) -> None:
 
 def _list(kind: str | None, name: str | None, as_json: bool) -> None:
     kind = "environment" if kind == "env" else kind
-    if kind is not None and kind not in registry().kinds:
-        raise unknown("kind of component", kind, registry().kinds)
+    if kind is not None and kind not in kinds():
+        raise unknown("kind of component", kind, kinds())
     if kind and name:
-        components = [describe_component(registry().find(kind, name), with_help=True)]
+        components = [describe_component(find(kind, name), with_help=True)]
     else:
         components = describe_components([kind] if kind else ())
-    experiments = [] if kind else [entry.name for entry in registry().entries("experiment")]
+    experiments = [] if kind else [entry.name for entry in offered("experiment")]
     if as_json:
-        listing = {"plugins": registry().plugins, "components": components, "experiments": experiments}
+        listing = {"plugins": plugins(), "components": components, "experiments": experiments}
         print(msgspec.json.format(msgspec.json.encode({"version": FORMAT_VERSION} | listing)).decode())
         return
     lines = list(_explanation(components[0]) if name else _table(components))
     lines += ["", f"Experiments: {', '.join(experiments)}"] if experiments else []
-    errors = [f"The {plugin} failed to load: {plugin.error}" for plugin in registry().broken()]
+    errors = [f"The {plugin} failed to load: {plugin.error}" for plugin in plugins() if plugin.error]
     if errors := list(dict.fromkeys([*errors, *(each.error for each in components if each.error)])):
         lines += ["", "Errors:", *(f"  {error}" for error in errors)]
     print(printable("\n".join(lines)))

@@ -8,22 +8,21 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
-from evoh.contracts.errors import EvohError, InputError
-from evoh.contracts.records import Episode
-from evoh.contracts.redaction import redacted
-from evoh.contracts.splits import TRAIN, check_training_split
-from evoh.display import say
-from evoh.experiment.inputs import tests_learned_from
-from evoh.experiment.job import Job
-from evoh.experiment.stage import Artifact, Stage
-from evoh.experiment.sweep import Sweep
-from evoh.plugins.options import Count, Operational
-from evoh.storage.files import write_json
-from evoh.storage.logs import read_episodes
-
-
-class EpisodesFailed(EvohError):
-    """The stage ran to its end, but some episodes are errors."""
+from evoh import (
+    Count,
+    Episode,
+    EpisodesFailed,
+    InputError,
+    Job,
+    Operational,
+    Stage,
+    check_training_split,
+    read_episodes,
+    say,
+    write_json,
+)
+from evoh.toolkit import redacted, tests_learned_from
+from evoh_stages.sweep import Sweep
 
 
 @dataclass
@@ -46,7 +45,7 @@ class Evaluate(Stage):
 
     default_split: ClassVar[str | None] = None
     # Later stages may not take its memory, which may have learned from the games that it is scored on.
-    makes: ClassVar[tuple[Artifact, ...]] = ("episodes",)
+    makes: ClassVar[tuple[Literal["episodes", "weights", "memory"], ...]] = ("episodes",)
 
     def chosen_checkpoint(self) -> int | Literal["all"] | None:
         return self.checkpoint
@@ -121,7 +120,7 @@ class Fit(Stage):
         job.start_step(1)
         episodes = [episode for path in job.inputs.episodes for episode in read_episodes(path)]
         for episode in episodes:
-            check_training_split(episode.split or TRAIN, job.name)
+            check_training_split(episode.split or "train", job.name)
         job.log_edits(job.run(job.method.fit(job.own_tasks(), episodes, job)))
         job.log_edits(job.run(job.method.settle(job)))
         sizes = job.method.sizes()

@@ -1,0 +1,1 @@
+"""The stages and the policy that need no trainer and no model."""
