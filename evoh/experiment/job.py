@@ -21,7 +21,7 @@ from evoh.runtime.ledger import Paid
 from evoh.runtime.loop import play_episode
 from evoh.runtime.ranks import launcher_rank
 from evoh.runtime.reward import Reward
-from evoh.runtime.roles import RecordedModels, Roles
+from evoh.runtime.roles import RecordedModels, Roles, follows_actor
 from evoh.runtime.world import World
 from evoh.storage.files import replacing_folder
 from evoh.storage.folder import StageFolder
@@ -111,7 +111,8 @@ class Job:
 
     def judge(self, role: str) -> Policy:
         """The policy of a role that a reward term asks. It never falls back to the model that is being scored."""
-        if role not in self.settings.roles or role == self.role:
+        is_the_actor = follows_actor(self.settings, role) and role not in self.inputs.weights
+        if role not in self.settings.roles or role == self.role or (is_the_actor and self.role == "actor"):
             raise InputError(
                 f"A reward term asks the role {role!r}, which needs a policy apart from the one being scored. "
                 "Name one for a role of its own, as in roles.judge.name=openai roles.judge.model=NAME."

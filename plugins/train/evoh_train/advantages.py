@@ -31,11 +31,13 @@ def _variance(scores: Sequence[float]) -> float:
 
 
 def _turn_credit(rollout: evoh.Rollout) -> list[float]:
-    """What each row was paid by turn, less the mean over its rollout: turns paid 0, 3 and 0 get -1, 2 and -1.
+    """What each turn was paid, less the mean over its rollout's turns: turns paid 0, 3 and 0 get -1, 2 and -1.
 
     The sum is also in the rollout's reward. Without that, a later turn on which a payment depends would earn nothing.
+    A call that is no turn gets no credit.
     """
-    return normalized([row.reward for row in rollout.rows], scale=False)
+    credits = iter(normalized([row.reward for row in rollout.rows if row.turn], scale=False))
+    return [next(credits) if row.turn else 0.0 for row in rollout.rows]
 
 
 @dataclass

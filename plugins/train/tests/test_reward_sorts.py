@@ -79,6 +79,14 @@ def test_a_turn_that_was_paid_gets_the_credit(name, options, expected):
     assert [*found[0], *found[1]] == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.parametrize("name", ["episode", "row"])
+def test_a_call_that_is_no_turn_gets_no_credit(name):
+    played = make_rollout(-3, [0, -3, 0])
+    rows = [*played.rows, evoh.Row(played.rows[0].call)]
+    (found,) = evoh.create("advantage", name, scale=False).estimate([evoh.Rollout(played.episodes, -3, rows)])
+    assert found == pytest.approx([1, -2, 1, 0])
+
+
 @pytest.mark.parametrize(
     "advantage", ["episode", *(pytest.param(name, marks=pytest.mark.slow) for name in ("row", "gigpo"))]
 )
@@ -179,6 +187,7 @@ def test_rescore_buys_only_when_given_a_cap_and_keeps_it_outside_the_run(worksho
         (term("infinite"), "gave -inf .* must give a finite number"),
         (term("Unsavable"), "state that cannot be saved, in `last`"),
         ("reward.rubric.weight=1", "asks the role 'judge', which needs a policy"),
+        ({"reward.rubric": {}, "roles.judge.temperature": 0.2}, "apart from the one being scored"),
         ({"reward.rubric": {}, "roles.judge": {"name": "anthropic", "model": "any"}}, "ANTHROPIC_API_KEY"),
     ],
 )
