@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import typing
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -78,11 +79,14 @@ def _supplied_arguments(function: Callable[..., Any]) -> dict[str, type]:
     return supplied
 
 
-def _annotations(subject: object) -> dict[str, Any]:
+def _annotations(subject: Callable[..., Any]) -> dict[str, Any]:
     try:
         return typing.get_type_hints(subject, include_extras=True)
-    except NameError:
-        # A class may annotate with names that it imports only for type checkers.
+    except NameError as error:
+        # A class may annotate with names that it imports only for type checkers, if evoh needs none of its types.
+        owners = subject.__mro__ if inspect.isclass(subject) else (subject,)
+        if re.search(r"\b(State|Group|Models)\b|'state'", str([inspect.get_annotations(each) for each in owners])):
+            raise InputError(f"Cannot read the types of {subject}: {error}. Import it outside TYPE_CHECKING.") from None
         return {}
 
 

@@ -138,6 +138,16 @@ class Drifts(evoh.RewardTerm):
         return self.price
 
 
+class HiddenState(Drifts):
+    last: "OnlyForTypeCheckers"  # noqa: F821
+    price: evoh.State[float] = 0.0
+
+
+class HiddenGroup(evoh.RewardTerm):
+    def score(self, episode: "OnlyForTypeCheckers", group: "evoh.Group"):  # noqa: F821
+        return len(group)
+
+
 def named(name, **options):
     return {"it": {"name": f"{__file__}:{name}", **options}}
 
@@ -154,6 +164,12 @@ def named(name, **options):
 def test_arguments_are_recognised_by_type(config, total):
     episode = make_episode("look", "look")
     assert [score.total for score in scores(config, episode, replace(episode))] == [total, total]
+
+
+@pytest.mark.parametrize("name", ["HiddenState", "HiddenGroup"])
+def test_an_unreadable_annotation_does_not_hide_state_or_a_group(name):
+    with pytest.raises(evoh.InputError, match=r"OnlyForTypeCheckers.*TYPE_CHECKING"):
+        evoh.Reward(named(name))
 
 
 def test_a_group_term_is_not_scored_alone_by_mistake():
