@@ -3,6 +3,7 @@
 A small model wins nothing under another prompt than the one it learned from.
 """
 
+import contextlib
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -48,17 +49,33 @@ def _stored_identity(kind: str, config: Any) -> dict[str, Any]:
 
 def complete_config(config: Mapping[str, Any]) -> dict[str, Any]:
     """The user's method and policy laid over the stored ones, for `policy.model=FOLDER` and `weights=FOLDER`."""
-    policy, stages = config.get("policy"), config.get("stages")
-    model = policy.get("model") if isinstance(policy, Mapping) else None
-    changes = _with_stored(model, config, has_memory="memory" in config)
+    stages = config.get("stages")
+    changes = _with_stored(_resolved(_model_of(config), config), config, has_memory="memory" in config)
     for name, entry in stages.items() if isinstance(stages, Mapping) else ():
         if isinstance(entry, Mapping) and entry.get("role", "actor") == "actor":
-            source = entry.get("weights")
+            source = _resolved(entry.get("weights") or _model_of(entry), config)
             if isinstance(source, str) and source not in config["stages"]:
                 given = toolkit.overlay(_components(config) | _components(changes), _components(entry))
                 if completed := _with_stored(source, given, has_memory="memory" in entry or "memory" in config):
                     changes.setdefault("stages", {})[name] = completed
     return changes
+
+
+def _model_of(config: Mapping[str, Any]) -> Any:
+    policy = config.get("policy")
+    return policy.get("model") if isinstance(policy, Mapping) else None
+
+
+def _resolved(source: Any, config: Mapping[str, Any]) -> Any:
+    """A path as the run will see it. It may be written as a list of one, or with references such as `${seed}`."""
+    if isinstance(source, list):
+        source = next((each for each in source if str(each) not in config.get("stages", ())), None)
+    if not isinstance(source, str) or "${" not in source:
+        return source
+    # If a reference is broken, loading the config says so next.
+    with contextlib.suppress(evoh.InputError):
+        return toolkit.interpolate({**config, "weights": source})["weights"]
+    return None
 
 
 def _components(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,7 +107,9 @@ def _with_stored(source: Any, config: Mapping[str, Any], has_memory: bool) -> di
             evoh.say(
                 f"warning: {folder} was trained with other settings, and may play worse: {'; '.join(differences)}."
             )
-        if (memory := folder.parent / "memory").is_dir() and any(memory.iterdir()) and not has_memory:
+        # A checkpoint holds its memory, and a stage's weights lie beside theirs.
+        memory = (folder if (folder / "memory").is_dir() else folder.parent) / "memory"
+        if memory.is_dir() and any(memory.iterdir()) and not has_memory:
             evoh.say(f"warning: {folder} was trained with a memory, and starts with none. Add memory={memory}")
     return added
 

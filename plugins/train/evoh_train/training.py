@@ -175,10 +175,13 @@ class _Events(TrainerCallback):
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         checkpoints, step = self._setup.checkpoints, state.global_step
+
+        def commit() -> None:
+            write_settings(checkpoints.drafted(step), self._setup.job)
+            checkpoints.commit(step, self._trainer.complete_checkpoint(checkpoints.drafted(step)))
+
         self._trainer.accelerator.wait_for_everyone()
-        self._setup.ranks.lead(
-            lambda: checkpoints.commit(step, self._trainer.complete_checkpoint(checkpoints.drafted(step)))
-        )
+        self._setup.ranks.lead(commit)
 
 
 def number(tensor: Any) -> float:

@@ -57,6 +57,28 @@ def test_the_users_settings_win_and_the_difference_is_named(workshop, trained, c
     assert f"Add memory={trained.memory}" in messages
 
 
+@pytest.mark.parametrize(
+    "override",
+    [
+        "policy.model=STAGE/checkpoints/1",
+        "policy.model=${oc.env:TRAINED}/weights",
+        "stages.evaluate.policy.model=STAGE/weights",
+        "stages.evaluate.weights=${oc.env:TRAINED}",
+        "stages.evaluate.weights=[STAGE]",
+    ],
+)
+def test_the_settings_are_found_however_the_weights_are_named(trained, monkeypatch, capsys, override):
+    monkeypatch.setenv("TRAINED", str(trained.path))
+    config = evoh.toolkit.load_config(None, override.replace("STAGE", str(trained.path)))
+    settings = config["stages"]["evaluate"] if override.startswith("stages") else config
+    assert (settings["method"]["prompt"]["history"], settings["policy"]["max_tokens"]) == (1, 8)
+    assert "starts with none" in said(capsys)
+
+
+def test_the_weights_hold_no_memory(trained):
+    assert [path.name for path in trained.weights.iterdir() if path.is_dir()] == []
+
+
 def test_sft_keeps_the_method_that_wrote_its_episodes(workshop, tmp_path):
     sft = {"episodes": workshop.collect, "weights": workshop.init, "steps": 1}
     weights = workshop.run(tmp_path, {"sft": sft}, "method=react")["sft"].weights
