@@ -1,6 +1,7 @@
 """What only matters for a large model on GPUs, checked without either."""
 
 import random
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -83,3 +84,12 @@ def test_replies_that_reach_max_tokens_are_counted(workshop, tmp_path):
     finishes = [turn.reply.finish for episode in trained.episodes for turn in episode.turns]
     (line,) = trained.metrics
     assert 0 < line.values["truncated_share"] == finishes.count("length") / len(finishes) < 1
+
+
+def test_too_small_a_disk_is_refused_before_anything_is_collected(workshop, tmp_path, monkeypatch):
+    """Two checkpoints of eight billion parameters coexist, each with 4 bytes of weight and at least 4 of optimiser."""
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=127e9))
+    stages = {"collect": {}, **workshop.grpo_stages(updates=10, weights=None)}
+    with pytest.raises(evoh.InputError, match=r"need at least 128 GB, and .* has 127 GB free"):
+        workshop.run(tmp_path / "run", stages, "policy.model=Qwen/Qwen3-8B")
+    assert not (tmp_path / "run").exists()

@@ -62,6 +62,12 @@ def test_a_continued_run_equals_one_that_was_longer_from_the_start(workshop, tmp
     assert files(tmp_path / "run") == before
 
     settings += ("reward.efficiency.updates=2",)
+    optimizer = (tmp_path / "run/grpo/checkpoints/2/optimizer.pt").rename(tmp_path / "optimizer.pt")
+    with pytest.raises(evoh.InputError, match=r"cannot go on to 4:\s+.*optimizer\.pt is missing"):
+        run(workshop, tmp_path / "run", 4, *settings)
+    optimizer.rename(tmp_path / "run/grpo/checkpoints/2/optimizer.pt")
+    assert files(tmp_path / "run") == before
+
     continued = run(workshop, tmp_path / "run", 4, *settings)
     assert "resuming after step 2" in capsys.readouterr().err
     whole = run(workshop, tmp_path / "whole", 4, *settings)

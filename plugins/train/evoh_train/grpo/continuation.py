@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 import evoh
-from evoh_train.checkpoints import Checkpoints
+from evoh_train.checkpoints import Checkpoints, damage
 from evoh_train.grpo.options import GrpoOptions
 
 EPISODES_TRIED = 200
@@ -23,8 +23,12 @@ def _obstacles(stage: GrpoOptions, job: evoh.Job, length: int) -> Iterator[str]:
         yield f"The learning rate's schedule, {where}.schedule={stage.schedule}, was spread over {length} updates."
     if int(stage.warmup * length) != int(stage.warmup * stage.updates):
         yield f"The learning rate's warm-up, {where}.warmup={stage.warmup}, is a share of the updates."
-    if record and record.done and not Checkpoints(job.folder.path).latest():
-        yield f"Its last checkpoint has been deleted from {job.folder.path / 'checkpoints'}."
+    if record and record.done:
+        last = Checkpoints(job.folder.path).path(length)
+        if not last.is_dir():
+            yield f"Its last checkpoint has been deleted from {last.parent}."
+        elif faults := damage(last):
+            yield f"Its last checkpoint, {last}, is damaged: {'; '.join(faults.values())}."
     spacing = 1 + length * stage.games * stage.group // EPISODES_TRIED
     episodes = list(itertools.islice(job.folder.episodes, 0, None, spacing))
     for label, term in job.reward.resolved().items():
