@@ -76,7 +76,7 @@ def test_a_free_server_goes_on_at_any_cap(run):
 
 def test_an_episode_that_failed_is_billed_once(run, fake_service):
     fake_service.answer = lambda seen: error(500, "down") if seen.number == 4 else LOOK
-    failed = run(workers=1).summary
+    failed = run(workers=1, stages={"evaluate": {"retries": 0}}).summary
     assert (failed.errors, failed.calls) == (1, {"actor": 18})
     summary = run().summary
     assert (summary.errors, summary.calls, len(fake_service.seen)) == (0, {"actor": 20}, 21)
