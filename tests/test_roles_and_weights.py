@@ -15,13 +15,14 @@ class Echo(evoh.Policy):
     style: str = ""
     weights: str = "untrained"
     finish: str = "stop"
+    action: str = "<action>forward</action>"
 
     def use_weights(self, folder):
         self.weights = folder.parent.name
 
     async def reply(self, request):
         temperature = self.temperature if request.temperature is None else request.temperature
-        return evoh.Reply(f"{self.weights} {temperature} <action>forward</action>", finish=self.finish)
+        return evoh.Reply(f"{self.weights} {temperature} {self.action}", finish=self.finish)
 
 
 @dataclass
@@ -83,8 +84,11 @@ def test_a_role_that_the_live_model_cannot_serve_is_refused(run):
         run({"train": {}}, "roles.judge.style=terse")
 
 
-@pytest.mark.parametrize(("finish", "share"), [("stop", 0), ("length", 1)])
-def test_the_summary_gives_the_share_of_replies_that_were_cut_off(run, finish, share):
-    summary = run({"evaluate": {}}, f"policy.finish={finish}").summary
+@pytest.mark.parametrize(
+    ("finish", "action", "share", "warns"),
+    [("stop", "<act", 0, False), ("length", "<act", 1, True), ("length", "<action>forward</action>", 1, False)],
+)
+def test_the_summary_gives_the_share_of_replies_that_were_cut_off(run, finish, action, share, warns):
+    summary = run({"evaluate": {}}, {"policy": {"finish": finish, "action": action}, "max_steps": 3}).summary
     assert summary.truncated_share == share
-    assert any("max_tokens" in warning for warning in summary.warnings) == bool(share)
+    assert any("max_tokens" in warning for warning in summary.warnings) == warns

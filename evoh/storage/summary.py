@@ -80,7 +80,7 @@ def summarize(episodes: Iterable[Episode], other_calls: Iterable[Call] = ()) -> 
     kinds: Counter[str] = Counter()
     actions: Counter[str] = Counter()
     scores: list[tuple[bool, float]] = []
-    truncated = 0
+    truncated = cut_before_action = 0
     for episode in episodes:
         summary.episodes += 1
         if episode.turns and not summary.instructions_hash:
@@ -96,6 +96,7 @@ def summarize(episodes: Iterable[Episode], other_calls: Iterable[Call] = ()) -> 
         kinds.update(turn.kind for turn in episode.turns)
         actions.update(turn.verb for turn in episode.turns if turn.kind == "harness")
         truncated += sum(turn.reply.finish == "length" for turn in episode.turns)
+        cut_before_action += sum(turn.reply.finish == "length" and not turn.well_formed for turn in episode.turns)
         summary.shed_prompts += sum(turn.shed > 0 for turn in episode.turns)
         summary.repaired_actions += sum(turn.repaired for turn in episode.turns)
         _count_calls(summary, episode.all_calls())
@@ -109,10 +110,9 @@ def summarize(episodes: Iterable[Episode], other_calls: Iterable[Call] = ()) -> 
         summary.partial_scores = scores_say_more(scores)
         summary.harness_calls, summary.invalid_turns = kinds["harness"] / count, kinds["invalid"] / count
         summary.truncated_share = truncated / max(kinds.total(), 1)
-        if summary.truncated_share > HIGH_TRUNCATED_SHARE:
-            summary.warnings.append(
-                f"{summary.truncated_share:.0%} of replies were cut off by the policy's max_tokens."
-            )
+        if cut_before_action > HIGH_TRUNCATED_SHARE * kinds.total():
+            share = cut_before_action / kinds.total()
+            summary.warnings.append(f"{share:.0%} of replies reached the policy's max_tokens before their action.")
         if kinds["invalid"] > HIGH_INVALID_SHARE * kinds.total():
             share = kinds["invalid"] / kinds.total()
             summary.warnings.append(f"{share:.0%} of turns were invalid: unreadable, or not admissible in these games.")
