@@ -21,7 +21,8 @@ rows:
   no-spam: {extends: probe, reward.spam: null}
   no-format: {extends: probe, reward.format: null}
 
-  no-belief: {extends: probe, method.belief: null}
+  # Belief keeps watching, since the finds that it reports also fill the bank.
+  no-belief: {extends: probe, method.hidden: [belief]}
   no-progress: {extends: probe, method.progress: null}
   no-experience: {extends: probe, method.experience: null}
 
