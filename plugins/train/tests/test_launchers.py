@@ -75,6 +75,7 @@ def test_bfloat16_keeps_float32_weights_and_stays_near_the_sampler(workshop, tmp
     taught, reinforced = weights_of(run["sft"]), weights_of(run["grpo"])
     assert {each.dtype for each in reinforced.values()} == {torch.float32}
     assert all(not torch.equal(taught[name], reinforced[name]) for name in taught)
-    # The stand-in is off by 0.01 and works in float32, so the rest is bfloat16's rounding.
-    assert all(0.01001 < line.values["logprob_gap"] < 0.05 for line in run["grpo"].metrics if line.step)
+    # The stand-in is off by 0.01 and works in float32, so the rest is bfloat16's rounding, of either sign.
+    rounding = [abs(line.values["logprob_gap"] - 0.01) for line in run["grpo"].metrics if line.step]
+    assert 1e-5 < max(rounding) < 0.04
     assert (run["evaluate"].summary().episodes, run["evaluate"].summary().errors) == (4, 0)

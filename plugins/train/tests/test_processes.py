@@ -21,7 +21,8 @@ def test_two_processes_make_the_update_of_one(workshop, tmp_path, weights_of):
         "grpo": workshop.grpo_stages(mini_batch=15, micro_batch=2, validate_every=2, validate_games=1)["grpo"],
         "evaluate": {"weights": "grpo", "memory": "grpo", "limit": 4},
     }
-    stages["grpo"] |= {"weights": "sft", "memory": "collect"}
+    # From an empty bank, the first wins are sure to give edits to compare.
+    stages["grpo"] |= {"weights": "sft", "memory": None}
     one = workshop.run(tmp_path / "one", stages)
     done = workshop.launch(tmp_path / "two", stages, processes=2)
     assert done.returncode == 0, done.stderr
