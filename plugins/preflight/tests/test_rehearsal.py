@@ -138,3 +138,4 @@ def test_training_is_rehearsed_with_a_longest_prompt_a_checkpoint_and_a_resume(c
     assert longest[2] < 300
     assert float(cells(shown, "total")[3]) > 0.1
     assert "unknown" not in cells(shown, "total")
+    assert cells(shown, "init")[1] == cells(shown, "init")[-2]

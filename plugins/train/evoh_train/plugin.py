@@ -37,7 +37,7 @@ def evoh_policy_forecasts() -> Components:
 
 @hookimpl
 def evoh_stage_forecasts() -> Components:
-    return {"sft": "evoh_train.forecasts.stages:SftForecast", "grpo": "evoh_train.forecasts.stages:GrpoForecast"}
+    return {name: f"evoh_train.forecasts.stages:{name.title()}Forecast" for name in ("init", "sft", "grpo")}
 
 
 @hookimpl

@@ -1,4 +1,4 @@
-"""Estimates for `sft` and `grpo`, and their projection from a rehearsal. Sizes are in GB for a billion parameters."""
+"""Estimates for the training stages, and their projections. Sizes are in GB for a billion parameters."""
 
 import math
 import sys
@@ -35,6 +35,13 @@ class _TrainingForecast(StageForecast):
     def peak_gpu_memory(self) -> float:
         torch = sys.modules.get("torch")
         return torch.cuda.max_memory_reserved() / 1e9 if torch and torch.cuda.is_available() else 0.0
+
+
+class InitForecast(StageForecast):
+    """It runs as it is. Its time is mostly that of importing torch, and does not grow with the episodes."""
+
+    def rehearsal(self, planned: PlannedStage, job: evoh.Job) -> Rehearsal:
+        return Rehearsal()
 
 
 class SftForecast(_TrainingForecast):
