@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from types import SimpleNamespace
 
 import pytest
 
@@ -18,6 +19,14 @@ def test_a_dry_run_lists_every_blocker_even_when_the_games_are_missing(cli, tmp_
     assert status == 2
     for blocker in ("No ALFWorld games", "The teacher cannot start", "The consolidator cannot", "8 GPUs", "retired"):
         assert blocker in shown
+
+
+@pytest.mark.parametrize(("free_gb", "is_short"), [(100, True), (1000, False)])
+def test_a_dry_run_compares_the_needs_with_this_machine(cli, monkeypatch, free_gb, is_short):
+    monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=free_gb * 1e9))
+    _, shown = cli("run", "paper", GENERATED, "--dry-run")
+    assert (f"has {free_gb} free. Set out=DIR." in shown) == is_short
+    assert "of host memory (an estimate), and has 64." in shown
 
 
 def test_the_papers_needs_follow_from_its_models_size():
