@@ -11,6 +11,7 @@ from evoh.contracts.records import (
     Edit,
     Episode,
     Finding,
+    Message,
     Metrics,
     Prompt,
     Reply,
@@ -26,6 +27,7 @@ from evoh.contracts.seeds import derive_seed
 from evoh.contracts.splits import check_training_split
 from evoh.contracts.store import Briefing, Consolidator, Entry, Evidence, Store, Verb
 from evoh.contracts.teacher import Teacher, TurnView
+from evoh.contracts.tools import Tool, ToolCall, read_call
 from evoh.display import printable, progress, say
 from evoh.experiment.api import evaluate, run
 from evoh.experiment.job import Job
@@ -75,6 +77,7 @@ __all__ = [
     "Job",
     "Kind",
     "Lab",
+    "Message",
     "Meter",
     "Method",
     "Metrics",
@@ -103,6 +106,8 @@ __all__ = [
     "Task",
     "Teacher",
     "Tokens",
+    "Tool",
+    "ToolCall",
     "TrainingProgress",
     "Turn",
     "TurnView",
@@ -119,6 +124,7 @@ __all__ = [
     "open_run",
     "printable",
     "progress",
+    "read_call",
     "read_comparison",
     "read_episodes",
     "read_json",

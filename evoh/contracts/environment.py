@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from evoh.contracts.errors import InputError
 from evoh.contracts.records import Prompt, Task
+from evoh.contracts.tools import Tool
 
 
 class Observation(Struct, frozen=True):
@@ -83,6 +84,13 @@ class EnvironmentInfo(Struct, frozen=True):
     """The splits whose `tasks` never end. A run takes the first `limit` of them."""
     resume: Literal["restart", "replay", "restore", "reattach"] = "restart"
     """How an interrupted episode goes on: from its start, by sending its commands again, or by that method."""
+    tools: tuple[Tool, ...] = ()
+    """Its commands, if they are tools. `step` gets a call as text, and `read_call` parses and checks it."""
+
+    def __post_init__(self) -> None:
+        names = [tool.name for tool in self.tools]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise InputError(f"Two of the environment's tools are called {repeated[0]!r}. Rename one.")
 
 
 class Environment(ABC):

@@ -41,12 +41,19 @@ class Agent(ABC):
         """Build the turn's prompt. It may be asked again with less history, so it must change nothing."""
 
     def read(self, reply: Reply) -> Decision:
-        """Parse a reply into a thought and an action. Override it, and `write`, for another reply format."""
+        """Parse a reply into a thought and an action. Override it, and `write`, for another reply format.
+
+        A reply with several tool calls is read once for each, with only that call in it.
+        """
         return read_reply(reply)
 
     def write(self, decision: Decision) -> str:
         """Format a decision as the reply that `read` parses. Scripted teachers reply through this."""
         return write_reply(decision)
+
+    def as_reply(self, decision: Decision) -> Reply:
+        """The whole reply for a scripted teacher's decision. Override it to answer with a native call."""
+        return Reply(self.write(decision))
 
     def handle(self, action: str) -> Handled | None:
         """Answer an action that is not an admissible command, or return None to pass it to the environment."""

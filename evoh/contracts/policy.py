@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import ClassVar, Protocol, TypeVar
 
+import msgspec
 from msgspec import Struct
 
 from evoh.contracts.environment import EnvironmentInfo
@@ -18,6 +19,9 @@ T = TypeVar("T")
 
 LONGEST_REPLY_TOKENS = 32_768
 TEMPLATE_TOKENS = 256
+MESSAGE_TOKENS = 32
+TOOL_USE_TOKENS = 1024
+"""What a chat template or a service may add: to any prompt, to each message, call and tool, and to explain tools."""
 
 
 class Situation(Struct, frozen=True):
@@ -28,6 +32,11 @@ class Situation(Struct, frozen=True):
     oracle: tuple[str, ...]
     write: Callable[[Decision], str]
     """Writes a decision in the method's reply format."""
+    as_reply: Callable[[Decision], Reply] | None = None
+
+    def reply(self, decision: Decision) -> Reply:
+        """The whole reply that the method reads as this decision, which is a native call if it offers tools."""
+        return self.as_reply(decision) if self.as_reply else Reply(self.write(decision))
 
 
 class Request(Struct, frozen=True):
@@ -81,6 +90,10 @@ class Policy(ABC):
 
     remote: ClassVar[bool] = False
     """Its replies come from a service, so they are kept in `replies.jsonl` and never asked for twice."""
+    supports_messages: ClassVar[bool] = False
+    """It reads `Prompt.messages`. Otherwise such a prompt is refused before it gets here."""
+    supports_tools: ClassVar[bool] = False
+    """It offers `Prompt.tools` to its model, and returns `Reply.tool_calls`. Otherwise such a prompt is refused."""
 
     @abstractmethod
     async def reply(self, request: Request) -> Reply:
@@ -92,8 +105,13 @@ class Policy(ABC):
 
     def worst_case(self, request: Request) -> Usage:
         """The most that this request can use, which `max_dollars` reserves. A token is at least one byte of text."""
-        prompt = len((request.prompt.system + request.prompt.text).encode(errors="replace")) + TEMPLATE_TOKENS
-        return Usage(input_tokens=prompt, output_tokens=request.max_tokens or LONGEST_REPLY_TOKENS)
+        prompt = request.prompt
+        tokens = len(prompt.whole_text.encode(errors="replace")) + TEMPLATE_TOKENS
+        for message in prompt.messages:
+            tokens += MESSAGE_TOKENS * (1 + len(message.tool_calls)) + len(msgspec.json.encode(message.blocks))
+        if prompt.tools:
+            tokens += TOOL_USE_TOKENS + MESSAGE_TOKENS * len(prompt.tools)
+        return Usage(input_tokens=tokens, output_tokens=request.max_tokens or LONGEST_REPLY_TOKENS)
 
     def address(self) -> str:
         """Names the server that answers, so that runs on different servers share no stage and no cached reply."""

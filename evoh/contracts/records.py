@@ -1,9 +1,11 @@
 """The one record of what happened. SFT rows, rewards, tables, resume and reports are functions of it."""
 
 import re
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, field
+
+from evoh.contracts.tools import Tool, ToolCall, in_words
 
 FORMAT_VERSION = 1
 
@@ -11,7 +13,7 @@ Fact = bool | int | float | str
 TurnKind = Literal["environment", "harness", "thought", "invalid"]
 StopReason = Literal["won", "ended", "out_of_steps", "error"]
 
-_VERB_END = re.compile(r"[\s\[:]")
+_VERB_END = re.compile(r"[\s\[:{]")
 
 
 class Task(Struct, frozen=True):
@@ -22,11 +24,50 @@ class Task(Struct, frozen=True):
     family: str = ""
 
 
+class Message(Struct, frozen=True, omit_defaults=True):
+    """One message of a conversation.
+
+    An "assistant" message repeats a `Reply`, with its `reasoning`, `tool_calls` and `blocks`. A "tool" message is the
+    result of the call with the id `call_id`, and `is_error` says that the call was refused.
+    """
+
+    role: Literal["user", "assistant", "tool"]
+    text: str
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    blocks: tuple[dict[str, Any], ...] = ()
+    call_id: str = ""
+    is_error: bool = False
+
+    @property
+    def whole_text(self) -> str:
+        """Its reasoning, text and calls, for display and for estimates of size."""
+        calls = (f"{call.name} {call.arguments}" for call in self.tool_calls)
+        return "\n".join(filter(None, (self.reasoning, self.text, *calls)))
+
+
 class Prompt(Struct, frozen=True, omit_defaults=True):
-    """What a model is shown. `system` is the same on every turn, so that a service can cache it."""
+    """What a model is shown: `system` and `tools`, then `messages`, then `text` as the user's last message.
+
+    `system` and `tools` are the same on every turn, so that a service can cache them.
+    """
 
     text: str
     system: str = ""
+    messages: tuple[Message, ...] = ()
+    """The conversation so far. With these, `text` may be empty."""
+    tools: tuple[Tool, ...] = ()
+    """Offered for native calls."""
+
+    @property
+    def all_messages(self) -> tuple[Message, ...]:
+        """Every message after the system's, `text` included."""
+        return (*self.messages, Message("user", self.text)) if self.text or not self.messages else self.messages
+
+    @property
+    def whole_text(self) -> str:
+        """All that the model reads, joined, for estimates of size."""
+        return "".join([self.system, in_words(self.tools), *(message.whole_text for message in self.all_messages)])
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
@@ -68,6 +109,15 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     usage: Usage = Usage()
     """The tokens and dollars that this one call used."""
     tokens: Tokens | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    """Native calls, in order. Their markup is not in `text`."""
+    blocks: tuple[dict[str, Any], ...] = ()
+    """JSON that only the policy reads, such as signed thinking. A conversation gives it back unchanged."""
+
+    @property
+    def message(self) -> Message:
+        """The reply as a later prompt repeats it."""
+        return Message("assistant", self.text, self.reasoning, self.tool_calls, self.blocks)
 
 
 class Call(Struct, frozen=True, omit_defaults=True):
@@ -143,6 +193,8 @@ class Turn(Struct, kw_only=True, omit_defaults=True):
     """In training: this turn's weighted reward from each term that scores single turns."""
     outcome_unknown: bool = False
     """The run was interrupted during this command, and `result` tells the agent so."""
+    call_index: int = 0
+    """Which of its reply's tool calls this is. After the first, `prompt` and `reply` are empty, so they count once."""
 
     @property
     def verb(self) -> str:
@@ -202,9 +254,9 @@ class Episode(Struct, kw_only=True):
         return sum(turn.kind == "harness" for turn in self.turns)
 
     def all_calls(self) -> list[Call]:
-        """Every model call of the episode, the turns first."""
-        turns = [Call(self.role, turn.prompt, turn.reply, "act", not turn.well_formed) for turn in self.turns]
-        return turns + self.calls
+        """Every model call of the episode, the turns' first. Turns that share a reply are one call."""
+        asked = (turn for turn in self.turns if not turn.call_index)
+        return [Call(self.role, turn.prompt, turn.reply, "act", not turn.well_formed) for turn in asked] + self.calls
 
 
 class Edit(Struct, frozen=True, omit_defaults=True):

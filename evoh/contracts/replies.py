@@ -7,6 +7,7 @@ from msgspec import Struct
 from evoh.contracts.records import Reply
 
 MAX_ACTION_CHARACTERS = 10_000
+CUT_OFF = "That reply was cut off at its length limit. Write a shorter one."
 
 _ACTION_TAG = re.compile(r"<(/?)action>", re.IGNORECASE)
 _THINK_OPEN = re.compile(r"<think>", re.IGNORECASE)
@@ -46,7 +47,10 @@ def read_reply(reply: Reply) -> Decision:
     """Read any text as a decision. The action is the first one after the thinking, and it is whole or absent.
 
     A later action is never taken: a chat model may go on to invent the next observation and act on that.
+    If the reply has tool calls, the action is the first call in its text form, and all its text is thought.
     """
+    if reply.tool_calls:
+        return _read_tool_call(reply)
     text = reply.text
     thinking, answer = split_thinking(text)
     if _THINK_CLOSE.search(thinking):
@@ -67,8 +71,21 @@ def read_reply(reply: Reply) -> Decision:
         problem = f"That action has {len(action):,} characters, and the limit is {MAX_ACTION_CHARACTERS:,}. Split it."
         return Decision(thought, "", problem)
     if not span and reply.finish == "length" and _ACTION_TAG.search(answer):
-        return Decision(thought, "", "That reply was cut off at its length limit. Write a shorter one.")
+        return Decision(thought, "", CUT_OFF)
     return Decision(thought, action)
+
+
+def _read_tool_call(reply: Reply) -> Decision:
+    thought = _THINK_OPEN.sub("", _THINK_CLOSE.sub("", reply.text)).strip() or reply.reasoning.strip()
+    # A service may close the JSON of a call that was cut off, and half a command must never run.
+    if reply.finish != "stop":
+        return Decision(thought, "", CUT_OFF if reply.finish == "length" else "")
+    call = reply.tool_calls[0]
+    try:
+        call.parse()
+    except ValueError as error:
+        return Decision(thought, "", str(error))
+    return Decision(thought, call.action)
 
 
 def _first_action(text: str, start: int) -> tuple[int, int] | None:

@@ -71,13 +71,31 @@ def _check_prices(settings: Settings, role: str, policy: Policy) -> None:
         )
 
 
+def _check_support(policy: Policy, request: Request) -> None:
+    """A policy that knows nothing of messages or tools would leave them out, and its results would look real."""
+    name = f"The {request.role}'s policy, {type(policy).__name__},"
+    if request.prompt.messages and not policy.supports_messages:
+        raise InputError(
+            f"{name} cannot read a conversation. Choose another policy, or set method.prompt.layout=turn. A policy "
+            "that reads `Prompt.messages` says so with `supports_messages = True`."
+        )
+    if request.prompt.tools and not policy.supports_tools:
+        raise InputError(
+            f"{name} cannot make native tool calls. Choose another policy, or set method.prompt.calls=text. A policy "
+            "that offers `Prompt.tools` says so with `supports_tools = True`."
+        )
+
+
 class _WithSampling(Policy):
     """Another policy, asked with a role's own `temperature` and `max_tokens`."""
+
+    supports_messages = supports_tools = True
 
     def __init__(self, policy: Policy, sampling: Mapping[str, Any]) -> None:
         self._policy, self._sampling = policy, sampling
 
     async def reply(self, request: Request) -> Reply:
+        _check_support(self._policy, request)
         return await self._policy.reply(replace(request, **self._sampling))
 
 
@@ -128,6 +146,7 @@ class Roles:
         started = time.perf_counter()
         try:
             policy = self.policy(request.role)
+            _check_support(policy, request)
             if identity := self._identities.get(self._owner(request.role)):
                 return await self._ledger.reply(policy, *identity, request)
             return await policy.reply(request)
@@ -198,7 +217,7 @@ class RecordedModels:
         accept_cut_off: bool = False,
     ) -> T | None:
         # Seeded by content and not by order, since calls may be made side by side.
-        content = derive_seed(self._seed, role, prompt.system, prompt.text)
+        content = derive_seed(self._seed, role, prompt.system, *(each.text for each in prompt.all_messages))
         self._asked[content] += 1
         request = Request(
             prompt,

@@ -15,6 +15,8 @@ class Scripted(Policy):
     teacher: Teacher | None = None
     """By default, the environment's own."""
 
+    supports_messages = supports_tools = True
+
     async def reply(self, request: Request) -> Reply:
         situation = request.situation
         if situation is None:
@@ -33,4 +35,4 @@ class Scripted(Policy):
             raise
         except Exception as error:
             raise EpisodeError(f"The teacher failed: {explain(error)}") from error
-        return Reply(situation.write(decision))
+        return situation.reply(decision)
