@@ -79,9 +79,7 @@ def test_a_long_episode(tmp_path, turns, resume):
     )
     assert disk < 1.5
     assert late < 2 * early
-    assert megabytes < 350
-    if megabytes >= 300:
-        pytest.xfail("The aim is 300 MB, and an episode holds all its prompts in memory.")
+    assert megabytes < 300
 
 
 def test_sixty_four_async_environments(tmp_path):

@@ -10,7 +10,7 @@ import base64
 import hashlib
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -77,25 +77,31 @@ class Encoder:
         self.base: Base | None = None
         self._uses = 0
 
-    def line(self, record: Any) -> bytes | bytearray:
+    def pieces(self, record: Any) -> Iterator[bytes]:
+        """The record's line. A long one comes in pieces, so that it is never in memory beside its episode."""
         if not is_large(record):
-            return msgspec.json.encode(record) + b"\n"
+            yield msgspec.json.encode(record) + b"\n"
+            return
         base = self.base if self._uses < _RECORDS_PER_BASE else None
         fields = asdict(record)
         long_fields = {name: fields.pop(name) for name in _LONG_FIELDS[Episode if "turns" in fields else Call]}
         turns = fields.pop("turns", ())
         fields |= {"version": COMPACT_VERSION, "note": NOTE, "base": base.name if base else "", "packed": ""}
-        line = bytearray(msgspec.json.encode(fields).removesuffix(b'"}'))
-        packed_at = len(line)
-        start = _compress_into(line, [long_fields, *turns, None], base)
+        piece = bytearray(msgspec.json.encode(fields).removesuffix(b'"}'))
+        packed_at, start, is_short = len(piece), bytearray(), True
+        for text, packed in _compressed([long_fields, *turns, None], base):
+            start += text[: _BASE_BYTES - len(start)]
+            piece += packed
+            if len(piece) > _BASE_BYTES:
+                yield bytes(piece)
+                piece, is_short = bytearray(), False
         if base:
             self._uses += 1
         else:
             # Readers would have to load a very long line again for each record that refers to it.
-            self.base = Base(_name(line[packed_at:]), start) if len(line) <= _BASE_BYTES else None
+            self.base = Base(_name(piece[packed_at:]), bytes(start)) if is_short else None
             self._uses = 0
-        line += b'"}\n'
-        return line
+        yield bytes(piece) + b'"}\n'
 
 
 def expand(line: bytes, head: Packed, decode: Callable[[bytes], Any], base: Base | None) -> Any:
@@ -131,22 +137,20 @@ def as_base(head: Packed) -> Base:
         raise ValueError(f"the line that it refers to cannot be read ({error})") from None
 
 
-def _compress_into(line: bytearray, parts: list[Any], base: Base | None) -> bytes:
-    """Part by part, so that no second copy of a long episode is made. Return the start of the text."""
+def _compressed(parts: list[Any], base: Base | None) -> Iterator[tuple[bytes, bytes]]:
+    """Each part's JSON line, with as much of the frame as is ready after it, in base 64."""
     import zstandard
 
     parameters = zstandard.ZstdCompressionParameters.from_level(6, window_log=_WINDOW_LOG, write_checksum=True)
     compressor = zstandard.ZstdCompressor(dict_data=_dictionary(base), compression_params=parameters).compressobj()
-    pending, start = b"", bytearray()
+    pending = b""
     for part in parts:
         text = msgspec.json.encode(part) + b"\n"
-        start += text[: _BASE_BYTES - len(start)]
         pending += compressor.compress(text)
         whole = len(pending) - len(pending) % 3  # Base 64 encodes three bytes at a time.
-        line += base64.b64encode(pending[:whole])
+        yield text, base64.b64encode(pending[:whole])
         pending = pending[whole:]
-    line += base64.b64encode(pending + compressor.flush())
-    return bytes(start)
+    yield b"", base64.b64encode(pending + compressor.flush())
 
 
 class _Frame:

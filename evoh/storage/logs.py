@@ -1,6 +1,7 @@
 """Append-only files of one JSON record a line."""
 
 import codecs
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -70,12 +71,12 @@ class Log(Generic[T]):
             self._repair()
         if compact.is_large(record) and self._encoder.base and not self._head_of(self._encoder.base.name):
             self._encoder = compact.Encoder()  # The file was cut or replaced since.
-        line = self._encoder.line(record)
         with self.path.open("ab", buffering=0) as file:
             offset = file.tell()
             try:
-                while line:
-                    line = line[file.write(line) :]
+                for piece in self._encoder.pieces(record):
+                    while piece:
+                        piece = piece[file.write(piece) :]
             except BaseException:
                 file.truncate(offset)
                 raise
@@ -87,7 +88,7 @@ class Log(Generic[T]):
         """Replace the file atomically. The records may be read from it meanwhile."""
         self._encoder = compact.Encoder()
         with replacing_file(self.path) as draft, draft.open("wb") as file:
-            file.writelines(map(self._encoder.line, records))
+            file.writelines(itertools.chain.from_iterable(map(self._encoder.pieces, records)))
             file.flush()
             os.fsync(file.fileno())
 
