@@ -97,6 +97,7 @@ class EnvironmentPool:
         self._target = importable_target(spec) if wanted else None
         self._slots = asyncio.Semaphore(min(settings.workers, settings.processes) if self._target else settings.workers)
         self._idle: list[LiveEnvironment] = []
+        self._turnstile = asyncio.Lock()
 
     @contextlib.asynccontextmanager
     async def lease(self) -> AsyncIterator[LiveEnvironment]:
@@ -115,7 +116,7 @@ class EnvironmentPool:
         if self._target:
             return WorkerProcess(self._spec, self._target, self._timeout)
         environment = GuardedEnvironment(self._spec, ask if self.info.roles else None)
-        return InProcess(environment, self._timeout, self.info.threaded)
+        return InProcess(environment, self._timeout, self.info.threaded, self._turnstile)
 
     async def close(self) -> None:
         idle, self._idle = self._idle, []

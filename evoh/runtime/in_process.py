@@ -16,8 +16,10 @@ from evoh.runtime.worker_process import SECONDS_TO_CLOSE, hung, within
 class InProcess:
     """The timeout applies to whatever can be awaited: an `async` method, or a call on the thread."""
 
-    def __init__(self, environment: GuardedEnvironment, timeout: float, threaded: bool) -> None:
-        self._environment, self._timeout = environment, timeout
+    def __init__(
+        self, environment: GuardedEnvironment, timeout: float, threaded: bool, turnstile: asyncio.Lock
+    ) -> None:
+        self._environment, self._timeout, self._turnstile = environment, timeout, turnstile
         self._thread = _Thread() if threaded else None
 
     async def send(self, request: WorkerRequest) -> Observation:
@@ -25,9 +27,14 @@ class InProcess:
         if isinstance(answer, Observation):
             return answer
         try:
-            return await within(self._timeout, answer)
+            observation = await within(self._timeout, answer)
         except TimeoutError:
             raise hung(self._environment.name, request, self._timeout) from None
+        # One episode goes on for each pass of the event loop. Otherwise steps that end together stay in step: none
+        # starts again until all their turns are worked out, and then the process idles while they all wait.
+        async with self._turnstile:
+            await asyncio.sleep(0)
+        return observation
 
     async def close(self) -> None:
         await self._environment.aclose()
