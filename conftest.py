@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -10,11 +11,39 @@ import pytest
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_UPDATE_CHECK="1", DO_NOT_TRACK="1", WANDB_MODE="offline")
 for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "OPENAI_"))]:
     del os.environ[name]
+# Tests read what commands print, so the colours and width of the developer's terminal must not reach them.
+for name in ("FORCE_COLOR", "PY_COLORS", "GITHUB_ACTIONS", "TTY_COMPATIBLE", "COLUMNS", "LINES"):
+    os.environ.pop(name, None)
+
+if find_spec("hypothesis"):
+    from hypothesis import settings
+    from hypothesis.internal.conjecture import providers
+
+    settings.load_profile("ci")
+    # Hypothesis also draws the literals of all loaded modules. A test's examples would depend on what ran before it.
+    providers._get_local_constants = lambda: providers._local_constants
 
 sys.path.append(str(Path(__file__).parent))
 pytest_plugins = ["plugins.llm.tests.fake_service", "plugins.llm.tests.real_server"]
 
 FREE_DISK_BYTES, MEMORY_BYTES = 10**13, 64 * 10**9
+LONGEST_FILES = {
+    "test_authoring.py",
+    "test_compare_shipped.py",
+    "test_curator_training.py",
+    "test_kills.py",
+    "test_kills_at_every_file_operation.py",
+    "test_launchers.py",
+    "test_packaging.py",
+    "test_processes.py",
+    "test_reward_learning.py",
+    "test_twx_runs.py",
+}
+
+
+def pytest_collection_modifyitems(items):
+    """Start the slow tests that take minutes first, so that no worker is left to run one alone at the end."""
+    items.sort(key=lambda item: not (item.get_closest_marker("slow") and item.path.name in LONGEST_FILES))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -49,7 +49,7 @@ def test_only_a_right_migration_wins(actions, verdict):
     assert (finished.won, finished.ended, finished.score) == (right, True, right)
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 @given(st.sampled_from(["peek {}", "copy {}", "fill {} with x", "fill COLUMN with {}"]), st.text())
 @example("fill COLUMN with {}", "x'; DROP TABLE contacts; --")
 @example("fill COLUMN with {}", "\ud800\x00")
