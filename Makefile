@@ -22,10 +22,12 @@ test: install-dev
 	$(PYTEST) --numprocesses 2 --dist worksteal
 
 test-slow: install-dev
-	$(PYTEST) -m slow --numprocesses 2 --dist loadfile
+	$(PYTEST) -m slow --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 20
 
+# This environment is installed without bytecode. Python must be allowed to write it, or every rank compiles vLLM again.
 test-vllm: $(VLLM_ENV)/.installed
-	OMP_NUM_THREADS=1 $(VLLM_ENV)/bin/pytest -m slow plugins/train/tests/test_real_vllm.py plugins/train/tests/test_devices.py -k 'not cuda and not all_weights'
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(VLLM_ENV)/bin/pytest -m slow -k 'not cuda and not all_weights' \
+		plugins/train/tests/test_real_vllm.py plugins/train/tests/test_devices.py
 
 test-gpu: .venv/.installed-pytest
 	HF_HUB_OFFLINE=1 $(BIN)/pytest -m slow -rs plugins/train/tests/test_devices.py -k cuda
