@@ -160,3 +160,55 @@ class Musing(Diary):
 class Clumsy(Diary):
     async def begin(self, briefing, models):
         return {}["missing"]
+
+
+@dataclass
+class Till(evoh.Environment):
+    """Has tools, and is won by closing at a total of 6. `also` names one more tool, which does nothing."""
+
+    also: str = ""
+    isolated: bool = False
+
+    def describe(self):
+        number = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+        tools = [evoh.Tool("add", "Adds to the total.", number), evoh.Tool("close", "Ends the day.")]
+        tools += [evoh.Tool(self.also, "Does nothing.")] if self.also else []
+        return evoh.EnvironmentInfo(("valid", "train"), "You keep a till.", isolated=self.isolated, tools=tuple(tools))
+
+    def tasks(self, split):
+        return [evoh.Task(f"{split}/0", split)]
+
+    def reset(self, task, seed):
+        self.total = 0
+        return self._observe()
+
+    def step(self, action):
+        try:
+            name, arguments = evoh.read_call(action, self.describe().tools)
+        except ValueError as error:
+            return evoh.Observation(str(error), accepted=False)
+        self.total += arguments["n"] if name == "add" else 0
+        return self._observe(ended=name == "close", won=name == "close" and self.total == 6)
+
+    def _observe(self, **facts):
+        best = 'add {"n": 1}' if self.total < 6 else "close"
+        return evoh.Observation(f"Total {self.total}.", "Reach a total of 6.", oracle=(best,), **facts)
+
+
+@dataclass
+class Caller(evoh.Policy):
+    """Each reply is a JSON list of native calls in their text form. The last one is given for ever."""
+
+    replies: tuple[str, ...] = ("[]",)
+    finish: str = "stop"
+    most_messages: int = 10**6
+
+    supports_messages = supports_tools = True
+
+    async def reply(self, request):
+        if len(request.prompt.messages) > self.most_messages:
+            raise evoh.PromptTooLong("too long")
+        number = self.given = getattr(self, "given", -1) + 1
+        calls = tuple(map(evoh.ToolCall.from_action, json.loads(self.replies[min(number, len(self.replies) - 1)])))
+        usage, blocks = evoh.Usage(3, output_tokens=2), ({"signature": str(number)},)
+        return evoh.Reply("", f"Thought {number}.", self.finish, usage, tool_calls=calls, blocks=blocks)

@@ -19,6 +19,8 @@ class Briefing(Struct, frozen=True):
     observation: Observation
     environment: EnvironmentInfo
     seed: int = 0
+    native_instructions: str | None = None
+    """For a method that offers the tools natively: `environment.instructions` without their description in words."""
 
 
 class Verb(Struct, frozen=True):

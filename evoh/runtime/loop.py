@@ -17,9 +17,12 @@ from evoh.contracts.teacher import TurnView
 from evoh.runtime.environments import LiveEnvironment
 from evoh.runtime.resume import JournaledEnvironment
 from evoh.runtime.roles import RecordedModels, Roles
+from evoh.runtime.tool_calls import decide, with_call_ids, with_tools_in_words
 from evoh.storage.journal import Journal
 
 UNREADABLE = "No action could be read from that reply."
+NOT_RUN = "This call was not run, since the outcome of a call before it is unknown."
+_NO_PROMPT, _NO_REPLY = Prompt(""), Reply("")
 
 
 async def play_episode(
@@ -49,12 +52,13 @@ async def play_episode(
     )
     models = environment.models = RecordedModels(roles, episode.seed, episode.calls.append)
     journaled = JournaledEnvironment(environment, journal, episode) if journal else None
+    info = environment.info
     try:
         # Repeats share their start, as the members of a GRPO group must.
         start = await (journaled or environment).reset(task, derive_seed(settings.seed, task.id))
         episode.objective, episode.difficulty = start.objective or start.text, start.difficulty
         visible = replace(start, objective=episode.objective, oracle=(), difficulty=None)
-        briefing = Briefing(task, visible, environment.info, episode.seed)
+        briefing = Briefing(task, visible, with_tools_in_words(info), episode.seed, info.instructions)
         agent = await method.begin(briefing, models)
         game = _Game(episode, agent, journaled or environment, start, settings.repair)
         turn = None
@@ -65,10 +69,12 @@ async def play_episode(
                 break
             if settings.stop_on_loop and _repeats_invalid_action(episode.turns):
                 break
+            if not game.calls_left:
+                asking = _ask_journaled(game, journaled, models, info) if journaled else _ask(game, models, info)
+                game.take(*await asking)
+            turn = await game.play()
             if journaled:
-                turn = await _play_journaled(game, journaled, models, environment.info)
-            else:
-                turn = await game.play(*await _ask(game, models, environment.info))
+                journaled.played(turn)
         game.close()
         await agent.finish(episode, models)
     except EpisodeError as error:
@@ -91,6 +97,12 @@ class _Game:
         self._environment, self._repair = environment, repair
         self._views: dict[str, str] = {}
         self._retrieved: dict[str, None] = {}
+        self._prompt, self._reply, self._shed, self._calls_played = _NO_PROMPT, _NO_REPLY, 0, 0
+
+    @property
+    def calls_left(self) -> bool:
+        """Whether the latest reply has tool calls that are still to be played."""
+        return self._calls_played < len(self._reply.tool_calls)
 
     def view(self) -> TurnView:
         shown = self.agent.shown()
@@ -107,14 +119,24 @@ class _Game:
             seed=self.episode.seed,
         )
 
-    async def play(self, prompt: Prompt, reply: Reply, shed: int) -> Turn:
-        """Route the reply's action to the environment or to the method, and record what came of it."""
-        decision, before = self.agent.read(reply), self.observation
+    def take(self, prompt: Prompt, reply: Reply, shed: int) -> None:
+        """Start on a new reply."""
+        self._prompt, self._reply = prompt, with_call_ids(prompt, reply, len(self.episode.turns))
+        self._shed, self._calls_played = shed, 0
+
+    async def play(self) -> Turn:
+        """Route the reply's next action to the environment or to the method, and record what came of it."""
+        index, before = self._calls_played, self.observation
+        self._calls_played += 1
+        decision = decide(self.agent, self._prompt, self._reply, index)
         action = _repaired(decision.action, before) if self._repair else decision.action
         listed = before.admissible is not None and action in before.admissible
         outcome: dict[str, Any]
         cost = 1
-        if not action:
+        if index and any(turn.outcome_unknown for turn in self.episode.turns[-index:]):
+            # The model wrote this call expecting the earlier ones to run, so it has to decide again.
+            outcome, cost = {"kind": "thought", "result": NOT_RUN, "admissible": True, "had_effect": False}, 0
+        elif not action:
             result = decision.problem or UNREADABLE
             outcome = {"kind": "invalid", "result": result, "admissible": False, "had_effect": False}
         elif not listed and (handled := self.agent.handle(action)):
@@ -126,8 +148,8 @@ class _Game:
             outcome = await self._step(action, listed)
         views = dict(self.agent.views())
         turn = Turn(
-            prompt=prompt,
-            reply=reply,
+            prompt=_NO_PROMPT if index else self._prompt,
+            reply=_NO_REPLY if index else self._reply,
             thought=decision.thought,
             action=action,
             observation=before.text,
@@ -135,7 +157,8 @@ class _Game:
             well_formed=bool(action),
             changes={store: text for store, text in views.items() if self._views.get(store, "") != text},
             repaired=action != decision.action,
-            shed=shed,
+            shed=0 if index else self._shed,
+            call_index=index,
             **outcome,
         )
         self._views = views
@@ -166,18 +189,15 @@ class _Game:
         episode.retrieved = list(dict.fromkeys(self.agent.retrieved) | self._retrieved)
 
 
-async def _play_journaled(
+async def _ask_journaled(
     game: _Game, journaled: JournaledEnvironment, models: RecordedModels, info: EnvironmentInfo
-) -> Turn:
+) -> tuple[Prompt, Reply, int]:
     if recorded := journaled.recorded_reply():
         (reply, shed), view = recorded, game.view()
-        prompt = game.agent.prompt(replace(view, history=view.history[shed:]))
-    else:
-        prompt, reply, shed = await _ask(game, models, info)
-        journaled.replied(reply, shed)
-    turn = await game.play(prompt, reply, shed)
-    journaled.played(turn)
-    return turn
+        return game.agent.prompt(replace(view, history=view.history[shed:])), reply, shed
+    prompt, reply, shed = await _ask(game, models, info)
+    journaled.replied(reply, shed)
+    return prompt, reply, shed
 
 
 async def _ask(game: _Game, models: RecordedModels, info: EnvironmentInfo) -> tuple[Prompt, Reply, int]:
@@ -190,7 +210,7 @@ async def _ask(game: _Game, models: RecordedModels, info: EnvironmentInfo) -> tu
         if not isinstance(prompt, Prompt):
             raise InputError(f"{type(agent).__name__}.prompt gave a {type(prompt).__name__}, not an evoh.Prompt.")
         if refused is None or prompt != refused[0]:
-            situation = Situation(info, view, game.observation.oracle, agent.write)
+            situation = Situation(info, view, game.observation.oracle, agent.write, agent.as_reply)
             try:
                 reply = await models.act(game.episode.role, prompt, played, agent.stop, situation)
                 return prompt, reply, played - len(view.history)

@@ -73,6 +73,7 @@ def _read(log: Log[Entry]) -> Episode | None:
         elif entry.turn and episode:
             result = answered.text if answered else entry.turn.result
             episode.turns.append(replace(entry.turn, reply=reply, observation=seen, result=result))
+            reply = Reply("")  # Of the turns that share a reply, only the first holds it.
             seen = answered.text if answered and answered.accepted else seen
             sent = answered = None
         else:

@@ -1,14 +1,11 @@
 """Routes one episode's harness actions to its stores, for the `bpe` method and for `Session`."""
 
-import re
 from collections.abc import Collection, Mapping
 
 from evoh import Briefing, Finding, InputError, Observation, Store, StoreReply, Verb
+from evoh_memory.native import split_action
 
 MAX_ARGUMENT_CHARACTERS = 2_000
-
-_CALL = re.compile(r"([^\s\[:]+):?\s*(.*)", re.DOTALL)
-_WRAPPERS = ("[]", "()", '""', "''", "<>")
 
 
 class Harness:
@@ -53,13 +50,8 @@ class Harness:
 
         Raises `BadCall` if its argument is missing or too long.
         """
-        match = _CALL.fullmatch(action.strip())
-        if not match or (verb := self.verbs.get(match[1].lower())) is None:
-            return None
-        argument = match[2]
-        while argument[:1] + argument[-1:] in _WRAPPERS and len(argument) > 1:
-            argument = argument[1:-1].strip()
-        return self.act(verb, argument)
+        name, argument = split_action(action)
+        return self.act(self.verbs[name], argument) if name in self.verbs else None
 
     def act(self, verb: Verb, argument: str) -> StoreReply:
         """Answer one of `verbs`. Raises `BadCall` if the argument is missing or too long."""

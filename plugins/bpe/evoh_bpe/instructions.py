@@ -2,15 +2,20 @@
 
 from collections.abc import Sequence
 
-from evoh import EnvironmentInfo, Verb
-from evoh_memory.prompts import REPLY_FORMAT
+from evoh import Briefing, Verb
+from evoh_memory.prompts import PromptStyle
 
 ROLE = (
-    "You are an agent working towards an objective in a text environment, within a limited number of steps. Each turn "
-    "starts afresh: you see your recent actions but not your earlier reasoning, so you know only what the turn shows. "
+    "You are an agent working towards an objective in a text environment, within a limited number of steps. {sight} "
     "When admissible commands are listed, write a command exactly as it stands there. An invalid action wastes a step, "
     "so do not try the same one again. The episode ends by itself as soon as the objective is met."
 )
+SIGHT = {
+    "turn": "Each turn starts afresh: you see your recent actions but not your earlier reasoning, so you know only "
+    "what the turn shows.",
+    "conversation": "When the conversation grows long it starts afresh, and of its turns you then see only your "
+    "recent actions.",
+}
 COSTLY = (
     "Besides the environment's commands you have harness actions, which are always allowed though never listed. They "
     "leave the environment as it is, and each uses up a step like any command. Call one when it is likely to save more "
@@ -23,12 +28,16 @@ FREE = (
 ALWAYS_ON = "Each turn also shows what is known so far ({titles}). Use it to avoid searching or doing anything twice."
 
 
-def instructions(environment: EnvironmentInfo, verbs: Sequence[Verb], free_calls: int, titles: Sequence[str]) -> str:
+def instructions(
+    briefing: Briefing, style: PromptStyle, verbs: Sequence[Verb], free_calls: int, titles: Sequence[str]
+) -> str:
     """`titles` names the views that are shown on every turn."""
-    parts = [ROLE, environment.instructions]
+    parts = [ROLE.format(sight=SIGHT[style.layout]), style.about_environment(briefing)]
     if verbs:
         lines = [f"- {verb.name} [{verb.argument}]: {verb.help}" for verb in verbs]
+        if style.calls == "native":
+            lines = [f"They are the tools {', '.join(verb.name for verb in verbs)}."]
         parts.append("\n".join([FREE.format(count=free_calls) if free_calls else COSTLY, *lines]))
     if titles:
         parts.append(ALWAYS_ON.format(titles=", ".join(titles)))
-    return "\n\n".join(part for part in [*parts, REPLY_FORMAT] if part)
+    return "\n\n".join(part for part in [*parts, style.reply_format] if part)

@@ -15,6 +15,8 @@ from evoh_bpe.experience import Experience
 from evoh_bpe.grammar import share_grammar
 from evoh_bpe.harness import BadCall, Emptied, Harness
 from evoh_bpe.instructions import instructions
+from evoh_memory.agent import StyledAgent
+from evoh_memory.native import COMMAND
 from evoh_memory.prompts import PromptStyle
 
 TITLES = {"belief": "Known", "progress": "Plan", "experience": "Hints"}
@@ -22,6 +24,7 @@ TITLES = {"belief": "Known", "progress": "Plan", "experience": "Hints"}
 
 _SLOT = re.compile(r"[a-z][a-z0-9_-]*")
 _PREFIX = re.compile(r"[^\s\[:A-Z]*")
+_TOOL_PREFIX = re.compile(r"[a-z0-9_-]*")
 
 
 def title_of(slot: str) -> str:
@@ -71,6 +74,11 @@ class Bpe(evoh.Method):
             raise evoh.InputError(
                 f"method.prefix cannot be {self.prefix!r}. It becomes part of an action's first word, so it can hold "
                 "no space, capital, `[` or `:`. Try `/` or `harness_`."
+            )
+        if self.prompt.calls == "native" and not _TOOL_PREFIX.fullmatch(self.prefix):
+            raise evoh.InputError(
+                f"method.prefix cannot be {self.prefix!r} with native calls, since a tool's name holds only letters, "
+                "digits, _ and -. Try method.prefix=harness_."
             )
 
     def _slots(self) -> dict[str, Store | None]:
@@ -157,28 +165,29 @@ class Bpe(evoh.Method):
                 evoh.say(f"warning: {path} holds nothing for the store {slot!r}, which starts empty.")
 
 
-class _Agent(evoh.Agent):
+class _Agent(StyledAgent):
     def __init__(self, method: Bpe, briefing: Briefing) -> None:
         stores = {slot: Emptied(store) if slot in method.emptied else store for slot, store in method.stores.items()}
         self._harness = Harness(stores, briefing, prefix=method.prefix, hidden=method.hidden)
-        self._style, self._free_calls = method.prompt, method.free_calls
-        self._grammar = briefing.environment.grammar
-        self._inline = method.mode == "inline"
+        self._free_calls, self._inline = method.free_calls, method.mode == "inline"
+        self._sent_to_environment = False
         offered = list(self._harness.verbs.values()) if self._inline else []
-        self.verbs = tuple(verb.name for verb in offered)
+        _refuse_clashes(briefing.environment, offered, method.prompt)
         titles = [] if self._inline else [title_of(slot) for slot in self._harness.stores]
-        self._instructions = instructions(briefing.environment, offered, method.free_calls, titles)
+        system = instructions(briefing, method.prompt, offered, method.free_calls, titles)
+        super().__init__(briefing, method.prompt, system, offered)
 
-    def prompt(self, view: evoh.TurnView) -> evoh.Prompt:
-        sections = [(title_of(slot), reply.text) for slot, reply in self._active().items()]
-        return self._style.render(view, self._instructions, sections, self._grammar)
+    def sections(self) -> list[tuple[str, str]]:
+        return [(title_of(slot), reply.text) for slot, reply in self._active().items()]
 
-    def write(self, decision: Decision) -> str:
-        return self._style.write(decision)
+    def read(self, reply: evoh.Reply) -> Decision:
+        # A native call says where it goes, so `act {"command": "note this"}` is never taken for a harness action.
+        self._sent_to_environment = any(call.name not in self.verbs for call in reply.tool_calls)
+        return super().read(reply)
 
     def handle(self, action: str) -> Handled | None:
         try:
-            reply = self._harness.call(action) if self._inline else None
+            reply = self._harness.call(action) if self._inline and not self._sent_to_environment else None
         except BadCall as error:
             return Handled(StoreReply(str(error)), "invalid")
         if reply is None:
@@ -199,3 +208,14 @@ class _Agent(evoh.Agent):
 
     def _active(self) -> dict[str, StoreReply]:
         return self._harness.reminders() if self._inline else self._harness.views()
+
+
+def _refuse_clashes(environment: evoh.EnvironmentInfo, verbs: Sequence[evoh.Verb], style: PromptStyle) -> None:
+    tools = {tool.name.lower() for tool in environment.tools}
+    if not tools and style.calls == "native":
+        tools = {COMMAND.name}
+    if shared := [verb.name for verb in verbs if verb.name in tools]:
+        raise evoh.InputError(
+            f"The environment's tools and the harness actions both have the name {' and '.join(map(repr, shared))}. "
+            "Rename the harness actions with method.prefix=harness_."
+        )

@@ -1,7 +1,6 @@
 """The harness actions as tools, for models that call functions."""
 
 import json
-import re
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +9,7 @@ from evoh import StoreReply, Verb
 from evoh_bpe.experience import NOTE, RECALL
 from evoh_bpe.harness import BadCall
 from evoh_bpe.progress import COMMIT
+from evoh_memory.native import parameter_of, schema_of_arguments
 
 ToolFormat = Literal["openai", "openai-responses", "anthropic"]
 
@@ -49,13 +49,7 @@ class ToolResult(NamedTuple):
 
 def schema_of(verb: Verb, form: ToolFormat) -> dict[str, Any]:
     """One entry of the `tools` argument of that vendor's API."""
-    names = [_parameter_of(verb)] if verb.argument else []
-    parameters = {
-        "type": "object",
-        "properties": {name: {"type": "string"} for name in names},
-        "required": names,
-        "additionalProperties": False,
-    }
+    parameters = schema_of_arguments(verb)
     named = {"name": verb.name, "description": _DESCRIPTIONS.get(verb.help, verb.help[:1].upper() + verb.help[1:])}
     forms: dict[str, dict[str, Any]] = {
         "openai": {"type": "function", "function": named | {"parameters": parameters}},
@@ -75,7 +69,7 @@ def argument_of(verb: Verb, arguments: Mapping[str, Any] | str) -> str:
         given = None
     if not verb.argument:
         return ""
-    name = _parameter_of(verb)
+    name = parameter_of(verb)
     text = given[name] if isinstance(given, Mapping) and list(given) == [name] else None
     if not isinstance(text, str) or not text.strip():
         raise BadCall(f'{verb.name} takes one argument, as in {{"{name}": "some text"}}.')
@@ -99,7 +93,3 @@ def marked_as_data(reply: StoreReply) -> str:
         return reply.text
     lessons = [line[:MAX_LESSON_CHARACTERS] for line in reply.text.splitlines()]
     return f"{DATA_LABEL}\n{json.dumps(lessons, ensure_ascii=False, indent=0)}"
-
-
-def _parameter_of(verb: Verb) -> str:
-    return re.sub(r"\W+", "_", verb.argument, flags=re.ASCII)

@@ -22,6 +22,8 @@ class _InputEnded(Exception):
 class _Person(Policy):
     """Reads each action from standard input. Calls that are not turns go to `helper`, the configured policy."""
 
+    supports_messages = supports_tools = True
+
     def __init__(self, interactive: bool, helper: Policy, show_prompt: Callable[[Prompt], None]) -> None:
         self._interactive, self._helper, self._show_prompt = interactive, helper, show_prompt
 
@@ -44,7 +46,7 @@ class _Person(Policy):
             if self._interactive and line.strip() == "?":
                 print(printable("\n".join(view.admissible or ["This environment has no list of commands."])))
             elif line.strip() or not self._interactive:
-                return Reply(request.situation.write(Decision("", line.strip())))
+                return request.situation.reply(Decision("", line.strip()))
 
 
 class _Screen:

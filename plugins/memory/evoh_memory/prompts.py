@@ -9,13 +9,18 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from evoh import Decision, Grammar, Prompt, Turn, TurnView, write_reply
+from evoh import Briefing, Count, Decision, Grammar, Prompt, Turn, TurnView, write_reply
+from evoh_memory.conversation import latest_turns
 from evoh_memory.keywords import keywords
 
 REPLY_FORMAT = (
     "Each turn, reason briefly inside <think></think>, then give exactly one action inside <action></action>, as in:\n"
     "<think>why this is the best next step</think><action>the action</action>\n"
     "Write nothing after the action. Its result comes with the next turn."
+)
+NATIVE_FORMAT = (
+    "Each turn, reason briefly, then act by calling a tool. A reply may make several calls. They run in order, each "
+    "uses up a step, and their results come with the next turn."
 )
 
 
@@ -43,6 +48,22 @@ class PromptStyle:
     """Commands with these verbs stand before the history, which keeps a long list away from the reply."""
     reasoning: bool = True
     """Keep a scripted teacher's thoughts in the replies written for it."""
+    calls: Literal["text", "native"] = "text"
+    """`native` offers the commands and the harness actions as tools, in place of an action written in tags."""
+    layout: Literal["turn", "conversation"] = "turn"
+    """`turn` writes a new prompt for each turn. `conversation` appends each reply and its results to the last one."""
+    compact_at: Count = 60_000
+    """A conversation that has grown by this many characters starts afresh, from the prompt that `turn` would give."""
+
+    @property
+    def reply_format(self) -> str:
+        return NATIVE_FORMAT if self.calls == "native" else REPLY_FORMAT
+
+    def about_environment(self, briefing: Briefing) -> str:
+        """The environment's instructions. They describe its tools, unless those are offered natively."""
+        if self.calls == "native" and briefing.native_instructions is not None:
+            return briefing.native_instructions
+        return briefing.environment.instructions
 
     def render(
         self, view: TurnView, system: str, sections: Iterable[tuple[str, str]] = (), grammar: Grammar | None = None
@@ -59,7 +80,7 @@ class PromptStyle:
         early, late = self._commands(view, grammar)
         parts = [
             ("Objective", view.objective),
-            ("Steps used", f"{view.step} of {view.max_steps}" if self.steps else ""),
+            self._steps_used(view),
             *own,
             ("Also admissible", self._joined(early, grammar)),
             ("Recent actions", self._history(view.history)),
@@ -67,11 +88,24 @@ class PromptStyle:
             ("Result", last.result if last and answered else ""),
             ("Admissible commands", self._joined(late, grammar)),
         ]
-        text = "\n".join(f"{title}:{'' if body.startswith(chr(10)) else ' '}{body}" for title, body in parts if body)
-        return Prompt(text, system if self.instructions else "")
+        return Prompt(_titled(parts), system if self.instructions else "")
+
+    def status(self, view: TurnView, sections: Iterable[tuple[str, str]], grammar: Grammar | None) -> str:
+        """What a conversation adds to the latest results: the steps, the sections that changed and the commands."""
+        grammar = grammar or Grammar()
+        early, late = self._commands(view, grammar)
+        commands = self._joined(early + late, grammar)
+        return _titled([self._steps_used(view), *sections, ("Admissible commands", commands)])
+
+    def result_of(self, turn: Turn) -> str:
+        """A result that the agent sees for the first time. Only the environment's are cut."""
+        return self._cut(turn.result) if turn.kind == "environment" else turn.result
 
     def write(self, decision: Decision) -> str:
         return write_reply(decision if self.reasoning else Decision("", decision.action))
+
+    def _steps_used(self, view: TurnView) -> tuple[str, str]:
+        return "Steps used", f"{view.step} of {view.max_steps}" if self.steps else ""
 
     def _cut(self, text: str) -> str:
         return text if self.words is None else " ".join(text.split()[: self.words])
@@ -90,14 +124,23 @@ class PromptStyle:
         return "; ".join(fold(commands, grammar) if self.commands == "folded" else commands)
 
     def _history(self, turns: Sequence[Turn]) -> str:
-        recent = turns[-self.history :] if self.history else ()
+        # Whatever the lengths, each call of the latest reply is shown with its result.
+        unseen = max(0, len(latest_turns(turns)) - 1)
+        length = max(self.history, unseen + 1) if unseen else self.history
+        recent = turns[-length:] if length else ()
         actions = [(turn.action or "(none)") + (" (invalid)" if turn.kind == "invalid" else "") for turn in recent]
-        if not self.results:
+        if not self.results and not unseen:
             return "; ".join(actions)
         # The last one's result is the observation, or has its own section.
-        for index in range(max(0, len(recent) - 1 - self.results), len(recent) - 1):
-            actions[index] += f" -> {self._cut(recent[index].result)}"
+        last = len(recent) - 1
+        for index in range(max(0, last - max(self.results, unseen)), last):
+            turn = recent[index]
+            actions[index] += f" -> {self.result_of(turn) if index >= last - unseen else self._cut(turn.result)}"
         return "".join(f"\n- {action}" for action in actions)
+
+
+def _titled(parts: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(f"{title}:{'' if body.startswith(chr(10)) else ' '}{body}" for title, body in parts if body)
 
 
 @functools.lru_cache(maxsize=4096)

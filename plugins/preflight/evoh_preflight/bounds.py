@@ -82,7 +82,7 @@ def bound(plan: Plan, planned: PlannedStage) -> Bound:
             job.run(job.play(job.own_tasks()[0], role=player))
 
     prompts = stand_in.prompts
-    characters = sum(len(prompt.system + prompt.text) for prompt in prompts) // max(len(prompts), 1)
+    characters = sum(len(prompt.whole_text) for prompt in prompts) // max(len(prompts), 1)
     turn = Usage(input_tokens=characters // CHARACTERS_PER_TOKEN, output_tokens=TURN_REPLY_TOKENS)
     highest = _highest_price([services[role] for role in helpers])
     costs = _times(turns, _price(services[player], turn)), _times(other_calls, highest)
@@ -145,6 +145,8 @@ class _SeenEnough(Exception):
 class _StandIn(Policy):
     """Keeps the prompts of one episode, played at random, since they grow with its history."""
 
+    supports_messages = supports_tools = True
+
     def __init__(self, most_prompts: int | None) -> None:
         self.prompts: list[Prompt] = []
         self._most_prompts = most_prompts
@@ -156,7 +158,7 @@ class _StandIn(Policy):
         if len(self.prompts) == self._most_prompts:
             raise _SeenEnough
         action = random.Random(request.seed).choice(request.situation.view.admissible or ("",))
-        return Reply(request.situation.write(Decision("", action)))
+        return request.situation.reply(Decision("", action))
 
 
 def _service(planned: PlannedStage, role: str) -> Policy | None:

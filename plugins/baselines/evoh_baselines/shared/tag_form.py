@@ -1,22 +1,19 @@
-"""The tag form: a fresh prompt each turn, answered with reasoning and one action in tags."""
+"""The tag form: reasoning and one action in tags, or native calls, in the layout that the prompt's style names."""
 
 from collections.abc import Sequence
 
-from evoh import Agent, Briefing, Decision, Prompt, TurnView
-from evoh_memory.prompts import REPLY_FORMAT, PromptStyle
+from evoh import Briefing
+from evoh_memory.agent import StyledAgent
+from evoh_memory.prompts import PromptStyle
 
 
-class TagAgent(Agent):
+class TagAgent(StyledAgent):
     """Shows `memory` on every turn. `retrieved` has the ids of the entries in it."""
 
     def __init__(self, briefing: Briefing, style: PromptStyle, memory: str = "", retrieved: Sequence[str] = ()) -> None:
+        super().__init__(briefing, style, f"{style.about_environment(briefing)}\n\n{style.reply_format}".strip())
         self.retrieved = retrieved
-        self._style, self._grammar = style, briefing.environment.grammar
-        self._system = f"{briefing.environment.instructions}\n\n{REPLY_FORMAT}".strip()
         self._sections = [("Memory", f"\n{memory}")] if memory else []
 
-    def prompt(self, view: TurnView) -> Prompt:
-        return self._style.render(view, self._system, self._sections, self._grammar)
-
-    def write(self, decision: Decision) -> str:
-        return self._style.write(decision)
+    def sections(self) -> list[tuple[str, str]]:
+        return self._sections
