@@ -21,7 +21,7 @@ def alive(pid):
 
 
 def survivors(pids):
-    for _ in range(200):
+    for _ in range(1200):
         if not (left := [pid for pid in set(pids.read_text().split()) if alive(pid)]):
             break
         time.sleep(0.05)

@@ -68,7 +68,8 @@ def test_a_cheap_first_reply_does_not_let_expensive_ones_pass_the_cap(fake_servi
 
 def test_calls_that_time_out_count_at_their_worst_case(fake_service, experiment, tmp_path):
     fake_service.answer = lambda seen: fake_service.closing.wait(30) and Raw(0)
-    policy = {"max_tokens": 2000, "timeout": 0.2, "retries": 9, "prices": {"input": 0, "output": 50}}
+    # Half of the timeout is allowed for connecting, which must succeed on a busy machine too.
+    policy = {"max_tokens": 2000, "timeout": 2, "retries": 9, "prices": {"input": 0, "output": 50}}
     with pytest.raises(CapReached, match=r"about \$0\.30 on calls whose replies never came"):
         evoh.run(experiment, policy=policy, max_dollars=0.25)
     assert len(fake_service.seen) <= 3

@@ -132,7 +132,7 @@ def read_to_end(pipe):
 def test_eight_writers_that_are_killed_at_random_lose_no_acknowledged_lesson(tmp_path):
     folder, rng, seeds = tmp_path / "memory", random.Random(0), itertools.count()
     context = multiprocessing.get_context("fork")
-    writers, acknowledged = {}, []
+    writers, acknowledged, kills = {}, [], 0
 
     def start():
         ours, theirs = context.Pipe(duplex=False)
@@ -150,13 +150,14 @@ def test_eight_writers_that_are_killed_at_random_lose_no_acknowledged_lesson(tmp
     try:
         for _ in range(8):
             start()
-        while len(acknowledged) < 4 * CAPACITY:
+        while len(acknowledged) < 4 * CAPACITY or kills < 30:
             # A writer that fails by itself closes its pipe, and `recv` then fails the test.
             ready = multiprocessing.connection.wait(list(writers), timeout=rng.uniform(0, 0.05))
             acknowledged += [pipe.recv() for pipe in ready]
             # Half of the kills hit a writer that has just saved, since it is the likeliest to hold the lock again.
             multiprocessing.connection.wait([], timeout=rng.uniform(0, 0.01))
             assert kill(rng.choice(ready if ready and rng.random() < 0.5 else list(writers))) == -9
+            kills += 1
             start()
     finally:
         for pipe in list(writers):
@@ -170,4 +171,3 @@ def test_eight_writers_that_are_killed_at_random_lose_no_acknowledged_lesson(tmp
     assert evicted + lessons(folder) == list(added.values())
     assert len(lessons(folder)) == CAPACITY
     assert set(acknowledged) <= set(added.values())
-    assert next(seeds) > 30

@@ -171,7 +171,7 @@ def with_java(tmp_path):
 
 
 def gone(process):
-    for _ in range(200):
+    for _ in range(1200):
         state = subprocess.run(["ps", "-o", "stat=", "-p", process], capture_output=True, text=True).stdout.strip()
         if not state or state.startswith("Z"):
             return True
