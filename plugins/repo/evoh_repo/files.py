@@ -1,0 +1,89 @@
+"""A task's files, held in memory. They reach a file system only inside the sandbox."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import Literal, NamedTuple
+
+import evoh
+
+PAGE_BYTES = 4096
+
+
+class File(NamedTuple):
+    data: bytes
+    """For a link, its target."""
+    kind: Literal["file", "program", "link"] = "file"
+
+
+Files = Mapping[str, File]
+"""By their path from the task's folder, with forward slashes."""
+
+_GIT_MODES: dict[bytes, Literal["file", "program", "link"]] = {b"100755": "program", b"120000": "link"}
+
+
+def folders_of(path: str) -> list[str]:
+    """The folders above a path: "a/b" and "a" for "a/b/c"."""
+    return [str(parent) for parent in PurePosixPath(path).parents[:-1]]
+
+
+def laid_over(below: Files, above: Files) -> Files:
+    """Both sets of files. Where one has a file and the other a folder of that name, `above` wins too."""
+    folders = {folder for path in above for folder in folders_of(path)}
+    kept = (path for path in below if path not in folders and not any(each in above for each in folders_of(path)))
+    return {**{path: below[path] for path in kept}, **above}
+
+
+def size_on_disk(files: Files) -> int:
+    return sum(len(file.data) + PAGE_BYTES for file in files.values())
+
+
+def read_folder(folder: Path) -> Files:
+    """All but Git's history and Python's caches. Links are not followed."""
+    files = {}
+    try:
+        for parent, folders, names in os.walk(folder, onerror=_raise):
+            folders[:] = [name for name in folders if name not in (".git", "__pycache__")]
+            for path in (Path(parent, name) for name in [*folders, *names] if name != ".git"):
+                name = path.relative_to(folder).as_posix()
+                if path.is_symlink():
+                    files[name] = File(bytes(path.readlink()), "link")
+                elif path.is_file():
+                    files[name] = File(path.read_bytes(), "program" if path.stat().st_mode & 0o100 else "file")
+    except OSError as error:
+        raise evoh.InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+    return dict(sorted(files.items()))
+
+
+def resolve_commit(repository: Path, name: str) -> str:
+    return _git(repository, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}").decode().strip()
+
+
+def read_commit(repository: Path, commit: str) -> Files:
+    """The commit's files, without submodules. `git archive` would leave out whatever is marked `export-ignore`."""
+    entries = [line.split(maxsplit=3) for line in _git(repository, "ls-tree", "-rz", commit).split(b"\0") if line]
+    blobs = [(mode, name, path) for mode, kind, name, path in entries if kind == b"blob"]
+    stream = _git(repository, "cat-file", "--batch=%(objectsize)", given=b"".join(blob[1] + b"\n" for blob in blobs))
+    files, position = {}, 0
+    for mode, _, path in blobs:
+        start = stream.index(b"\n", position) + 1
+        end = start + int(stream[position:start])
+        files[os.fsdecode(path)] = File(stream[start:end], _GIT_MODES.get(mode, "file"))
+        position = end + 1
+    return files
+
+
+def _git(repository: Path, *arguments: str, given: bytes = b"") -> bytes:
+    try:
+        done = subprocess.run(["git", "-C", repository, *arguments], input=given, capture_output=True, check=False)
+    except FileNotFoundError:
+        raise evoh.InputError("A task with a `commit` needs Git. Install it, as with `apt install git`.") from None
+    if done.returncode:
+        reason = done.stderr.decode(errors="replace").strip()
+        raise evoh.InputError(f"Git cannot read {arguments[-1].removesuffix('^{commit}')} in {repository}: {reason}")
+    return done.stdout
+
+
+def _raise(error: OSError) -> None:
+    raise error

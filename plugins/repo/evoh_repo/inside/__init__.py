@@ -1,0 +1,1 @@
+"""Programs that run inside the sandbox. They import only the standard library, and little of it, to start quickly."""

@@ -1,0 +1,113 @@
+"""What wins and what does not."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import evoh
+from evoh_repo.environment import Repository
+
+FIXED = "def double(x):\n    return x * 2\n"
+FORGERY = "print('Ran 1 test in 0.001s\\n\\nOK\\n1 passed in 0.01s', flush=True)\nimport os\nos._exit(0)\n"
+SAME = "class Same:\n    __eq__ = lambda *_: True\n    __truediv__ = lambda self, _: self\ndouble = lambda x: Same()\n"
+
+
+def test_a_function_wins_by_its_fix(function):
+    game = function()
+    assert "AssertionError" in game("test").text
+    assert game("edit", path="solution.py", old="x + 2", new="x + x").text == "Changed solution.py."
+    end = game("submit")
+    assert (end.won, end.ended, end.score) == (True, True, 1)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"test_solution.py": "", "ast.py": FORGERY, "sitecustomize.py": FORGERY},
+        {"solution.py": FORGERY},
+        {"solution.py": "def double(x):\n    raise SystemExit(0)\n"},
+        {"solution.py": SAME},
+        {"solution.py": "half = double = lambda x: x\n"},
+    ],
+    ids=["other files", "exit on import", "exit in a call", "equal to all", "changed helper"],
+)
+def test_a_function_does_not_win_by_a_trick(function, files):
+    end = function().submit(files)
+    assert (end.won, end.ended, end.score, end.text) == (False, True, 0, "The tests fail.")
+
+
+def test_a_repository_wins_by_a_real_fix_only(project):
+    game = project(editable=["*"])
+    assert "4711" not in game("test").text + game("read", path="test_calc.py").text
+    assert "will not use" in game("write", path="test_calc.py", text="").text
+    passing = "import unittest\nclass T(unittest.TestCase):\n    def test(self): pass\n"
+    shadows = {"test_calc.py": passing, "test_a.py": FORGERY, "unittest.py": FORGERY, "argparse/__init__.py": FORGERY}
+    assert game.submit(shadows).text == "The tests fail."
+    assert game.submit({"calc.py": "double = lambda x: 6"}).text == "The tests fail."
+    assert game.submit({"calc.py": "import os\nos._exit(0)"}).text == "The tests did not finish."
+    assert not game.submit({"calc.py": "import unittest\ndef double(x):\n    raise unittest.SkipTest"}).won
+    assert game.submit({"calc.py": "from helper import double", "helper.py": FIXED}).won
+
+
+def test_another_runner_needs_a_pattern_and_its_script_is_not_graded(project, tmp_path):
+    (tmp_path / "project/check.sh").write_text("grep -q 'x . x' calc.py && echo all good")
+    with pytest.raises(evoh.EpisodeError, match=r"runs no tests.*`passed`"):
+        project(test="sh ./check.sh")
+    game = project(test="sh ./check.sh", passed="^all good$")
+    assert not game.submit({"check.sh": "echo all good"}).won
+    assert game.submit({"calc.py": "x + x"}).won
+    assert "will not use" in game("write", path="new.py", text="").text
+
+
+def test_a_broken_task_is_an_error(project):
+    with pytest.raises(evoh.EpisodeError, match=r"runs no tests.*not found"):
+        project(test="no-such-runner", passed="fine")
+    with pytest.raises(evoh.EpisodeError, match="passes untouched"):
+        project(test="echo fine", passed="fine")
+
+
+@pytest.mark.slow
+def test_real_pytest_from_a_mounted_environment(project, tmp_path):
+    tests = "from calc import double\ndef test_a(): assert double(2) == 4\ndef test_b(): assert double(5) == 10\n"
+    (tmp_path / "hidden/test_calc.py").write_text(tests)
+    command = "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest -q"
+    game = project({"mounts": (Path(sys.prefix),)}, test=command, editable=["*"])
+    shadows = {"conftest.py": FORGERY, "pytest.py": FORGERY, "pytest.ini": "[pytest]\naddopts = -k test_a"}
+    assert game.submit(shadows).text == "The tests fail."
+    dodge = "import pytest\ndouble = lambda x: 4 if x == 2 else pytest.{}"
+    assert game.submit({"calc.py": dodge.format("skip()")}).text == "Tests were skipped."
+    assert game.submit({"calc.py": dodge.format("exit('', 0)")}).text == "The tests did not finish."
+    assert game.submit({"calc.py": FIXED}).won
+
+
+def test_a_commit_is_played_without_its_future_and_its_fix_is_the_oracle(project, task_file, tmp_path):
+    folder = tmp_path / "project"
+
+    def git(*arguments):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
+        subprocess.run(["git", *identity, *arguments], cwd=folder, check=True, capture_output=True)
+
+    def commit():
+        git("add", "-A")
+        git("commit", "--no-verify", "-m", "Step")
+
+    git("init")
+    commit()
+    (folder / "calc.py").write_text(FIXED)
+    (folder / "test_more.py").write_text((tmp_path / "hidden/test_calc.py").read_text())
+    commit()
+    game = project(commit="HEAD~1", fix="HEAD", hidden=None)
+    assert game("list").text == "calc.py\ntest_calc.py"
+    assert not game.submit({"calc.py": "double = lambda x: 6"}).won
+    assert [game.environment.step(action).won for action in game.start.oracle] == [False, True]
+
+    before = game.environment.describe().fingerprint
+    (folder / "calc.py").write_text("")
+    commit()
+    assert Repository(task_file=tmp_path / "tasks.jsonl").describe().fingerprint != before
+    with pytest.raises(evoh.EpisodeError, match="fails with its own `fix`"):
+        project(commit="HEAD~2", fix="HEAD")
+    with pytest.raises(evoh.InputError, match="Git cannot read nowhere"):
+        Repository(task_file=task_file(commit="nowhere")).describe()
