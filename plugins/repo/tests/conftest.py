@@ -1,6 +1,7 @@
 """Small tasks for the tests, and a way to play them."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -22,6 +23,16 @@ ROW = {
     "test": "assert double(0) == 0\nassert half(double(4711)) == 4711\n",
     "bug_type": "operator misuse",
 }
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _namespaces():
+    """Some containers forbid them. This asks bubblewrap directly, so that a fault in evoh's use of it is no skip."""
+    probe = "bwrap --unshare-all --unshare-user --disable-userns --ro-bind /usr /usr --proc /proc --dev /dev"
+    probe += " --ro-bind /bin /bin --ro-bind /lib /lib --ro-bind-try /lib64 /lib64 /bin/true"
+    done = subprocess.run(["/bin/sh", "-c", probe], capture_output=True, text=True, check=False)
+    if done.returncode:
+        pytest.skip(f"bubblewrap does not work here: {done.stderr.strip()}")
 
 
 class Game:

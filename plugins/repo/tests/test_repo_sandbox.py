@@ -1,6 +1,5 @@
 """What code can do in the sandbox. Every target is a file or a server that the test made."""
 
-import os
 import socket
 import uuid
 from pathlib import Path
@@ -117,5 +116,5 @@ def test_without_a_working_sandbox_it_refuses_and_a_fault_is_no_loss(function, t
     assert check_sandbox().ok is False
     with pytest.raises(evoh.EpisodeError, match="No permissions"):
         game("submit")
-    monkeypatch.setenv("PATH", os.defpath)
+    monkeypatch.undo()
     assert check_sandbox().ok
