@@ -29,11 +29,11 @@ def download(
 
 
 def check_sandbox() -> evoh.Diagnosis:
-    """Run one command in the sandbox."""
+    """Run one command in the sandbox. Only `env=repo` needs it, so its lack fails nothing else."""
     from evoh_repo.sandbox import Limits, Sandbox
 
     try:
         Sandbox(Limits()).check(private=())
     except evoh.InputError as error:
-        return evoh.Diagnosis(False, str(error))
+        return evoh.Diagnosis(None, str(error))
     return evoh.Diagnosis(True, "bubblewrap runs a command.")

@@ -113,7 +113,7 @@ def test_without_a_working_sandbox_it_refuses_and_a_fault_is_no_loss(function, t
     (tmp_path / "bwrap").chmod(0o755)
     with pytest.raises(evoh.InputError, match=r"No permissions.*user namespaces"):
         game.environment.describe()
-    assert check_sandbox().ok is False
+    assert check_sandbox().ok is None
     with pytest.raises(evoh.EpisodeError, match="No permissions"):
         game("submit")
     monkeypatch.undo()
