@@ -1,0 +1,1 @@
+"""BrowserGym for evoh."""
