@@ -4,25 +4,29 @@
 
 The short fields stay plain. `packed` is a Zstandard frame in base 64, and holds JSON lines: first the other long
 fields, then one for each turn, then `null`. `base` names an earlier line of the file, whose text is its dictionary.
+A turn that continues a conversation is written as `[N, turn]`. Its prompt starts with the N messages of the prompt
+before it, and has the same system text and tools, so those are left out.
 """
 
 import base64
 import hashlib
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from evoh.contracts.records import Call, Episode, Turn
+from evoh.contracts.records import Call, Episode, Prompt, Turn
 
 COMPACT_VERSION = 2
 LONG_PROMPT = 10_000
 LONG_EPISODE = 1_000_000
 """A record is compact once one prompt, or all its prompts and results together, have so many characters."""
+LONG_CONVERSATION = 16
+"""An episode is compact too once a prompt has so many messages, since each turn would repeat them."""
 NOTE = "This record is compact. Read it with evoh.read_episodes, or run: evoh export FILE plain.jsonl --expand"
 
 _LONG_FIELDS = {Episode: ("retrieved", "calls"), Call: ("prompt", "reply")}
@@ -63,10 +67,12 @@ class Base(NamedTuple):
 
 def is_large(record: object) -> bool:
     if isinstance(record, Call):
-        return len(record.prompt.system) + len(record.prompt.text) >= LONG_PROMPT
+        return len(record.prompt.whole_text) >= LONG_PROMPT
     if not isinstance(record, Episode) or not record.turns:
         return False
-    prompts = [len(turn.prompt.system) + len(turn.prompt.text) for turn in record.turns]
+    if any(len(turn.prompt.messages) >= LONG_CONVERSATION for turn in record.turns):
+        return True
+    prompts = [len(turn.prompt.whole_text) for turn in record.turns]
     return max(prompts) >= LONG_PROMPT or sum(prompts) + sum(len(turn.result) for turn in record.turns) >= LONG_EPISODE
 
 
@@ -89,7 +95,7 @@ class Encoder:
         fields |= {"version": COMPACT_VERSION, "note": NOTE, "base": base.name if base else "", "packed": ""}
         piece = bytearray(msgspec.json.encode(fields).removesuffix(b'"}'))
         packed_at, start, is_short = len(piece), bytearray(), True
-        for text, packed in _compressed([long_fields, *turns, None], base):
+        for text, packed in _compressed([long_fields, *_without_old_messages(turns), None], base):
             start += text[: _BASE_BYTES - len(start)]
             piece += packed
             if len(piece) > _BASE_BYTES:
@@ -114,10 +120,11 @@ def expand(line: bytes, head: Packed, decode: Callable[[bytes], Any], base: Base
     try:
         lines = io.BufferedReader(_reader(head, base), 1 << 16)
         fields |= msgspec.json.decode(lines.readline(), type=dict[str, msgspec.Raw])
-        record, turns = decode(msgspec.json.encode(fields)), msgspec.json.Decoder(Turn)
-        seen = ""
+        record, turns = decode(msgspec.json.encode(fields)), msgspec.json.Decoder(Turn | tuple[int, Turn])
+        seen, before = "", Prompt("")
         for text in iter(lines.readline, _END):
-            turn = turns.decode(text)
+            turn = _with_old_messages(turns.decode(text), before)
+            before = before if turn.call_index else turn.prompt
             # An observation is mostly the result before it, and one copy in memory is enough.
             turn.observation = seen if turn.observation == seen else turn.observation
             seen = turn.result if turn.kind == "environment" else turn.observation
@@ -135,6 +142,28 @@ def as_base(head: Packed) -> Base:
         return Base(head.name, io.BufferedReader(_reader(head, None)).read(_BASE_BYTES))
     except zstandard.ZstdError as error:
         raise ValueError(f"the line that it refers to cannot be read ({error})") from None
+
+
+def _without_old_messages(turns: Iterable[Turn]) -> Iterator[Turn | tuple[int, Turn]]:
+    before = Prompt("")
+    for turn in turns:
+        prompt, old = turn.prompt, len(before.messages)
+        if old and replace(prompt, text=before.text, messages=prompt.messages[:old]) == before:
+            yield old, replace(turn, prompt=Prompt(prompt.text, messages=prompt.messages[old:]))
+        else:
+            yield turn
+        before = before if turn.call_index else prompt
+
+
+def _with_old_messages(stored: Turn | tuple[int, Turn], before: Prompt) -> Turn:
+    """Turns share the objects that they have in common, as they did when they were played."""
+    if isinstance(stored, Turn):
+        if stored.prompt.tools and stored.prompt.tools == before.tools:
+            stored.prompt = replace(stored.prompt, tools=before.tools)
+        return stored
+    old, turn = stored
+    turn.prompt = replace(before, text=turn.prompt.text, messages=before.messages[:old] + turn.prompt.messages)
+    return turn
 
 
 def _compressed(parts: list[Any], base: Base | None) -> Iterator[tuple[bytes, bytes]]:
