@@ -6,6 +6,8 @@ import json
 import pytest
 
 import evoh
+from evoh.cli.main import main
+from evoh.testing import check_method
 
 NATIVE = {"method.prompt.calls": "native"}
 CONVERSATION = {"method.prompt.layout": "conversation"}
@@ -136,3 +138,41 @@ def test_with_a_prefix_both_tools_of_one_name_are_reached(play):
     calls = ["commit", 'harness_commit {"subgoal": "pay"}', CLOSE]
     episode = play(calls, **NATIVE, **{"env.also": "commit", "method.prefix": "harness_"})
     assert [turn.kind for turn in episode.turns] == ["environment", "harness", "environment"]
+
+
+def test_a_reply_that_is_interrupted_between_its_calls_repeats_none_and_runs_no_more(play, toy, tmp_path):
+    replies = [ADD_1, ADD_2, CLOSE], [ADD_3, CLOSE]
+    settings = {"env": {"name": toy("LiveTill"), "book": str(tmp_path / "book")}, **NATIVE, **CONVERSATION}
+    episode = play(*replies, **settings)  # The run retries it from its journal.
+    assert episode.won
+    assert (tmp_path / "book").read_text().split() == ["1", "3", "6", "6"]
+    assert [call.reply.blocks[0]["signature"] for call in episode.all_calls()] == ["0", "1"]
+    done, unknown, skipped = (each.text for each in episode.turns[3].prompt.messages[2:])
+    assert (done, "may or may not" in unknown, "was not run" in skipped) == ("Total 1.", True, True)
+
+
+def test_a_conversation_is_stored_once_and_read_back_whole(run, tmp_path):
+    folder = run([ADD_1, ADD_2], max_steps=400, **NATIVE, **CONVERSATION).folder
+    (episode,) = evoh.read_episodes(folder)
+    messages = episode.turns[-2].prompt.messages
+    assert [each.text.split(".")[0] for each in messages[3::3]] == [f"Total {3 * n}" for n in range(1, 200)]
+    assert [call.prompt.messages for call in episode.all_calls()] == [messages[: 1 + 3 * n] for n in range(200)]
+    assert len({(call.prompt.system, str(call.prompt.tools)) for call in episode.all_calls()}) == 1
+    assert messages[0] is episode.turns[0].prompt.messages[0]
+    assert (tmp_path / "run" / "episodes.jsonl").stat().st_size < sum(len(each.whole_text) for each in messages) * 2
+
+
+def test_show_prints_tools_calls_and_each_message_once(run, capsys):
+    folder = run([ADD_1, 'add {"n'], [ADD_2], [CLOSE], **NATIVE, **CONVERSATION).folder
+    capsys.readouterr()
+    with pytest.raises(SystemExit, match="0"):
+        main(["show", str(folder), "--prompts"])
+    printed = capsys.readouterr().out
+    assert [printed.count(text) for text in ("Adds to the total.", "[user]", "[assistant]", "[tool]")] == [1, 1, 2, 3]
+    assert "Call 2 of the reply at turn 1" in printed
+
+
+@pytest.mark.slow
+def test_a_method_with_native_calls_passes_its_checks():
+    report = check_method("react", prompt={"calls": "native", "layout": "conversation"})
+    assert report.passed

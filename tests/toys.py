@@ -1,6 +1,7 @@
 """Small components for the kernel's tests. Configs name them as "toys.py:Class", so other processes can load them."""
 
 import asyncio
+import itertools
 import json
 import os
 import random
@@ -8,6 +9,8 @@ import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec.structs import replace
 
 import evoh
 
@@ -196,6 +199,28 @@ class Till(evoh.Environment):
 
 
 @dataclass
+class LiveTill(Till):
+    """Writes each step's total to the file `book`. The connection drops after the second is written."""
+
+    book: str = ""
+
+    def describe(self):
+        return replace(super().describe(), resume="reattach")
+
+    def reattach(self, task, seed):
+        self.total = int(Path(self.book).read_text().split()[-1])
+        return self._observe()
+
+    def step(self, action):
+        observation = super().step(action)
+        with Path(self.book).open("a") as file:
+            print(self.total, file=file)
+        if len(Path(self.book).read_text().split()) == 2:
+            raise ConnectionError("dropped")
+        return observation
+
+
+@dataclass
 class Caller(evoh.Policy):
     """Each reply is a JSON list of native calls in their text form. The last one is given for ever."""
 
@@ -205,10 +230,13 @@ class Caller(evoh.Policy):
 
     supports_messages = supports_tools = True
 
+    def __post_init__(self):
+        self._signatures = itertools.count()
+
     async def reply(self, request):
         if len(request.prompt.messages) > self.most_messages:
             raise evoh.PromptTooLong("too long")
-        number = self.given = getattr(self, "given", -1) + 1
+        number = sum(not turn.call_index for turn in request.situation.view.history)
         calls = tuple(map(evoh.ToolCall.from_action, json.loads(self.replies[min(number, len(self.replies) - 1)])))
-        usage, blocks = evoh.Usage(3, output_tokens=2), ({"signature": str(number)},)
+        usage, blocks = evoh.Usage(3, output_tokens=2), ({"signature": str(next(self._signatures))},)
         return evoh.Reply("", f"Thought {number}.", self.finish, usage, tool_calls=calls, blocks=blocks)

@@ -69,6 +69,16 @@ class Prompt(Struct, frozen=True, omit_defaults=True):
         """All that the model reads, joined, for estimates of size."""
         return "".join([self.system, in_words(self.tools), *(message.whole_text for message in self.all_messages)])
 
+    def readable(self, before: "Prompt | None" = None) -> "Prompt":
+        """For display: the tools written into `system`, and the messages into `text`, less those of `before`."""
+        system = f"{self.system}\n\nTools:\n{in_words(self.tools)}".lstrip() if self.tools else self.system
+        if not self.messages:
+            return Prompt(self.text, system)
+        old = len(before.messages) if before and self.messages[: len(before.messages)] == before.messages else 0
+        parts = ["(After the messages of the prompt before.)"] if old else []
+        parts += (f"[{message.role}]\n{message.whole_text}" for message in self.all_messages[old:])
+        return Prompt("\n\n".join(parts), system)
+
 
 class Usage(Struct, frozen=True, omit_defaults=True):
     """The tokens and dollars of one model call, or of several added with `+`.

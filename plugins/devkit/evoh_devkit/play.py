@@ -44,7 +44,8 @@ class _Person(Policy):
             if not line:
                 raise _InputEnded
             if self._interactive and line.strip() == "?":
-                print(printable("\n".join(view.admissible or ["This environment has no list of commands."])))
+                tools = Prompt("", tools=request.situation.environment.tools).readable().system
+                print(printable("\n".join(view.admissible or [tools or "This environment has no list of commands."])))
             elif line.strip() or not self._interactive:
                 return request.situation.reply(Decision("", line.strip()))
 
@@ -55,6 +56,7 @@ class _Screen:
     def __init__(self, as_json: bool, prompts: bool) -> None:
         self._as_json, self._prompts = as_json, prompts
         self._score, self._system = 0.0, ""
+        self._before: Prompt | None = None
         self._waiting: dict[str, object] | None = None
 
     def turn(self, turn: Turn | None, observation: Observation) -> None:
@@ -72,8 +74,9 @@ class _Screen:
 
     def prompt(self, prompt: Prompt) -> None:
         if self._prompts and self._as_json:
-            self.flush(prompt)
+            self.flush(prompt.readable())
         elif self._prompts:
+            prompt, self._before = prompt.readable(self._before), prompt
             if prompt.system != self._system:
                 print(printable(f"--- Prompt: fixed part ---\n{prompt.system}"))
             print(printable(f"--- Prompt: this turn ---\n{prompt.text}\n---"), flush=True)

@@ -13,7 +13,7 @@ from evoh.toolkit import Inputs, Plan, PlannedStage, is_service, print_table
 CHARACTERS_PER_TOKEN = 4
 TURN_REPLY_TOKENS = 200
 PROMPTS_SEEN = 12
-"""Unless its turns are paid for, the sample episode stops after this many."""
+"""Unless its turns are paid for or form a growing conversation, the sample episode stops after this many."""
 HELPER_CALL = Usage(input_tokens=4000, output_tokens=1000)
 
 ASSUMPTIONS = (
@@ -155,7 +155,7 @@ class _StandIn(Policy):
         if request.situation is None:
             return Reply("")
         self.prompts.append(request.prompt)
-        if len(self.prompts) == self._most_prompts:
+        if len(self.prompts) == self._most_prompts and not request.prompt.messages:
             raise _SeenEnough
         action = random.Random(request.seed).choice(request.situation.view.admissible or ("",))
         return request.situation.reply(Decision("", action))

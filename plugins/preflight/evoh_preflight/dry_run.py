@@ -86,7 +86,8 @@ def _print_prompts(bounds: Mapping[str, Bound]) -> None:
     """Each stage's first prompt. A part that an earlier stage has shown is named instead of printed again."""
     shown: dict[str, str] = {}
     for name, each in bounds.items():
-        parts = {"fixed part": each.prompt.system, "the turn": each.prompt.text} if each.prompt else {}
+        prompt = each.prompt and each.prompt.readable()
+        parts = {"fixed part": prompt.system, "the turn": prompt.text} if prompt else {}
         for title, text in parts.items():
             first = shown.setdefault(text, name)
             body = text if first == name else f"(the same as in {first})"

@@ -12,6 +12,7 @@ import msgspec
 
 from evoh import Episode, InputError
 from evoh_report.paging import Page, abridged, outline_of, pages_of
+from evoh_report.readable import readable
 from evoh_report.stages import Played, StageData
 
 T = TypeVar("T")
@@ -110,4 +111,4 @@ def _read(stage: StageData, played: Played) -> Episode | None:
         episode: Episode = getattr(stage.folder, played.log).at(played.offset)
     except (msgspec.DecodeError, UnicodeDecodeError, InputError, FileNotFoundError):
         return None
-    return episode if (episode.task_id, episode.repeat, episode.update) == played.key else None
+    return readable(episode) if (episode.task_id, episode.repeat, episode.update) == played.key else None

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from evoh import Episode, InputError, Turn, open_run, printable, read_episodes, unknown
 from evoh_report.outcomes import WON, outcome_of
+from evoh_report.readable import readable_turns
 
 _KIND_STYLES = {"environment": "bold", "harness": "bold cyan", "thought": "bold magenta", "invalid": "bold red"}
 _LABEL_WIDTH = 12
@@ -84,15 +85,15 @@ def print_episode(episode: Episode, prompts: bool, numbers: range) -> None:
         console.print()
         _line(console, episode.turns[numbers.start - 1].observation)
     system = ""
-    for number in numbers:
-        turn = episode.turns[number - 1]
+    turns = readable_turns(episode, range(numbers.start - 1, numbers.stop - 1))
+    for number, turn in zip(numbers, turns, strict=True):
         console.print()
         kind = "" if turn.kind == "environment" else f"  ({turn.kind})"
         _line(console, f"{number:>3} {turn.action or 'no readable action'}{kind}", _KIND_STYLES[turn.kind])
         if prompts:
             _field(console, "system", turn.prompt.system if turn.prompt.system != system else "", "dim")
             _field(console, "prompt", turn.prompt.text, "dim")
-            system = turn.prompt.system
+            system = system if turn.call_index else turn.prompt.system
         _print_turn(console, turn, prompts)
     console.print()
     ending = f"{outcome} after {len(episode.turns)} turns, {episode.harness_calls} of them harness calls"

@@ -1,8 +1,12 @@
 """`evoh report` and `evoh show`, and the report that a run ends with."""
 
+import base64
 import csv
+import json
+import re
 import subprocess
 import sys
+import zlib
 
 import pytest
 from hypothesis import given, settings
@@ -150,3 +154,22 @@ def test_no_name_becomes_a_formula_or_another_cell(name):
     assert (len(header), row[2:]) == (6, ["-1.5", "", "", ""])
     parts = [part for cell in header + row[:2] for part in cell.split(";")]
     assert not any(part.lstrip().startswith(("=", "+", "-", "@")) for part in parts)
+
+
+def test_the_page_holds_a_conversation_and_its_calls_as_text(records):
+    first = evoh.Prompt("", "Rules.", (evoh.Message("user", "Start."),), (evoh.Tool("ring", "Rings."),))
+    calls = evoh.ToolCall("ring", '{"n": 1}', "a"), evoh.ToolCall("ring", "{oops", "b")
+    reply = evoh.Reply("Twice.", tool_calls=calls)
+    results = evoh.Message("tool", "Ding.", call_id="a"), evoh.Message("tool", "Bad JSON.", call_id="b")
+    second = evoh.Prompt("", "Rules.", (*first.messages, reply.message, *results), first.tools)
+    turns = [
+        records.turn('ring {"n": 1}', prompt=first, reply=reply),
+        records.turn("", prompt=evoh.Prompt(""), reply=evoh.Reply(""), call_index=1),
+        records.turn("leave", prompt=second),
+    ]
+    page = records.page(records.evaluation("run", [records.episode("test/0", turns)])).read_text()
+    held = [zlib.decompress(base64.b64decode(text)) for text in re.findall(r"\be[A-Za-z0-9+/]{200,}=*", page)]
+    (shown,) = (json.loads(text)["turns"] for text in held if b"Ding." in text)
+    assert "- ring: Rings." in shown[0]["prompt"]["system"]
+    assert [turn["reply"]["text"] for turn in shown[:2]] == ['Twice.\nring {"n": 1}\nring {oops', "ring {oops"]
+    assert [text in shown[2]["prompt"]["text"] for text in ("Start.", "Twice.", "Ding.")] == [False, True, True]

@@ -45,6 +45,8 @@ ARGUMENTS = ("", "world", "[egg]", "'\"; {0} %s \\ (*", "拿起 🥚\nand a seco
 class CannedPolicy(Policy):
     """Calls each verb and makes a mistake. Then it plays to win, or in every third game talks nonsense."""
 
+    supports_messages = supports_tools = True
+
     def __init__(self, replies: Mapping[str, str]) -> None:
         self.asked: set[str] = set()
         self._replies, self._teacher = replies, create("policy", "scripted")
@@ -70,7 +72,7 @@ class CannedPolicy(Policy):
             return reply
         else:
             action = rng.choice(view.admissible or ("look",))
-        return Reply(situation.write(Decision("I will try this.", action)) if action else "I am not sure.")
+        return situation.reply(Decision("I will try this.", action)) if action else Reply("I am not sure.")
 
 
 class Bench:

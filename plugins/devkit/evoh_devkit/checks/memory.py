@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from evoh import Agent, Decision, Edit, Episode, Method, Reply, Store, StoreReply, TurnView, Verb
+from evoh import Agent, Decision, Edit, Episode, Method, Reply, Store, StoreReply, ToolCall, TurnView, Verb
 from evoh.toolkit import Spec, typed_path
 from evoh_devkit.checks.bench import ARGUMENTS, Bench, StoreMethod, bench
 from evoh_devkit.checks.report import (
@@ -224,8 +224,11 @@ def _begin(method: Method, games: Bench) -> tuple[Agent, TurnView]:
 
 def _reads(method: Method, games: Bench) -> Problems:
     agent, _ = _begin(method, games)
-    written = agent.write(Decision("The egg may be there.", "go to fridge"))
-    if (action := agent.read(Reply(written)).action) != "go to fridge":
+    tools = games.job.environment.tools
+    command = ToolCall(tools[0].name).action if tools else "go to fridge"
+    reply = agent.as_reply(Decision("The egg may be there.", command))
+    written = reply.message.whole_text
+    if (action := agent.read(reply).action) != command:
         yield f"It wrote {shown(written)} and read {shown(action)}.", "`write` and `read` use different formats."
     for text in (*ARGUMENTS, written[: len(written) // 2]):
         agent.read(Reply(text))
