@@ -9,8 +9,9 @@ from typing import Any
 from evoh import Environment, EnvironmentInfo, InputError, Observation, Task, derive_seed, unknown
 from evoh.toolkit import Settings, Spec, is_local, offered
 from evoh_devkit.checks import walks
-from evoh_devkit.checks.real_systems import clashes, resumes
+from evoh_devkit.checks.real_systems import clashes, resumes, tool_clashes
 from evoh_devkit.checks.report import Checker, Problems, Report, Skip, Subject, shown, specified, wrong_types
+from evoh_devkit.checks.tools import tools_work
 from evoh_devkit.checks.walks import Walk, instance
 
 GAMES = 6
@@ -30,6 +31,7 @@ CHECKS = {
     "win": "its teacher and oracle win",
     "admissible": "admissible commands are accepted",
     "ending": "won and ended are consistent",
+    "tools": "its tools have valid schemas and refuse bad calls",
     "verbs": "no command clashes with a harness verb",
     "repeat": "same task and seed give the same text",
     "refuse": "other text is refused and changes nothing",
@@ -73,7 +75,11 @@ def check_environment(
         checker.run(CHECKS["win"], trial.guides_win(), "The teacher or belief store is at fault.")
         checker.run(CHECKS["admissible"], trial.accepts(), _RAISED)
         checker.run(CHECKS["ending"], trial.needing_steps(trial.ends()), _RAISED)
-        checker.run(CHECKS["verbs"], trial.needing_steps(clashes(spec, trial.info, trial.walks)), _RAISED)
+        if trial.info.tools:
+            checker.run(CHECKS["tools"], tools_work(spec, trial.info, trial.sample[0]), _RAISED)
+            checker.run(CHECKS["verbs"], tool_clashes(trial.info), _RAISED)
+        else:
+            checker.run(CHECKS["verbs"], trial.needing_steps(clashes(spec, trial.info, trial.walks)), _RAISED)
         repeatable = checker.run(CHECKS["repeat"], trial.needing_steps(trial.repeats()), _RAISED)
         checker.run(CHECKS["refuse"], trial.needing_steps(trial.refuses(repeatable)), _RAISED)
         if not repeatable:

@@ -13,6 +13,13 @@ HARNESS_VERBS = ("track", "commit", "recall", "note")
 _CLASH = "The harness would answer it, and the environment never see it. Run with method.prefix=/, and waive this."
 
 
+def tool_clashes(info: EnvironmentInfo) -> Problems:
+    for tool in info.tools:
+        if tool.name.lower() in HARNESS_VERBS:
+            fix = "The method bpe refuses to play it. Run with method.prefix=harness_, and waive this."
+            yield f"The tool {tool.name!r} has the name of a harness verb.", fix
+
+
 def clashes(spec: Spec, info: EnvironmentInfo, walks: Sequence[Walk]) -> Problems:
     """A listed command always reaches the environment, so only an unlisted one can clash."""
     for walk in walks:
