@@ -47,6 +47,7 @@ nav:
       - roles.md
       - stages.md
       - adapters.md
+      - tools.md
       - long-episodes.md
       - own-agent.md
       - serve.md
