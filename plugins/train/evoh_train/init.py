@@ -13,6 +13,8 @@ from evoh_train.libraries import require
 
 MOST_CALLS = 20_000
 """The tokenizer is learned from a sample of this many calls, and from every command."""
+BYTE_TOKENS = 256
+"""The vocabulary starts with a token for each byte, of which a text uses few."""
 
 
 @dataclass
@@ -30,6 +32,8 @@ class Init(evoh.Stage):
     """The most tokens in a prompt and its reply."""
     phrases: Annotated[int, Meta(ge=0)] = 256
     """The most tokens that stand for several words."""
+    copying: Annotated[int, Meta(ge=0)] = 0
+    """Steps of training on random tokens that repeat, so that the model can copy from its prompt. 100 are enough."""
 
     reads = ("seed",)
     takes = needs = ("episodes",)
@@ -40,6 +44,8 @@ class Init(evoh.Stage):
             raise ValueError(
                 f"width must be a multiple of twice the heads, and {self.width} is not of {2 * self.heads}."
             )
+        if self.copying and self.layers < 2:
+            raise ValueError("copying needs at least 2 layers: one marks the previous token, and one finds the mark.")
 
     def roles(self, method: evoh.Method) -> tuple[str, ...]:
         return ()
@@ -51,6 +57,7 @@ class Init(evoh.Stage):
         import torch
         import transformers
 
+        from evoh_train.copying import ROPE_THETA, teach_copying
         from evoh_train.models import save
         from evoh_train.vocabulary import closing_ids, learn_tokenizer
 
@@ -82,8 +89,13 @@ class Init(evoh.Stage):
             pad_token_id=tokenizer.pad_token_id,
             eos_token_id=tokenizer.eos_token_id,
         )
+        if self.copying:
+            config.rope_parameters["rope_theta"] = ROPE_THETA
         torch.manual_seed(evoh.derive_seed(job.seed, "init"))
         model = transformers.AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
+        if self.copying:
+            rng = random.Random(evoh.derive_seed(job.seed, "copying"))
+            teach_copying(model, range(BYTE_TOKENS, len(tokenizer)), self.copying, rng)
         model.generation_config.eos_token_id = [tokenizer.eos_token_id, *closing_ids(tokenizer, calls)]
         with evoh.replacing_folder(job.folder.weights) as draft:
             save(model, tokenizer, draft)

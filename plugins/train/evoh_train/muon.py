@@ -42,6 +42,18 @@ class Muon(torch.optim.AdamW):
         return torch.lerp(matrix.grad, state["momentum"].lerp_(matrix.grad, 1 - MOMENTUM), MOMENTUM)
 
 
+def muon_for(model: Any, learning_rate: float, weight_decay: float) -> Muon:
+    """The embeddings, the head and the norms are left to AdamW, with no weight decay."""
+    outer = {id(layer.weight) for layer in (model.get_input_embeddings(), model.get_output_embeddings())}
+    trained = [each for each in model.parameters() if each.requires_grad]
+    inner = {id(each) for each in trained if each.ndim == 2} - outer
+    groups = [
+        {"params": [each for each in trained if id(each) in inner], "muon": True},
+        {"params": [each for each in trained if id(each) not in inner], "weight_decay": 0.0},
+    ]
+    return Muon(groups, lr=learning_rate, weight_decay=weight_decay, fused=True)
+
+
 def _orthogonalized(matrices: Tensor) -> Tensor:
     if matrices.size(1) > matrices.size(2):
         return _orthogonalized(matrices.mT).mT

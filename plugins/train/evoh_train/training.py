@@ -14,7 +14,7 @@ from transformers import PrinterCallback, TrainerCallback, set_seed
 import evoh
 from evoh_train.checkpoints import Checkpoints
 from evoh_train.models import adapter_base, add_end_token, choose_dtype, export, load_chat, load_model
-from evoh_train.muon import Muon
+from evoh_train.muon import muon_for
 from evoh_train.options import Training
 from evoh_train.policy import Transformers
 from evoh_train.ranks import Ranks
@@ -143,14 +143,7 @@ class Resumable(ShardedCheckpoints):
     def create_optimizer(self, model: Any = None) -> Any:
         stage, model = self.setup.stage, model or self.model
         if self.optimizer is None and stage.optimizer == "muon":
-            outer = {id(layer.weight) for layer in (model.get_input_embeddings(), model.get_output_embeddings())}
-            trained = [each for each in model.parameters() if each.requires_grad]
-            inner = {id(each) for each in trained if each.ndim == 2} - outer
-            groups = [
-                {"params": [each for each in trained if id(each) in inner], "muon": True},
-                {"params": [each for each in trained if id(each) not in inner], "weight_decay": 0.0},
-            ]
-            self.optimizer = Muon(groups, lr=stage.learning_rate, weight_decay=stage.weight_decay, fused=True)
+            self.optimizer = muon_for(model, stage.learning_rate, stage.weight_decay)
         return super().create_optimizer(model)
 
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
