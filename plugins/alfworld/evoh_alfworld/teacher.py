@@ -4,7 +4,7 @@ import random
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -27,6 +27,8 @@ class HouseholdTeacher(Teacher):
     """The share of subgoals that it commits to. The default gives about the 2.3 a win of the paper's teacher."""
     slip_rate: Annotated[float, Meta(ge=0, lt=1)] = 0.0
     """The share of its commands before which it tries a near miss. SFT skips invalid turns, and learns the recovery."""
+    thoughts: Literal["prose", "lookup"] = "prose"
+    """`lookup` is for a tiny student. Its only thought says if the thing sought can be taken: "egg 2" or "egg no"."""
 
     def decide(self, view: TurnView) -> Decision:
         goal = language.read_objective(view.objective)
@@ -34,6 +36,8 @@ class HouseholdTeacher(Teacher):
             raise EpisodeError(f"The scripted ALFWorld teacher cannot read the task {view.objective!r}.")
         play = _Play(view, goal)
         decision = self._best(play)
+        if self.thoughts == "lookup":
+            decision = Decision(play.lookup(decision.action), decision.action)
         if self.slip_rate and decision.action in play.commands:
             rng = random.Random(derive_seed(view.seed, len(view.history)))
             if rng.random() < self.slip_rate and (slips := play.near_misses(decision.action)):
@@ -120,6 +124,13 @@ class _Play:
         start = f"use {sought} " if self.held else f"take {sought} "
         wanted = (each for each in self.commands if each.startswith(start))
         return next((each for each in wanted if " ".join(each.split()[1:3]) not in self.delivered), None)
+
+    def lookup(self, action: str) -> str:
+        """Empty unless things can be taken and the action is a command."""
+        if action not in self.commands or not any(each.startswith("take ") for each in self.commands):
+            return ""
+        taking = self.command_for(self.goal.thing)
+        return " ".join(taking.split()[1:3]) if taking else f"{self.goal.thing} no"
 
     def search(self, sought: str) -> Decision:
         history = self.view.history

@@ -152,3 +152,22 @@ def test_the_teacher_wins_the_official_games_from_an_empty_bank(tmp_path, variab
     assert (seen.episodes, unseen.episodes) == (140, 134)
     assert seen.won >= 138
     assert unseen.won >= 132
+
+
+def test_lookup_thoughts_say_what_the_command_list_shows_and_change_no_action(tmp_path):
+    def turns(thoughts):
+        teacher = {"policy.teacher": {"name": "alfworld", "thoughts": thoughts}}
+        result = evoh.evaluate(GENERATED, teacher, limit=24, out=tmp_path / thoughts)
+        return [(episode.objective, turn) for episode in evoh.read_episodes(result.folder) for turn in episode.turns]
+
+    looked_up = turns("lookup")
+    assert [turn.action for _, turn in looked_up] == [turn.action for _, turn in turns("prose")]
+    answers = set()
+    for objective, turn in looked_up:
+        thought = evoh.read_reply(turn.reply).thought
+        if turn.verb == "take":
+            assert turn.action.startswith(f"take {thought} from ")
+        elif thought:
+            assert thought.split() in [[word, "no"] for word in objective.rstrip(".").split()]
+        answers.add(thought.partition(" ")[2])
+    assert {"", "no", "1", "2"} <= answers
