@@ -1,0 +1,152 @@
+"""A blocking connection to one server, for one episode. This is the only module of the bridge that imports `mcp`."""
+
+import contextlib
+import json
+import os
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import httpx2
+import mcp
+from anyio.from_thread import start_blocking_portal
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError
+from mcp.types import PARSE_ERROR, EmbeddedResource, ResourceLink, TextContent, TextResourceContents
+
+import evoh
+from evoh_mcp.bridge.records import Result
+from evoh_mcp.bridge.servers import Server
+
+EPISODE_HEADER = "Evoh-Episode"
+MOST_PAGES = 1000
+SHOWN_LOG_CHARACTERS = 400
+
+# The client starts a server in a process group of its own, which outlives a killed worker. So a watcher in that group
+# reads from a named pipe that this process holds open, and kills the group when the pipe closes, for whatever reason.
+# The shell first opens the pipe for writing too, so that opening it for reading cannot block.
+_WATCHED = """exec 3<>"$0" 4<"$0" 3>&-
+( { read _ <&4; kill -s KILL -- "-$$"; } </dev/null >/dev/null 2>&1 & )
+exec "$@" 4<&-"""
+
+
+class Connection:
+    """Any fault of the server, as opposed to an error that a tool reports, raises an `EpisodeError`."""
+
+    def __init__(self, name: str, server: Server, folder: Path, episode: str, seconds: float) -> None:
+        self._name, self._server, self._seconds = name, server, seconds
+        self._stack = contextlib.ExitStack()
+        self._private = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="evoh-mcp-")))
+        self._log = self._stack.enter_context((self._private / "log").open("w"))
+        self._http_fault = ""
+        try:
+            with self._explaining("could not be reached" if server.url else "did not start"):
+                transport = self._over_http(episode) if server.url else self._over_stdio(folder)
+                client = mcp.Client(transport, read_timeout_seconds=seconds, validate_tool_results=False)
+                self._portal = self._stack.enter_context(start_blocking_portal())
+                self._client = self._stack.enter_context(self._portal.wrap_async_context_manager(client))
+        except BaseException:
+            self.close()
+            raise
+
+    def tools(self) -> dict[str, tuple[str, dict[str, Any]]]:
+        """Each tool's description and schema, by its name."""
+        found, cursor = {}, None
+        with self._explaining("did not list its tools"):
+            for _ in range(MOST_PAGES):
+                page = self._portal.call(partial(self._client.list_tools, cursor=cursor))
+                for tool in page.tools:
+                    found[tool.name] = self._server.without_secrets(tool.description or ""), tool.input_schema
+                if not (cursor := page.next_cursor):
+                    return found
+            raise ValueError(f"the list has over {MOST_PAGES} pages")
+
+    def call(self, tool: str, arguments: dict[str, Any]) -> Result:
+        self._http_fault = ""
+        with self._explaining(f"failed during a call of {tool}"):
+            try:
+                result = self._portal.call(self._client.call_tool, tool, arguments)
+            except MCPError as error:
+                lost = isinstance(error, ConnectionClosedError | RequestTimeoutError) or error.code == PARSE_ERROR
+                if lost or self._http_fault:
+                    raise
+                return Result(self._server.without_secrets(error.message), is_error=True)
+        text = "\n".join(map(_as_text, result.content))
+        if not text and result.structured_content is not None:
+            text = json.dumps(result.structured_content, ensure_ascii=False)
+        return Result(self._server.without_secrets(text), result.is_error, result.structured_content)
+
+    def close(self) -> None:
+        # A server that has failed fails again when it is closed, and that has been reported.
+        with contextlib.suppress(Exception):
+            self._stack.close()
+
+    def _over_stdio(self, folder: Path) -> Any:
+        pipe = self._private / "alive"
+        os.mkfifo(pipe)
+        self._stack.callback(os.close, os.open(pipe, os.O_RDWR))
+        here = str(Path.cwd())
+        command = [word.replace("{here}", here).replace("{folder}", str(folder)) for word in self._server.command]
+        variables = {name: os.environ[name] for name in self._server.variables} | {"TMPDIR": str(self._private)}
+        arguments = ["-c", _WATCHED, str(pipe), *command]
+        parameters = mcp.StdioServerParameters(command="/bin/sh", args=arguments, env=variables, cwd=folder)
+        return stdio_client(parameters, errlog=self._log)
+
+    @contextlib.asynccontextmanager
+    async def _over_http(self, episode: str) -> AsyncIterator[Any]:
+        headers = {header: os.environ[name].strip() for header, name in self._server.headers.items()}
+        async with (
+            httpx2.AsyncClient(
+                headers=headers | {EPISODE_HEADER: episode},
+                timeout=httpx2.Timeout(self._seconds, read=None),  # The client has its own limit on answers.
+                event_hooks={"response": [self._note_response]},
+            ) as http,
+            streamable_http_client(self._server.url, http_client=http, keep_open_on_network_error=True) as streams,
+        ):
+            yield streams
+
+    async def _note_response(self, response: httpx2.Response) -> None:
+        """The client reports a gateway's 502 or an expired key just as it does an error that a tool raised."""
+        if response.request.method == "POST":
+            status, kind = response.status_code, response.headers.get("content-type", "")
+            answered = status in (200, 400) and kind.startswith(("application/json", "text/event-stream"))
+            self._http_fault = "" if answered or status == 202 else f"HTTP {status} ({kind or 'no content type'})"
+
+    @contextlib.contextmanager
+    def _explaining(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            cause: BaseException = error
+            while isinstance(cause, BaseExceptionGroup):
+                cause = cause.exceptions[0]
+            message = f"The MCP server {self._name!r} {what}: {self._reason(cause)}. {self._advice(cause)}"
+            raise evoh.EpisodeError(self._server.without_secrets(message)) from None
+
+    def _reason(self, cause: BaseException) -> str:
+        if isinstance(cause, RequestTimeoutError):
+            return f"no answer in {self._seconds:g} s"
+        reason = self._http_fault or str(cause.__cause__ or "") or str(cause) or type(cause).__name__
+        log = self._server.without_secrets((self._private / "log").read_text(errors="replace")).strip()
+        return f"{reason}. It last printed {log[-SHOWN_LOG_CHARACTERS:]!r}" if log else reason
+
+    def _advice(self, cause: BaseException) -> str:
+        where = f"env.servers.{self._name}"
+        if isinstance(cause, RequestTimeoutError):
+            return "If it is only slow, raise env.seconds and `timeout`."
+        if self._server.url:
+            return f"Check that it is running, and {where}.url and {where}.headers."
+        return f"Try {where}.command by hand. It runs in an empty folder, so start a relative path with {{here}}/."
+
+
+def _as_text(block: object) -> str:
+    if isinstance(block, TextContent):
+        return block.text
+    if isinstance(block, EmbeddedResource) and isinstance(block.resource, TextResourceContents):
+        return block.resource.text
+    if isinstance(block, ResourceLink):
+        return f"[link to {block.uri}]"
+    return f"[{getattr(block, 'type', 'content')}, which cannot be shown as text]"

@@ -1,0 +1,160 @@
+"""The environment `mcp`."""
+
+import contextlib
+import copy
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+import evoh
+from evoh import Observation, Task
+from evoh.toolkit import digest, explain, find, is_local, typed_path
+from evoh_mcp.bridge.records import Line, Outcome, read_tasks
+from evoh_mcp.bridge.servers import Server
+from evoh_mcp.bridge.toolbox import FINISH, Toolbox
+from evoh_mcp.extras import require
+
+INSTRUCTIONS = "You carry out a task with tools. It is graded only when you call `finish`."
+
+
+@dataclass
+class McpTools(evoh.Environment):
+    """The tools of MCP servers, with your tasks and a function that grades them."""
+
+    servers: dict[str, Server] | None = None
+    """By name, each with its `state` and a `command` or a `url`."""
+    task_file: evoh.Operational[Path | None] = None
+    """One JSON object on each line, with `id` and `objective`."""
+    grader: str = ""
+    """A function, as file.py:name. It returns whether the episode is won, or a score from 0 to 1."""
+    instructions: str = ""
+    """More instructions for the agent, such as the rules of a business."""
+    max_characters: evoh.Count = 20_000
+    """The most that the agent sees of one result."""
+    seconds: evoh.Operational[Annotated[float, msgspec.Meta(gt=0)]] = 60.0
+    """How long a server may take to start, or to answer one call."""
+
+    def __post_init__(self) -> None:
+        if not self.servers or self.task_file is None or not is_local(self.grader):
+            raise evoh.InputError("env=mcp needs env.servers, env.task_file, and env.grader as in grade.py:grade.")
+        self._servers, self._task_file = self.servers, self.task_file
+        for name, server in self._servers.items():
+            server.check(name)
+        self._states = {server.state for server in self._servers.values()}
+        if {"episode", "shared"} <= self._states:
+            raise evoh.InputError(
+                "env.servers has both state=episode and state=shared. After an interruption, the first would have to "
+                "be played again, and the second must not be. Keep the first one's data in a fixed place, as `shared`."
+            )
+        self._toolbox: Toolbox | None = None
+
+    @cached_property
+    def _lines(self) -> dict[str, Line]:
+        return read_tasks(self._task_file)
+
+    @cached_property
+    def _grade(self) -> Callable[[Outcome], object]:
+        function: Callable[[Outcome], object] = find("grader", self.grader).load()
+        if not callable(function):
+            raise evoh.InputError(f"The grader {self.grader!r} is not a function.")
+        return function
+
+    @cached_property
+    def _info(self) -> evoh.EnvironmentInfo:
+        """Listing the tools starts every server, so it is done once."""
+        lines, _ = self._lines, self._grade
+        try:
+            with contextlib.closing(self._open()) as toolbox:
+                tools = toolbox.offered
+        except evoh.EpisodeError as error:
+            raise evoh.InputError(str(error)) from None
+        families = {line.family for line in lines.values()}
+        grader_source = typed_path(self.grader.rpartition(":")[0]).read_bytes()
+        return evoh.EnvironmentInfo(
+            splits=tuple(dict.fromkeys(line.split for line in lines.values())),
+            instructions=f"{INSTRUCTIONS}\n{self.instructions}".strip(),
+            families=() if "" in families else tuple(sorted(families)),
+            fingerprint=digest([lines, tools, grader_source]),
+            threaded=True,
+            resume="reattach" if "shared" in self._states else "restart",
+            tools=tools,
+        )
+
+    def describe(self) -> evoh.EnvironmentInfo:
+        return self._info
+
+    def tasks(self, split: str) -> list[Task]:
+        return [Task(name, split, line.family) for name, line in self._lines.items() if line.split == split]
+
+    def reset(self, task: Task, seed: int) -> Observation:
+        toolbox = self._start(task)
+        for call in self._lines[task.id].setup:
+            result = toolbox.call(call.tool, call.arguments)
+            if result.is_error:
+                raise evoh.EpisodeError(f"The setup of {task.id} failed in {call.tool}: {result.text[:500]}")
+        return Observation("The tools are ready.", self._lines[task.id].objective)
+
+    def reattach(self, task: Task, seed: int) -> Observation:
+        self._start(task)
+        return Observation("The tools are connected again.", self._lines[task.id].objective)
+
+    def step(self, action: str) -> Observation:
+        if self._toolbox is None:
+            return Observation("The task is over.", accepted=False, ended=True)
+        try:
+            name, arguments = evoh.read_call(action, self._toolbox.offered)
+        except ValueError as error:
+            return Observation(str(error), accepted=False)
+        if name == FINISH.name:
+            score = self._score(self._toolbox, arguments.get("answer", ""))
+            self.close()
+            return Observation("The task is finished.", score=score, won=score == 1, ended=True)
+        result = self._toolbox.call(name, arguments)
+        text = result.text or "The tool returned nothing."
+        if len(text) > self.max_characters:
+            text = f"{text[: self.max_characters]}\n[{len(text) - self.max_characters:,} more characters]"
+        return Observation(f"Error: {text}", had_effect=False) if result.is_error else Observation(text)
+
+    def close(self) -> None:
+        toolbox, self._toolbox = self._toolbox, None
+        if toolbox:
+            toolbox.close()
+
+    def _start(self, task: Task) -> Toolbox:
+        if task.id not in self._lines:
+            raise evoh.unknown("task", task.id, self._lines)
+        self.close()
+        self._task_id, self._toolbox = task.id, self._open()
+        return self._toolbox
+
+    def _open(self) -> Toolbox:
+        try:
+            require("mcp", "mcp>=2.4", "The environment `mcp`")
+        except ImportError as error:
+            raise evoh.InputError(str(error)) from None
+        return Toolbox(self._servers, self.seconds)
+
+    def _score(self, toolbox: Toolbox, answer: str) -> float:
+        grade = self._grade
+        # A copy, since a grader that changed it would change the grading of the task's next repeat.
+        expected = copy.deepcopy(self._lines[self._task_id].expected)
+        try:
+            score = grade(Outcome(self._task_id, expected, answer, toolbox.folder, toolbox.call))
+        except (Exception, SystemExit) as error:
+            message = f"Your grader {self.grader} failed on {self._task_id}: {explain(error)}"
+            for server in self._servers.values():
+                message = server.without_secrets(message)
+            raise toolbox.failure or evoh.EpisodeError(message) from None
+        if toolbox.failure:
+            raise toolbox.failure
+        if not isinstance(score, numbers.Real) or not 0 <= float(score) <= 1:
+            raise evoh.InputError(
+                f"Your grader {self.grader} gave {score!r:.60} for {self._task_id}. It must be a plain function that "
+                "returns True, False or a number from 0 to 1."
+            )
+        return float(score)

@@ -1,0 +1,6 @@
+from evoh_mcp.bridge import Outcome
+
+
+def grade(outcome: Outcome) -> bool:
+    tickets = outcome.call("list_tickets").data
+    return bool([ticket["status"] for ticket in tickets.values()] == outcome.expected)
