@@ -49,6 +49,7 @@ nav:
       - adapters.md
       - tools.md
       - long-episodes.md
+      - mcp-tools.md
       - own-agent.md
       - serve.md
       - bank.md
