@@ -52,6 +52,10 @@ def test_calls_beyond_the_step_limit_are_not_run(play):
     assert ([turn.result for turn in episode.turns], episode.stop) == (["Total 1.", "Total 3."], "out_of_steps")
 
 
+def test_two_bad_calls_are_a_loop_only_across_replies(play):
+    assert len(play(["add {", "add {"], stop_on_loop=True, **NATIVE).turns) == 3
+
+
 def test_a_prompt_for_each_turn_shows_the_result_of_every_call(play):
     short = {"method.prompt.history": 0, "method.prompt.results": 0}
     prompt = play([ADD_1, ADD_2, ADD_3], [CLOSE], **NATIVE, **short).turns[-1].prompt

@@ -223,7 +223,8 @@ async def _ask(game: _Game, models: RecordedModels, info: EnvironmentInfo) -> tu
 
 def _repeats_invalid_action(turns: list[Turn]) -> bool:
     invalid = [turn.action for turn in turns[-2:] if turn.kind == "invalid"]
-    return len(invalid) == 2 and invalid[0] == invalid[1]
+    # Within one reply, the model has had no feedback yet.
+    return len(invalid) == 2 and invalid[0] == invalid[1] and not turns[-1].call_index
 
 
 def _repaired(action: str, observation: Observation) -> str:
