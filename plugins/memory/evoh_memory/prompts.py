@@ -76,7 +76,9 @@ class PromptStyle:
         own = list(sections)
         last = view.history[-1] if view.history else None
         # The environment's answer is the observation, and a store's may already stand in a section.
-        answered = last and last.kind != "environment" and all(last.result != text for _, text in own)
+        # Some environments refuse a command by showing the observation again.
+        elsewhere = [view.observation, *(text for _, text in own)]
+        answered = last and last.kind != "environment" and last.result not in elsewhere
         early, late = self._commands(view, grammar)
         parts = [
             ("Objective", view.objective),

@@ -93,6 +93,12 @@ def test_a_short_prompt():
     assert style.write(Decision("why", "go")) == "<think></think><action>go</action>"
 
 
+def test_a_refusal_that_repeats_the_observation_is_not_shown_again():
+    view = TurnView(objective="buy", observation="the page", history=(turn("fly", "the page", "invalid"),))
+    assert PromptStyle().render(view, "").text.count("the page") == 1
+    assert "the page" not in PromptStyle(words=0).render(view, "").text
+
+
 def test_the_environments_grammar_says_what_a_verb_a_subject_and_a_number_are():
     commands = ("click[red cup]", "click[blue pan]", "pay euros 1", "pay euros 2")
     grammar = Grammar(command=r"(?P<verb>\w+)\W(?P<subject>[^]]*)", numbered=False)
