@@ -51,7 +51,7 @@ class ShopBelief(Store):
         if name == "search":
             self._query = argument
         if (name, argument) == ("click", BUY):
-            return (Finding(self._request.description, f"search[{self._query}]"),) if observation.won else ()
+            return (self._finding(),) if observation.won else ()
         offers = read_offers(observation.text)
         groups = read_option_groups(observation.text, observation.admissible)
         if offers is not None or observation.admissible is None:
@@ -72,6 +72,11 @@ class ShopBelief(Store):
 
     def view(self) -> StoreReply:
         return self._reply(self._all())
+
+    def _finding(self) -> Finding:
+        """Worded for Experience, which says "THING is often at PLACE" and separates places by commas."""
+        query = " ".join(self._query.replace(",", " ").split())
+        return Finding(f'"{self._request.description}"', f"the results of search[{query}]")
 
     def _reply(self, text: str) -> StoreReply:
         return StoreReply(text, searched=tuple(self._opened))

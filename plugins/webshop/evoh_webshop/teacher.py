@@ -1,8 +1,12 @@
 """A scripted shopper that sees only the pages."""
 
+import random
 from dataclasses import dataclass
+from typing import Annotated
 
-from evoh import Decision, Teacher, TurnView
+from msgspec import Meta
+
+from evoh import Decision, Teacher, TurnView, derive_seed
 from evoh_webshop.pages import BUY, NEXT, PAGE_SIZE, PREVIOUS
 from evoh_webshop.reading import Offer, read_command, read_offers, read_option_groups, read_request
 
@@ -17,7 +21,19 @@ class ShopTeacher(Teacher):
     It shows when to call the harness, but what it buys never depends on the stores' replies.
     """
 
+    slip_rate: Annotated[float, Meta(ge=0, lt=1)] = 0.0
+    """The share of its clicks before which it tries a near miss. SFT skips invalid turns, and learns the recovery."""
+
     def decide(self, view: TurnView) -> Decision:
+        decision = self._best(view)
+        rng = random.Random(derive_seed(view.seed, len(view.history)))
+        if decision.action in (view.admissible or ()) and rng.random() < self.slip_rate:
+            slip = _without_a_character(decision.action, rng)
+            if slip not in (view.admissible or ()):
+                return Decision("I try a command that may not work.", slip)
+        return decision
+
+    def _best(self, view: TurnView) -> Decision:
         visit = _Visit(view)
         if (groups := read_option_groups(view.observation, view.admissible)) is not None:
             return visit.on_product(groups)
@@ -26,6 +42,12 @@ class ShopTeacher(Teacher):
         if view.admissible:
             return Decision("I go back to the product.", f"click[{PREVIOUS}]")
         return visit.on_start()
+
+
+def _without_a_character(click: str, rng: random.Random) -> str:
+    """A click whose name is miscopied."""
+    dropped = rng.randrange(len("click["), len(click) - 1)
+    return click[:dropped] + click[dropped + 1 :]
 
 
 class _Visit:

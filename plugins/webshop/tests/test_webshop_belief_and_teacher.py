@@ -49,9 +49,10 @@ def test_belief_forgets_the_oldest_products(shopper):
 
 
 def test_only_a_win_becomes_a_search_prior(shopper):
-    opening = ("search[stone]", "click[a1]", "click[large]")
+    opening = ("search[stone, mug]", "click[a1]", "click[large]")
     assert shopper(*opening, "click[buy now]")[1] == []
-    assert shopper(*opening, "click[black7]", "click[buy now]")[1] == [evoh.Finding("mugs", "search[stone]")]
+    findings = shopper(*opening, "click[black7]", "click[buy now]")[1]
+    assert findings == [evoh.Finding('"mugs"', "the results of search[stone mug]")]
 
 
 @pytest.mark.parametrize(
@@ -71,3 +72,28 @@ def test_the_teacher_shops_through_the_loop_with_no_invalid_turn(tmp_path, metho
     assert {episode.stop for episode in episodes} <= {"won", "ended"}
     assert all(turn.kind != "invalid" for turn in turns)
     assert {turn.verb for turn in turns if turn.kind == "harness"} - {"note", "/note"} == harness
+
+
+def test_the_teachers_slips_are_refused_and_change_no_purchase(tmp_path):
+    def play(slip_rate):
+        policy = {"name": "scripted", "teacher": {"name": "webshop", "slip_rate": slip_rate}}
+        out = tmp_path / f"slips-{slip_rate}"
+        env = {"name": "webshop", "shop": "generated"}
+        evoh.evaluate(env=env, method="react", policy=policy, limit=10, max_steps=70, out=out)
+        return [turn for episode in evoh.read_episodes(out) for turn in episode.turns]
+
+    careful, slipping = play(0), play(0.3)
+    assert len(slipping) > len(careful)
+    assert [turn.action for turn in slipping if turn.kind != "invalid"] == [turn.action for turn in careful]
+
+
+def test_the_tiny_experiments_prompt_holds_no_page_even_after_a_refusal(tmp_path):
+    stages = dict.fromkeys(["init", "sft", "grpo", "evaluate-teacher", "evaluate-sft", "evaluate"])
+    stages["collect"] = {"limit": 40}
+    settings = {"extends": "webshop-cpu", "env.shop": "generated", "holdout": 0, "report": False, "stages": stages}
+    evoh.write_json(tmp_path / "collect.yaml", settings)
+    evoh.run(tmp_path / "collect.yaml", out=tmp_path / "run")
+    turns = [turn for episode in evoh.read_episodes(tmp_path / "run" / "collect") for turn in episode.turns]
+    assert any("(invalid)" in turn.prompt.text for turn in turns)
+    assert any('" is often at the results of search[' in turn.prompt.text for turn in turns)
+    assert not any("[SEP]" in turn.prompt.text for turn in turns)

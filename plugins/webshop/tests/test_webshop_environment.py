@@ -1,3 +1,5 @@
+import random
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,7 +16,32 @@ def play(shop, *actions):
 
 @pytest.mark.parametrize("rules", ["reference", "corrected"])
 def test_it_keeps_the_contract(rules):
-    check_environment("webshop", shop="generated", rules=rules)
+    # The start page lists no commands, so the checker's random walks end there. These visit every kind of page.
+    clicks = ["next >", "< prev", "back to search"]
+    on_product = ["g000000002", "features", "< prev", "reviews", "< prev", "< prev", "g000000007", "buy now"]
+    commands = ["search[shirts]", *map("click[{}]".format, clicks), "search[<r>]", "search[<c> fashion]"]
+    commands += map("click[{}]".format, on_product)
+    check_environment("webshop", shop="generated", rules=rules, sample_commands=commands)
+
+
+@pytest.mark.parametrize("rules", ["reference", "corrected"])
+def test_random_clicks_are_accepted_and_only_a_purchase_scores(rules):
+    shop, rng, scores = WebShop(shop="generated", rules=rules), random.Random(0), set()
+    for task in shop.tasks("test"):
+        seen = shop.reset(task, 0)
+        search = f"search[{seen.objective}]"
+        for _ in range(60):
+            action = rng.choice(seen.admissible or [search])
+            seen = shop.step(action)
+            assert seen.accepted
+            assert seen.ended == (action == "click[buy now]")
+            assert seen.won == (seen.score == 1)
+            if seen.ended:
+                scores.add(seen.score)
+                break
+            assert seen.score == 0
+    assert len(scores) > 2
+    assert all(0 <= score <= 1 for score in scores)
 
 
 def test_terms():
