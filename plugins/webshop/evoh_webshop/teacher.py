@@ -81,7 +81,10 @@ class _Visit:
             if commit := self._unused("commit"):
                 return Decision("The first stage is to find a product that fits.", f"{commit} find the product")
         # Writing the options twice doubles their weight in the ranking, which wins more of the training goals.
-        query = " ".join([description, *self.wanted, *self.wanted]).replace("[", " ").replace("]", " ")
+        # The search ignores the punctuation. It shows a small student where an option ends, and when to stop.
+        options = ", ".join(self.wanted)
+        query = f"{options} ({description}) {options}" if options else description
+        query = query.replace("[", " ").replace("]", " ")
         return Decision("I search for the description together with the options.", f"search[{query}]")
 
     def on_results(self, offers: list[Offer]) -> Decision:
