@@ -1,23 +1,31 @@
-# The whole recipe on WebShop, for two cores. It has been run at a tiny size only, so its sizes are untuned.
+# The whole recipe on WebShop, in minutes on one core. docs/results.md has what it learns.
 extends: tiny
 env: webshop
 method:
-  # The model sees no page text. A product's options still show, as its admissible commands.
-  prompt:
-    commands: listed
-    hide: ["click[back", "click[description]", "click[features]", "click[reviews]"]
-    focus: []
-    early: []
+  # A search prior is about as long as the rest of the prompt, so a recall shows one.
+  experience: {top: 1, places: 1}
+  # The model sees no page text, but all admissible commands: the results' ids in order, or the product's options.
+  prompt: {history: 2, commands: listed, hide: [], focus: [], early: []}
 # A search copies most of the goal.
 policy: {max_tokens: 96}
-roles: {teacher: {name: scripted, teacher: webshop}}
+roles: {teacher: {name: scripted, teacher: {name: webshop, slip_rate: 0.05}}}
 max_steps: 15
 holdout: 200
 # Choose settings with split=holdout.
 split: test
-workers: 64
 stages:
-  collect: {limit: 3000}
-  sft: {epochs: 2, weight_decay: 0.02, micro_batch: 8}
-  grpo: {updates: 30, games: 8, group: 8, micro_batch: 16, validate_every: 10, select: best, log_groups: 2}
+  collect: {limit: 2500}
+  init: {copying: 100}
+  sft: {epochs: 1, learning_rate: 5e-3, weight_decay: 0.02, batch: 16, micro_batch: 16}
+  grpo:
+    updates: 10
+    games: 8
+    group: 8
+    mini_batch: 256
+    micro_batch: 32
+    learning_rate: 5e-4
+    kl: 0
+    stop_on_loop: true
+    skip_lost_groups: true
+    log_groups: 1
   evaluate-untrained: null
