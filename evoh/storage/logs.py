@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import BinaryIO, Generic, TypeVar
 
 import msgspec
 
@@ -16,6 +16,8 @@ from evoh.storage import compact
 from evoh.storage.files import check_version, replacing_file
 
 T = TypeVar("T")
+
+_SHORT_LINE = 1 << 20
 
 
 class Log(Generic[T]):
@@ -37,10 +39,10 @@ class Log(Generic[T]):
             return
         with self.path.open("rb") as file:
             offset = 0
-            for number, line in enumerate(file, start=1):
+            for number, line in enumerate(iter(lambda: _read_line(file), b""), start=1):
                 if number == 1 and (b"\0" in line[:4] or line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))):
                     raise InputError(f"{self.path} is not UTF-8. Save it as UTF-8.")
-                if line.strip():
+                if not line.isspace():
                     try:
                         record = self._decode(line, offset)
                     except InputError:
@@ -63,7 +65,7 @@ class Log(Generic[T]):
     def at(self, offset: int) -> T:
         with self.path.open("rb") as file:
             file.seek(offset)
-            return self._decode(file.readline(), offset)
+            return self._decode(_read_line(file), offset)
 
     def append(self, record: T) -> int:
         """Add a record and return its offset. If the disk is full, the file stays as it was."""
@@ -152,6 +154,19 @@ class Log(Generic[T]):
                     else:
                         file.write(b"\n")
         self._repaired = True
+
+
+def _read_line(file: BinaryIO) -> bytes:
+    """A long line is measured first and then read at once. `readline` would hold it twice, in pieces and joined."""
+    piece = file.readline(_SHORT_LINE)
+    length = len(piece)
+    if length < _SHORT_LINE:
+        return piece
+    while piece and not piece.endswith(b"\n"):
+        piece = file.readline(_SHORT_LINE)
+        length += len(piece)
+    file.seek(-length, os.SEEK_CUR)
+    return file.read(length)
 
 
 def _compact_head(line: bytes) -> compact.Packed | None:
