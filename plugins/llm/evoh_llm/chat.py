@@ -1,12 +1,15 @@
 """The policy `openai`: chat completions, which vLLM, SGLang, llama.cpp and Ollama speak too."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 import evoh
+from evoh_llm.conversations import call_from, kept_for
 from evoh_llm.service import ServicePolicy
 
 MOST_STOP_STRINGS = 4
@@ -24,11 +27,35 @@ class _Part(Struct):
     text: str = ""
 
 
+class _Function(Struct):
+    name: str | None = None
+    arguments: Any = None
+
+
+class _Call(Struct):
+    function: _Function
+    id: str | None = None
+    extra_content: Any = None
+    """Gemini's thought signature."""
+
+
 class _Message(Struct):
     content: str | list[_Part] | None = None
     refusal: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
+    reasoning_details: list[Any] | None = None
+    """OpenRouter's signed or encrypted reasoning."""
+    tool_calls: list[_Call] | None = None
+
+
+class _Kept(Struct, omit_defaults=True):
+    """What a server wants back with its reply. Each gets its reasoning under the name that it used itself."""
+
+    reasoning_names: list[str] = []
+    reasoning_details: list[Any] = []
+    extra_content: list[Any] = []
+    """One for each call, if any has it."""
 
 
 class _Choice(Struct):
@@ -72,6 +99,7 @@ class OpenAIPolicy(ServicePolicy):
     sdk = "openai"
     path = "/chat/completions"
     models_path = "/models"
+    valid_call_id = re.compile(r".+")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -92,7 +120,9 @@ class OpenAIPolicy(ServicePolicy):
         # Services cache a shared prefix unasked, so the fixed part only has to come first.
         system = [{"role": "system", "content": request.prompt.system}] if request.prompt.system else []
         return {
-            "messages": [*system, {"role": "user", "content": request.prompt.text}],
+            "messages": [*system, *map(_written, request.prompt.all_messages)],
+            "tools": [{"type": "function", "function": asdict(tool)} for tool in request.prompt.tools] or None,
+            "stream_options": {"include_usage": True} if self.stream else None,
             "max_completion_tokens": request.max_tokens,
             # Ollama and TGI know only the older name, which OpenAI's reasoning models refuse.
             "max_tokens": request.max_tokens if self._quirks.ignores_limit and not self.hosted else None,
@@ -106,12 +136,14 @@ class OpenAIPolicy(ServicePolicy):
     def read(self, body: bytes) -> evoh.Reply:
         choice = msgspec.json.decode(body, type=_Completion).choices[0]
         message = choice.message
-        content = message.content or ""
+        content, calls = message.content or "", message.tool_calls or []
         text = content if isinstance(content, str) else "".join(part.text for part in content if part.type == "text")
         return evoh.Reply(
             message.refusal or text,
             reasoning=message.reasoning or message.reasoning_content or "",
             finish="refusal" if message.refusal else _FINISH.get(choice.finish_reason, "stop"),
+            tool_calls=tuple(call_from(each.function.name, each.function.arguments, each.id) for each in calls),
+            blocks=({self.sdk: kept},) if (kept := msgspec.to_builtins(_to_keep(message))) else (),
         )
 
     def read_usage(self, body: bytes) -> evoh.Usage:
@@ -129,9 +161,35 @@ class OpenAIPolicy(ServicePolicy):
 
     def tidy(self, sent: evoh.Request, reply: evoh.Reply) -> evoh.Reply:
         # A server's reasoning parser files the whole reply as reasoning if the model never closes a think block.
-        if reply.finish == "stop" and reply.reasoning.strip() and not reply.text.strip():
+        if reply.finish == "stop" and reply.reasoning.strip() and not reply.text.strip() and not reply.tool_calls:
             self._quirks.warn("a finished reply came as reasoning only, so that is read as its text.")
             return evoh.Reply(reply.reasoning)
         if self.thinking is False and reply.reasoning.strip():
             self._quirks.warn("it thinks although thinking=false, so the server ignores that option. Try effort=none.")
         return reply
+
+
+def _to_keep(message: _Message) -> _Kept:
+    names = [name for name in ("reasoning", "reasoning_content") if getattr(message, name) is not None]
+    extras = [call.extra_content for call in message.tool_calls or []]
+    return _Kept(names, message.reasoning_details or [], extras if any(extras) else [])
+
+
+def _written(message: evoh.Message) -> dict[str, Any]:
+    written: dict[str, Any] = {"role": message.role, "content": message.text}
+    if message.role == "tool":
+        written["tool_call_id"] = message.call_id
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        for call in message.tool_calls
+    ]
+    if calls:
+        written["tool_calls"] = calls
+    kept = msgspec.convert(kept_for(OpenAIPolicy.sdk, message) or {}, _Kept)
+    written |= dict.fromkeys(kept.reasoning_names, message.reasoning)
+    if kept.reasoning_details:
+        written["reasoning_details"] = kept.reasoning_details
+    for call, extra in zip(calls, kept.extra_content, strict=False):
+        if extra:
+            call["extra_content"] = extra
+    return written

@@ -14,11 +14,12 @@ import msgspec
 
 import evoh
 from evoh_llm.faults import Fault, Kind, quote
+from evoh_llm.streams import whole_body
 
 INSTALL = 'Add the extra [llm] with: pip install "aiohttp" "anthropic>=2.25,<3" "openai>=3.76,<4"'
 SECONDS_TO_CONNECT = 10.0
-MOST_MEGABYTES = 16
-"""The largest response that is read. A reply of 128,000 tokens takes about one megabyte."""
+MOST_MEGABYTES, MOST_MEGABYTES_STREAMED = 16, 64
+"""The largest response that is read. A reply of 128,000 tokens takes about one megabyte, or 40 as events."""
 SHORTEST_SECRET = 8
 """Shorter keys are placeholders, such as vLLM's "EMPTY", and would match ordinary text."""
 
@@ -32,7 +33,7 @@ _PLATFORM_HEADERS = [
 class Response:
     status: int
     body: bytes
-    """With the API key removed, if the service repeated it."""
+    """With the API key removed, if the service repeated it. The events of a stream are joined."""
     wait: float | None
     """The seconds in its `Retry-After` header."""
 
@@ -98,7 +99,8 @@ class Connection:
             response = error.response
         except (self._sdk.APIConnectionError, TimeoutError, _TooLarge) as error:
             raise self._transport_fault(error) from None
-        return Response(response.status_code, self._without_key(response.content), _retry_after(response.headers))
+        content = whole_body(response.content) if _is_stream(response) else response.content
+        return Response(response.status_code, self._without_key(content), _retry_after(response.headers))
 
     async def served_models(self, path: str) -> list[str]:
         try:
@@ -122,12 +124,16 @@ class Connection:
             cause = cause.__cause__
         detail = quote(self._without_key(str(cause).encode()))
         if isinstance(cause, _TooLarge):
-            return Fault(Kind.ENDLESS, f"sent more than {MOST_MEGABYTES} MB, the limit for one reply.", lost=True)
+            return Fault(Kind.ENDLESS, f"sent more than {cause} MB, the limit for one reply.", lost=True)
         if isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
             return Fault(Kind.BROKEN if self.has_answered else Kind.UNREACHABLE, f"cannot be reached: {detail}")
         if isinstance(cause, TimeoutError):
             return Fault(Kind.TIMEOUT, f"gave no reply within {self._timeout:g} s", lost=True)
         return Fault(Kind.BROKEN, f"broke the connection: {detail}", lost=isinstance(cause, aiohttp.ClientPayloadError))
+
+
+def _is_stream(response: Any) -> bool:
+    return bool(response.is_success and response.headers.get("content-type", "").startswith("text/event-stream"))
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
@@ -143,21 +149,21 @@ def _size_limit() -> Any:
     import httpx2
 
     class Limited(httpx2.AsyncByteStream):
-        def __init__(self, stream: httpx2.AsyncByteStream) -> None:
-            self._stream = stream
+        def __init__(self, stream: httpx2.AsyncByteStream, megabytes: int) -> None:
+            self._stream, self._megabytes = stream, megabytes
 
         async def __aiter__(self) -> AsyncIterator[bytes]:
             size = 0
             async for chunk in self._stream:
                 size += len(chunk)
-                if size > MOST_MEGABYTES * 1_000_000:
-                    raise _TooLarge
+                if size > self._megabytes * 1_000_000:
+                    raise _TooLarge(self._megabytes)
                 yield chunk
 
         async def aclose(self) -> None:
             await self._stream.aclose()
 
     async def hook(response: Any) -> None:
-        response.stream = Limited(response.stream)
+        response.stream = Limited(response.stream, MOST_MEGABYTES_STREAMED if _is_stream(response) else MOST_MEGABYTES)
 
     return hook

@@ -29,6 +29,15 @@ class Kind(enum.Enum):
     PROMPT_TOO_LONG = "The prompt is too long."
     MAX_TOKENS = "Lower the policy's max_tokens, or serve the model with a longer context."
     NO_SYSTEM_ROLE = "The model's chat template refuses these messages."
+    NO_TOOLS = (
+        "Turn tool calls on at the server (vLLM: --enable-auto-tool-choice --tool-call-parser NAME; llama.cpp: --jinja "
+        "and a chat template with tools), or set method.prompt.calls=text."
+    )
+    TOOLS_WITH_EFFORT = "Set the policy's effort to none, or keep the reasoning and set method.prompt.calls=text."
+    BAD_TOOLS = "Correct the tool or the option that it names, or set method.prompt.calls=text."
+    UNPARSED_CALL = "The server could not read what the model wrote. Check its chat template."
+    NO_REASONING = "The server does not take a reply's reasoning back."
+    STALE_THINKING = "Signed thinking is valid only for the same account, and after the same earlier messages."
     FILTERED = "The service's content filter stopped this prompt."
     REFUSED_OFTEN = "Refused turns would be scored as losses. Choose another model, or change the instructions."
     NO_CREDIT = "The account is out of credit or at its spending limit. Once that is mended, the same command goes on."
@@ -38,8 +47,11 @@ class Kind(enum.Enum):
     REJECTED = "Correct the policy's option that it names, or set that option to null."
 
 
-RETRIED = frozenset({Kind.BUSY, Kind.BROKEN, Kind.TIMEOUT, Kind.UNREACHABLE})
-_USER_MUST_FIX = frozenset({Kind.BAD_KEY, Kind.FORBIDDEN, Kind.NO_MODEL, Kind.MAX_TOKENS, Kind.NO_SYSTEM_ROLE})
+RETRIED = frozenset({Kind.BUSY, Kind.BROKEN, Kind.TIMEOUT, Kind.UNREACHABLE, Kind.UNPARSED_CALL})
+_USER_MUST_FIX = frozenset(
+    {Kind.BAD_KEY, Kind.FORBIDDEN, Kind.NO_MODEL, Kind.MAX_TOKENS, Kind.NO_SYSTEM_ROLE}
+    | {Kind.NO_TOOLS, Kind.TOOLS_WITH_EFFORT, Kind.BAD_TOOLS}
+)
 _STOPS_THE_RUN = frozenset({Kind.NO_CREDIT, Kind.UNREACHABLE, Kind.REFUSED_OFTEN})
 
 
@@ -68,6 +80,19 @@ _NO_SYSTEM_ROLE = _any_of(
     r"system (role|messages?|prompts?) (is |are )?not (supported|allowed)|does not support '?system",
     r"roles must alternate|only user and assistant roles|developer instruction is not enabled",
 )
+_UNPARSED_CALL = _any_of(r"^Failed to parse input at pos", r"^error parsing tool call")  # llama.cpp, Ollama
+_ABOUT_TOOLS = {
+    Kind.TOOLS_WITH_EFFORT: _any_of(r"tools with reasoning_effort are not supported"),  # OpenAI
+    Kind.NO_TOOLS: _any_of(
+        r"tool-call-parser|(tools|tool_choice) param requires",  # vLLM, llama.cpp
+        r"not support (tools|tool use|(tool|function) call)|that support tool use",  # Ollama, OpenRouter
+        r"(tools|tool use|(tool|function) call(s|ing))\W{0,2}(is|are|has) not (supported|been enabled)",
+        r"(unsupported|unknown|unrecognized) (param|request argument)[\w ]*\W+tools\b",
+    ),
+    Kind.BAD_TOOLS: _any_of(r"invalid schema for function|^tools\.\d+\.|tool_choice"),  # OpenAI, Anthropic
+    Kind.STALE_THINKING: _any_of(r"invalid \W?signature\W? in \W?thinking|thinking\W? blocks .* cannot be modified"),
+    Kind.NO_REASONING: _any_of(r"messages.*reasoning.*(unsupported|not (permitted|allowed|supported))"),
+}
 _FILTERED = _any_of(r"content[_ ](filter|policy|management)|invalid_prompt|requires moderation|guardrail")
 _NO_MODEL = _any_of(r"model_not_found|(invalid|unknown) model|not a valid model|model\b.*(not exist|not found)")
 
@@ -90,7 +115,8 @@ class Fault(Exception):
         """An `EpisodeError` costs one episode, and any other error stops the run."""
         advice = self.kind.value.format(variable=variable or "the variable that api_key_env names")
         message = f"{server} {self.what}\n{advice}"
-        if self.kind is Kind.PROMPT_TOO_LONG:
+        # The loop answers both with less history, which starts a conversation afresh and without its old thinking.
+        if self.kind in (Kind.PROMPT_TOO_LONG, Kind.STALE_THINKING):
             return evoh.PromptTooLong(message)
         # A server that has accepted other requests objects to this prompt, and not to the policy's options.
         if self.kind in _USER_MUST_FIX or (self.kind is Kind.REJECTED and not has_answered):
@@ -130,6 +156,8 @@ def _kind(status: int, words: str) -> Kind:
     if status == 402:
         # OpenRouter also sends 402 when the credit is only held by calls in flight.
         return Kind.BUSY if "in_flight_budget" in words else Kind.NO_CREDIT
+    if _UNPARSED_CALL.search(words):  # First, since the rest of this message is the model's text.
+        return Kind.UNPARSED_CALL
     if _NO_CREDIT.search(words):
         return Kind.NO_CREDIT
     if status == 429:
@@ -138,6 +166,9 @@ def _kind(status: int, words: str) -> Kind:
         return Kind.MAX_TOKENS
     if status == 413 or _TOO_LONG.search(words):
         return Kind.PROMPT_TOO_LONG
+    for kind, pattern in _ABOUT_TOOLS.items():
+        if pattern.search(words):
+            return kind
     if _NO_SYSTEM_ROLE.search(words):
         return Kind.NO_SYSTEM_ROLE
     if _FILTERED.search(words):

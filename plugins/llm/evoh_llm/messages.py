@@ -8,6 +8,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 import evoh
+from evoh_llm import content_blocks
+from evoh_llm.conversations import call_from
 from evoh_llm.faults import Fault, Kind
 from evoh_llm.options import Positive
 from evoh_llm.service import ServicePolicy
@@ -17,12 +19,6 @@ SMALLEST_BUDGET = 1024
 _Count = Annotated[int, Meta(ge=0)] | None
 _FINISH: dict[str | None, Literal["stop", "length", "refusal"]] = {"max_tokens": "length", "refusal": "refusal"}
 _NO_ADAPTIVE_THINKING = re.compile(r"claude-(3|[a-z]+-4-([0-5]\b|2025))")
-
-
-class _Block(Struct):
-    type: str
-    text: str = ""
-    thinking: str = ""
 
 
 class _Usage(Struct):
@@ -41,7 +37,7 @@ class _StopDetails(Struct):
 
 
 class _Message(Struct):
-    content: list[_Block] | None
+    content: list[dict[str, Any]] | None
     stop_reason: str | None = None
     stop_details: _StopDetails | None = None
 
@@ -62,6 +58,7 @@ class AnthropicPolicy(ServicePolicy):
     sdk = "anthropic"
     path = "/v1/messages"
     models_path = "/v1/models"
+    valid_call_id = re.compile(r"[A-Za-z0-9_-]+")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -72,6 +69,12 @@ class AnthropicPolicy(ServicePolicy):
         sampling = [name for name in ("temperature", "top_p") if getattr(self, name) is not None]
         if sampling and self.hosted:
             raise evoh.InputError(f"Anthropic's API takes no {' or '.join(sampling)}. Set that option to null.")
+        choice = self.extra_body.get("tool_choice")
+        if self._budget() and isinstance(choice, dict) and choice.get("type") in ("any", "tool") and self.hosted:
+            raise evoh.InputError(
+                "Anthropic's API cannot force a tool call while the model has a budget for thinking. Remove "
+                "extra_body.tool_choice, or set thinking=false."
+            )
         super().check()
 
     def may_think(self) -> bool:
@@ -82,11 +85,7 @@ class AnthropicPolicy(ServicePolicy):
         return False
 
     def write(self, request: evoh.Request) -> dict[str, Any]:
-        # The mark goes on the fixed block. On the request it would fall on the last one, which changes every turn.
-        system = {"type": "text", "text": request.prompt.system, "cache_control": {"type": "ephemeral"}}
-        return {
-            "system": [system] if request.prompt.system.strip() else None,
-            "messages": [{"role": "user", "content": request.prompt.text}],
+        return content_blocks.write_prompt(request.prompt) | {
             "max_tokens": request.max_tokens,
             "temperature": request.temperature,
             "stop_sequences": [each for each in request.stop if each.strip()] or None,
@@ -98,11 +97,14 @@ class AnthropicPolicy(ServicePolicy):
         message = msgspec.json.decode(body, type=_Message)
         if message.stop_reason == "model_context_window_exceeded":
             raise Fault(Kind.PROMPT_TOO_LONG, "ran out of context before the reply was finished.")
-        blocks = message.content or []
+        blocks = msgspec.convert(message.content or [], list[content_blocks.Block])
+        calls = tuple(call_from(block.name, block.input, block.id) for block in blocks if block.type == "tool_use")
         return evoh.Reply(
             "".join(block.text for block in blocks if block.type == "text"),
             reasoning="".join(block.thinking for block in blocks if block.type == "thinking"),
             finish=_FINISH.get(message.stop_reason, "stop"),
+            tool_calls=() if message.stop_reason == "schema_enforcement_failed" else calls,
+            blocks=content_blocks.to_keep(message.content or []),
         )
 
     def read_usage(self, body: bytes) -> evoh.Usage:
@@ -119,8 +121,9 @@ class AnthropicPolicy(ServicePolicy):
         return f"category {details.category}" if details and details.category else "no category given"
 
     def tidy(self, sent: evoh.Request, reply: evoh.Reply) -> evoh.Reply:
-        usage = reply.usage
-        if sent.situation and sent.prompt.system and self.hosted and not usage.cached_tokens + usage.cache_write_tokens:
+        uncached = not reply.usage.cached_tokens + reply.usage.cache_write_tokens
+        # A conversation soon grows long enough.
+        if sent.situation and sent.prompt.system and not sent.prompt.messages and self.hosted and uncached:
             self._quirks.warn("the instructions are too short for this model's cache, so each turn pays for them.")
         return reply
 

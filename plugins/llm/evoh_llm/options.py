@@ -52,8 +52,10 @@ class ServiceOptions(evoh.Policy):
     """Seconds to wait for the whole of one reply."""
     retries: evoh.Operational[Annotated[int, Meta(ge=0)] | None] = None
     """Further tries of a failed call. By default 15 after a rate limit or an overload, and 5 after other faults."""
+    stream: evoh.Operational[bool] = False
+    """Ask for each reply as a stream, for a server that only streams or a proxy that drops a silent connection."""
 
-    remote = True
+    remote = supports_messages = supports_tools = True
     sdk: ClassVar[str]
 
     def __post_init__(self) -> None:

@@ -1,7 +1,10 @@
 """What a policy has learned about its server: which parts of a request it refuses, and which it ignores."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
+
+import msgspec
 
 import evoh
 from evoh_llm.faults import Fault, Kind
@@ -10,6 +13,23 @@ MOST_REFUSALS_IN_A_ROW = 5
 MOST_CHARACTERS_PER_TOKEN = 8
 """Prose has about four. Many more mean that the server counted, and so read, only a part of the prompt."""
 SMALLEST_CONTEXT = 2000
+
+_TAGGED_CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|$)", re.DOTALL)
+
+
+class _TaggedCall(msgspec.Struct):
+    name: str
+    arguments: dict[str, object]
+
+
+def has_unparsed_calls(sent: evoh.Request, reply: evoh.Reply) -> bool:
+    """Whether the text holds only faultless calls in the markup of Qwen's and Hermes's chat templates."""
+    written = _TAGGED_CALL.findall(evoh.split_thinking(reply.text)[1])
+    try:
+        names = {msgspec.json.decode(each, type=_TaggedCall).name for each in written}
+    except (ValueError, RecursionError):
+        return False
+    return reply.finish == "stop" and bool(names) and names <= {tool.name for tool in sent.prompt.tools}
 
 
 def cut_by_server(sent: evoh.Request, finish: str, usage: evoh.Usage) -> bool:
@@ -26,6 +46,10 @@ class Quirks:
     refuses_system_role: bool = False
     thinks_unasked: bool = False
     ignores_limit: bool = False
+    refuses_reasoning: bool = False
+    has_parsed_a_call: bool = False
+    drops_tools: bool | None = None
+    """None until a reply without a call has given a reason to find out."""
     _refusals: Counter[str] = field(default_factory=Counter)
     _warned: set[str] = field(default_factory=set)
 
@@ -55,7 +79,7 @@ class Quirks:
             self.warn("a reply was cut off before max_tokens, by the server's own limit. Give it a longer context.")
         elif finish == "length":
             self.warn(f"a reply to the {sent.role} was cut off. If many are malformed, raise max_tokens.")
-        if SMALLEST_CONTEXT <= read < len(sent.prompt.system + sent.prompt.text) / MOST_CHARACTERS_PER_TOKEN:
+        if SMALLEST_CONTEXT <= read < len(sent.prompt.whole_text) / MOST_CHARACTERS_PER_TOKEN:
             self.warn(
                 "it counted too few tokens for a prompt, so it seems to truncate prompts, as Ollama does. "
                 "Give the server a longer context (for Ollama, OLLAMA_CONTEXT_LENGTH)."

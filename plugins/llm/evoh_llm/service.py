@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -10,15 +11,18 @@ from msgspec.structs import replace
 
 import evoh
 from evoh_llm.connection import Connection, Response
+from evoh_llm.conversations import acceptable, without_system
 from evoh_llm.faults import RETRIED, Fault, Kind, classify, quote
 from evoh_llm.options import ServiceOptions
-from evoh_llm.quirks import Quirks, cut_by_server
+from evoh_llm.quirks import Quirks, cut_by_server, has_unparsed_calls
 
 CHARACTERS_PER_TOKEN = 3
 """For a server that reports no usage. Prose has about four, so the estimate errs towards a higher cost."""
 RETRIES, RETRIES_WHEN_BUSY = 5, 15
 FIRST_WAIT, LONGEST_BACKOFF, LONGEST_WAIT = 0.5, 60.0, 600.0
 """In seconds. The wait doubles with each retry, unless the server names one."""
+ONLY_WITH_TOOLS = ("tool_choice", "parallel_tool_calls")
+"""Fields of `extra_body` that services refuse in a request without tools, such as a consolidator's."""
 
 
 @dataclass(kw_only=True)
@@ -27,11 +31,13 @@ class ServicePolicy(ServiceOptions):
 
     path: ClassVar[str]
     models_path: ClassVar[str]
+    valid_call_id: ClassVar[re.Pattern[str]]
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._connection: Connection | None = None
         self._quirks = Quirks(self.model)
+        self._probing = asyncio.Lock()
 
     @abstractmethod
     def takes_preferences(self) -> bool:
@@ -62,6 +68,8 @@ class ServicePolicy(ServiceOptions):
         """Correct a reply for the quirks of this protocol's servers, or warn about them."""
 
     async def reply(self, request: evoh.Request) -> evoh.Reply:
+        if request.prompt.tools and "tools" in self.extra_body:
+            raise evoh.InputError("The policy's extra_body.tools would replace the method's tools. Remove it.")
         connection, meter, retries = self._connect(), evoh.Meter.current(), 0
         while True:
             await meter.reserve()
@@ -83,7 +91,11 @@ class ServicePolicy(ServiceOptions):
         longest = self._without_preferences(request).max_tokens
         limits = [longest, self.extra_body.get("max_tokens"), self.extra_body.get("max_completion_tokens")]
         longest = max((limit for limit in limits if isinstance(limit, int)), default=None)
-        worst, choices = super().worst_case(replace(request, max_tokens=longest)), self.extra_body.get("n")
+        prompt, choices = acceptable(request.prompt, self.valid_call_id), self.extra_body.get("n")
+        worst = super().worst_case(replace(request, prompt=prompt, max_tokens=longest))
+        # The whole prompt may be written to the service's cache, which can cost more than reading it.
+        written = replace(worst, input_tokens=0, cache_write_tokens=worst.input_tokens)
+        worst = max(worst, written, key=lambda usage: self.price(usage) or 0.0)
         return replace(worst, output_tokens=worst.output_tokens * choices) if isinstance(choices, int) else worst
 
     async def close(self) -> None:
@@ -104,22 +116,64 @@ class ServicePolicy(ServiceOptions):
         response = await connection.post(self.path, self._body(sent))
         usage = self._reported_usage(response.body)
         try:
-            reply = self._read_response(response, usage)
+            reply = self._read_response(sent, response, usage)
             connection.has_answered = True
             usage = self._with_estimates(sent, reply)
+            if sent.prompt.tools and not self.hosted:
+                await self._check_tool_support(connection, sent, reply)
             return self._checked(request, sent, reply, response.body, usage)
         except Fault as fault:
             if usage.tokens:
                 fault.usage = self._priced(usage)
             raise
 
-    def _read_response(self, response: Response, usage: evoh.Usage) -> evoh.Reply:
+    def _read_response(self, sent: evoh.Request, response: Response, usage: evoh.Usage) -> evoh.Reply:
         if fault := classify(response.status, response.body, response.wait):
+            # Once the server has shown that it reads calls, this one is the model's mistake, and a retry would hide it.
+            if fault.kind is Kind.UNPARSED_CALL and sent.prompt.tools and self._quirks.has_parsed_a_call:
+                self._quirks.warn("the server could not read a tool call, which counts as a malformed reply.")
+                return evoh.Reply("", usage=usage, tool_calls=(evoh.ToolCall("", fault.what),))
             raise fault
         try:
-            return replace(self.read(response.body), usage=usage)
+            reply = self.read(response.body)
         except (ValueError, RecursionError):
             raise Fault(Kind.NOT_A_REPLY, f"sent something that is not a reply: {quote(response.body)}") from None
+        # Some servers say that a reply ended in calls even if the limit cut the last one, and close its JSON.
+        if reply.tool_calls and reply.finish == "stop" and usage.output_tokens == sent.max_tokens:
+            reply = replace(reply, finish="length")
+        # Signatures are long, and a plain prompt's reply is never sent back.
+        return replace(reply, usage=usage, blocks=reply.blocks if sent.prompt.messages or sent.prompt.tools else ())
+
+    async def _check_tool_support(self, connection: Connection, sent: evoh.Request, reply: evoh.Reply) -> None:
+        """A server may accept tools and ignore them. Its replies without calls must not count against the model."""
+        quirks = self._quirks
+        quirks.has_parsed_a_call |= bool(reply.tool_calls)
+        if quirks.has_parsed_a_call:
+            return
+        if has_unparsed_calls(sent, reply):
+            raise Fault(Kind.NO_TOOLS, "left the model's tool call in the reply's text.")
+        async with self._probing:
+            if quirks.drops_tools is None:
+                quirks.drops_tools = await self._drops_tools(connection, sent, reply.usage)
+        if quirks.drops_tools:
+            raise Fault(Kind.NO_TOOLS, "does not show the tools to the model: a prompt is as long without them.")
+
+    async def _drops_tools(self, connection: Connection, sent: evoh.Request, with_tools: evoh.Usage) -> bool | None:
+        """Ask for one token without the tools, and compare the prompts' lengths. None means to try again later."""
+        if not (length := with_tools.tokens - with_tools.output_tokens):
+            return False
+        probe = self._body(replace(sent, prompt=replace(sent.prompt, tools=()), max_tokens=1))
+        probe.pop("thinking", None)  # Anthropic's budget must be below the limit.
+        try:
+            response = await connection.post(self.path, probe)
+        except Fault as fault:
+            if fault.usage is None:
+                evoh.Meter.current().charge(None)
+            return None
+        if (usage := self._reported_usage(response.body)).tokens:
+            evoh.Meter.current().charge(self._priced(usage))
+        objection = classify(response.status, response.body)
+        return None if objection and objection.kind in RETRIED else usage.tokens - usage.output_tokens == length
 
     def _checked(
         self, request: evoh.Request, sent: evoh.Request, reply: evoh.Reply, body: bytes, billed: evoh.Usage
@@ -128,12 +182,13 @@ class ServicePolicy(ServiceOptions):
         if self._cut_before_answer(sent, reply):
             raise Fault(Kind.CUT_BEFORE_ANSWER, "stopped before its answer.")
         # A model that spent tokens on saying nothing has failed its turn. With none spent, the service has.
-        if reply.finish == "stop" and not (reply.text.strip() or reply.reasoning or reported.output_tokens):
+        said = reply.text.strip() or reply.reasoning or reply.tool_calls
+        if reply.finish == "stop" and not (said or reported.output_tokens):
             raise Fault(Kind.NOT_A_REPLY, "sent an empty reply.")
         self._quirks.count_refusal(sent.role, self.refusal_reason(body) if reply.finish == "refusal" else None)
         reply = self.tidy(sent, reply)
         # Not every service is sent the stop strings, or obeys them.
-        if (end := request.end_of(reply.text)) is not None and reply.finish != "refusal":
+        if (end := request.end_of(reply.text)) is not None and reply.finish != "refusal" and not reply.tool_calls:
             reply = replace(reply, text=reply.text[:end], finish="stop")
         # A turn that the server's context cut short is asked again with less history.
         if sent.situation and cut_by_server(sent, reply.finish, reported) and not evoh.read_reply(reply).action:
@@ -143,7 +198,7 @@ class ServicePolicy(ServiceOptions):
 
     def _cut_before_answer(self, sent: evoh.Request, reply: evoh.Reply) -> bool:
         """Whether a method's stop string or short limit ended the reply while the model was still thinking."""
-        if reply.finish == "refusal" or evoh.split_thinking(reply.text)[1].strip():
+        if reply.finish == "refusal" or reply.tool_calls or evoh.split_thinking(reply.text)[1].strip():
             return False
         shortened = sent.max_tokens is not None and (self.max_tokens is None or sent.max_tokens < self.max_tokens)
         return shortened if reply.finish == "length" else bool(sent.stop)
@@ -158,6 +213,12 @@ class ServicePolicy(ServiceOptions):
             self._quirks.refuses_system_role = True
             self._quirks.warn("it refuses a system message, so the instructions go at the start of the user message.")
             return True
+        if fault.kind is Kind.NO_REASONING and any(message.blocks for message in sent.prompt.messages):
+            self._quirks.refuses_reasoning = True
+            self._quirks.warn("it refuses the reasoning of its earlier replies, so that is no longer sent back.")
+            return True
+        if fault.kind is Kind.STALE_THINKING:
+            self._quirks.warn("it refused the signed thinking in a conversation, which starts afresh without it.")
         if fault.kind in (Kind.REJECTED, Kind.MAX_TOKENS):
             # A gateway at base_url may stand for a model that takes no sampling preferences.
             body, plain = self._body(sent), self._body(replace(self._without_preferences(request), prompt=sent.prompt))
@@ -192,11 +253,14 @@ class ServicePolicy(ServiceOptions):
             if request.temperature is not None:
                 sent = replace(sent, temperature=request.temperature)
             if not quirks.thinks_unasked:
-                stop = () if self.may_think() else request.stop
+                stop = () if self.may_think() or request.prompt.tools else request.stop
                 sent = replace(sent, max_tokens=request.max_tokens or self.max_tokens, stop=stop)
-        if quirks.refuses_system_role and request.prompt.system:
-            sent = replace(sent, prompt=evoh.Prompt(f"{request.prompt.system}\n\n{request.prompt.text}"))
-        return sent
+        prompt = acceptable(request.prompt, self.valid_call_id)
+        if quirks.refuses_system_role and prompt.system:
+            prompt = without_system(prompt)
+        if quirks.refuses_reasoning:
+            prompt = replace(prompt, messages=tuple(replace(message, blocks=()) for message in prompt.messages))
+        return replace(sent, prompt=prompt)
 
     def _without_preferences(self, request: evoh.Request) -> evoh.Request:
         # Thinking would use up a short limit, so a preference may only raise ours.
@@ -204,11 +268,12 @@ class ServicePolicy(ServiceOptions):
         return replace(request, temperature=self.temperature, max_tokens=longest, stop=())
 
     def _body(self, sent: evoh.Request) -> dict[str, Any]:
-        body = {"model": self.model, "top_p": self.top_p} | self.write(sent)
+        body = {"model": self.model, "top_p": self.top_p, "stream": self.stream or None} | self.write(sent)
         for name, value in self.extra_body.items():
             both_mappings = isinstance(value, dict) and isinstance(body.get(name), dict)
             body[name] = body[name] | value if both_mappings else value
-        return {name: value for name, value in body.items() if value is not None}
+        unsent = () if body.get("tools") else ONLY_WITH_TOOLS
+        return {name: value for name, value in body.items() if value is not None and name not in unsent}
 
     def _reported_usage(self, body: bytes) -> evoh.Usage:
         try:
@@ -218,11 +283,11 @@ class ServicePolicy(ServiceOptions):
 
     def _with_estimates(self, sent: evoh.Request, reply: evoh.Reply) -> evoh.Usage:
         """The reply's usage. A count that the server left out is estimated from the text."""
-        usage, written = reply.usage, reply.reasoning + reply.text
+        usage, written = reply.usage, reply.message.whole_text
         if not written:
             return usage
         if usage.tokens == usage.output_tokens:
-            usage = replace(usage, input_tokens=len(sent.prompt.system + sent.prompt.text) // CHARACTERS_PER_TOKEN)
+            usage = replace(usage, input_tokens=len(sent.prompt.whole_text) // CHARACTERS_PER_TOKEN)
         if not usage.output_tokens:
             usage = replace(usage, output_tokens=len(written) // CHARACTERS_PER_TOKEN)
         if usage != reply.usage:

@@ -1,5 +1,9 @@
-"""A scripted model on loopback that speaks both protocols, so that tests fake it at the wire."""
+"""A scripted model on loopback that speaks both protocols, so that tests fake it at the wire.
 
+It refuses the conversations that the hosted APIs refuse, and streams when it is asked to.
+"""
+
+import contextlib
 import json
 import sys
 import threading
@@ -9,11 +13,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from plugins.llm.tests.api_rules import anthropic_objection, openai_objection, signature
+from plugins.llm.tests.fake_streams import as_events
+
 MODEL = "fake-model"
 LOOK = "<think>Have a look.</think><action>look</action>"
 INPUT_TOKENS, OUTPUT_TOKENS = 1000, 100
+TOOL_TOKENS = 200
 PRICES = {"input": 5, "output": 50}
-"""At these, a call costs one cent."""
+"""At these, a call without tools costs one cent."""
 
 
 @dataclass
@@ -27,7 +35,33 @@ class Seen:
 
     @property
     def text(self):
-        return self.body["messages"][-1]["content"]
+        """Of the last message, or of its last block."""
+        content = self.body["messages"][-1]["content"]
+        return content if isinstance(content, str) else content[-1].get("text") or content[-1]["content"]
+
+    @property
+    def is_anthropic(self):
+        return self.path.endswith("/messages")
+
+    @property
+    def input_tokens(self):
+        return INPUT_TOKENS + TOOL_TOKENS * ("tools" in self.body)
+
+
+@dataclass
+class Thought:
+    """Thinking in a reply. Without text it is redacted."""
+
+    text: str = ""
+
+
+@dataclass
+class Use:
+    """A tool call in a reply. Without an id it gets one of its own."""
+
+    name: str
+    arguments: str = "{}"
+    id: str | None = None
 
 
 @dataclass
@@ -44,23 +78,62 @@ def error(status, message, **more):
 
 
 def said(seen, text, finish=None, output_tokens=OUTPUT_TOKENS):
-    """A reply in the protocol of the request."""
-    if seen.path.endswith("/messages"):
-        usage = {"input_tokens": INPUT_TOKENS, "output_tokens": output_tokens}
-        content = [{"type": "text", "text": text}] if text else []
-        return Raw(200, {"content": content, "stop_reason": finish or "end_turn", "usage": usage})
-    choice = {"message": {"role": "assistant", "content": text}, "finish_reason": finish or "stop"}
-    return Raw(200, {"choices": [choice], "usage": {"prompt_tokens": INPUT_TOKENS, "completion_tokens": output_tokens}})
+    """A reply in the protocol of the request. `text` may also be a list of texts, `Thought`s and `Use`s."""
+    parts = text if isinstance(text, list) else [text] if text else []
+    calls = any(isinstance(part, Use) for part in parts)
+    if seen.is_anthropic:
+        usage = {"input_tokens": seen.input_tokens, "output_tokens": output_tokens}
+        finish = finish or ("tool_use" if calls else "end_turn")
+        return Raw(200, {"content": _content(seen, parts), "stop_reason": finish, "usage": usage})
+    message = _message(seen, parts) if isinstance(text, list) else {"role": "assistant", "content": text}
+    choice = {"message": message, "finish_reason": finish or ("tool_calls" if calls else "stop")}
+    usage = {"prompt_tokens": seen.input_tokens, "completion_tokens": output_tokens}
+    return Raw(200, {"choices": [choice], "usage": usage})
+
+
+def _id(seen, place, use):
+    return f"call_{seen.number}_{place}" if use.id is None else use.id
+
+
+def _content(seen, parts):
+    blocks = []
+    for place, part in enumerate(parts):
+        if isinstance(part, Thought):
+            signed = signature(seen.body, seen.body["messages"], blocks, part.text)
+            thinking = {"type": "thinking", "thinking": part.text, "signature": signed}
+            blocks.append(thinking if part.text else {"type": "redacted_thinking", "data": signed})
+        elif isinstance(part, Use):
+            blocks.append(
+                {"type": "tool_use", "id": _id(seen, place, part), "name": part.name, "input": part.arguments}
+            )
+            with contextlib.suppress(ValueError):
+                blocks[-1]["input"] = json.loads(part.arguments)
+        else:
+            blocks.append({"type": "text", "text": part})
+    return blocks
+
+
+def _message(seen, parts):
+    message = {"role": "assistant", "content": "".join(part for part in parts if isinstance(part, str)) or None}
+    for place, part in enumerate(parts):
+        if isinstance(part, Thought):
+            message["reasoning_content"] = message.get("reasoning_content", "") + part.text
+        elif isinstance(part, Use):
+            function = {"name": part.name, "arguments": part.arguments}
+            call = {"id": _id(seen, place, part), "type": "function", "function": function}
+            message.setdefault("tool_calls", []).append(call)
+    return message
 
 
 class FakeService(ThreadingHTTPServer):
-    """Set `answer` to a function from a `Seen` to a text or a `Raw`. It runs in the request's own thread."""
+    """Set `answer` to a function from a `Seen` to a `Raw` or to what `said` takes. It runs in a thread."""
 
     request_queue_size = 128
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.seen = []
+        self.objections = []
         self.answer = lambda seen: LOOK
         self.lock = threading.Lock()
         self.closing = threading.Event()
@@ -87,8 +160,19 @@ class _Handler(BaseHTTPRequestHandler):
         with self.server.lock:
             seen = Seen(len(self.server.seen) + 1, self.path, {k.lower(): v for k, v in self.headers.items()}, body)
             self.server.seen.append(seen)
-        answer = self.server.answer(seen) if self.path in ("/v1/messages", "/v1/chat/completions") else Raw(404)
-        self._send(answer if isinstance(answer, Raw) else said(seen, answer))
+        self._send(self._answer(seen) if self.path in ("/v1/messages", "/v1/chat/completions") else Raw(404))
+
+    def _answer(self, seen):
+        if objection := (anthropic_objection if seen.is_anthropic else openai_objection)(seen.body):
+            self.server.objections.append(objection)
+            return error(400, objection, type="invalid_request_error")
+        answer = self.server.answer(seen)
+        raw = answer if isinstance(answer, Raw) else said(seen, answer)
+        if seen.body.get("stream") and raw.status == 200 and isinstance(raw.body, dict):
+            if not seen.is_anthropic and not seen.body.get("stream_options"):
+                del raw.body["usage"]
+            return Raw(200, as_events(raw.body), {"content-type": "text/event-stream; charset=utf-8"})
+        return raw
 
     def _send(self, raw):
         if not raw.status:

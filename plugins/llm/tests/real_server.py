@@ -1,5 +1,6 @@
 """llama.cpp on loopback with SmolLM2-135M-Instruct. It speaks both protocols."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -40,6 +41,12 @@ class RealServer:
 
 @pytest.fixture(scope="session")
 def real_server(tmp_path_factory):
+    with llama_server(tmp_path_factory.mktemp("llama")) as server:
+        yield server
+
+
+@contextlib.contextmanager
+def llama_server(folder, *options):
     program = shutil.which(os.environ.get("EVOH_LLAMA_SERVER") or "llama-server")
     if program is None:
         if "EVOH_LLAMA_SERVER" in os.environ:
@@ -52,8 +59,8 @@ def real_server(tmp_path_factory):
         port = probe.getsockname()[1]
     server = RealServer(f"http://127.0.0.1:{port}")
     command = [program, "-m", weights, "--alias", server.model, "--host", "127.0.0.1", "--port", str(port), "--offline"]
-    command += ["--threads", "1", "--parallel", "1", "--ctx-size", str(CONTEXT_TOKENS)]
-    log = tmp_path_factory.mktemp("llama") / "server.log"
+    command += ["--threads", "1", "--parallel", "1", "--ctx-size", str(CONTEXT_TOKENS), *options]
+    log = folder / "server.log"
     with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:
             _wait_until_healthy(server, process, log)

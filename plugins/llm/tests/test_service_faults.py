@@ -60,9 +60,9 @@ def test_a_filtered_prompt_costs_one_episode_even_as_the_first_call(fake_service
 
 def test_a_timeout_is_an_error(fake_service, evaluate, sdk):
     fake_service.answer = lambda seen: fake_service.closing.wait(30) and Raw(0)
-    summary = evaluate(fake_service.policy(sdk, timeout=0.3), limit=1).summary
+    summary = evaluate(fake_service.policy(sdk, timeout=2), limit=1).summary
     assert (summary.episodes, summary.errors) == (0, 1)
-    assert "no reply within 0.3 s" in summary.warnings[0]
+    assert "no reply within 2 s" in summary.warnings[0]
 
 
 @pytest.mark.parametrize(
