@@ -85,8 +85,9 @@ def test_a_long_episode(tmp_path, turns, resume):
 def test_sixty_four_async_environments(tmp_path):
     turns = 100
     evoh.run(config("Waits", tmp_path / "warm", turns=1), limit=1)
-    started = time.perf_counter()
+    started, cpu = time.perf_counter(), time.process_time()
     assert evoh.run(config("Waits", tmp_path / "run", turns=turns), workers=64).summary.won == 64
     share = turns * STEP_SECONDS / (time.perf_counter() - started)
-    print(f"\n64 environments with 50 ms steps: {share:.0%} of the ideal rate")
+    cpu_ms = (time.process_time() - cpu) * 1000 / (64 * turns)
+    print(f"\n64 environments with 50 ms steps: {share:.0%} of the ideal rate, and {cpu_ms:.2f} CPU ms a turn")
     assert share > 0.85

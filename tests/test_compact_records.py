@@ -132,3 +132,13 @@ def test_export_expands_to_plain_lines(log, written, tmp_path):
 def test_sft_takes_a_compact_file(log, written):
     rows = evoh.create("stage", "sft").chat_rows([log.path])
     assert PLAYBOOK in rows[0].messages()[0]["content"]
+
+
+def test_lines_of_several_megabytes_are_read_whole_or_passed_over_if_torn(log):
+    episodes = [episode(0), episode(1), episode(2), episode(3)]
+    for each in episodes[1::2]:
+        each.turns[0].result = random.Random(each.task_id).randbytes(2_000_000).hex()
+    offsets = [log.append(each) for each in episodes]
+    assert [log.at(offset) for offset in offsets] == list(log) == episodes
+    log.cut_to(log.size() - 1000)
+    assert list(log) == episodes[:3]

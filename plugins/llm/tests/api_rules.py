@@ -104,7 +104,7 @@ def _openai(body):
         if not NAME.fullmatch(function["name"]) or "properties" not in schema or COMBINATORS & schema.keys():
             yield f"Invalid schema for function '{function['name']}'."
     used, awaited = set(), []
-    for number, message in enumerate([*body["messages"], {"role": "end", "content": "."}]):
+    for number, message in enumerate([*body["messages"], {"role": "end"}]):
         if message["role"] == "tool":
             if message["tool_call_id"] not in awaited:
                 yield f"messages[{number}]: role 'tool' must be a response to a preceding message with 'tool_calls'."
@@ -112,7 +112,8 @@ def _openai(body):
             continue
         if awaited:
             yield "A message with 'tool_calls' must be followed by tool messages responding to each 'tool_call_id'."
-        if message.get("tool_calls") == [] or not (message["content"] or message.get("tool_calls")):
+        is_empty = message["role"] == "assistant" and not (message["content"] or message.get("tool_calls"))
+        if is_empty or message.get("tool_calls") == []:
             yield f"messages[{number}] must have either 'content' or 'tool_calls'."
         for call in message.get("tool_calls", ()):
             if not call["id"] or call["id"] in used or not NAME.fullmatch(call["function"]["name"]):
