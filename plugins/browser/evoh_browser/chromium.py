@@ -111,7 +111,10 @@ def _answers(browser: "Browser") -> bool:
     from playwright.sync_api import Error
 
     try:
-        browser.new_context().close()
+        if browser.contexts:
+            browser.contexts[0].cookies()
+        else:
+            browser.new_context().close()
     except Error:
         return False
     return True

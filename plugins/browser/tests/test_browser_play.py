@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 import evoh
+from evoh.testing import check_environment
 from evoh_browser import miniwob, webarena
 from evoh_browser.pages import read_page
 
@@ -51,6 +52,11 @@ def test_the_teacher_wins_seven_different_tasks_through_the_loop(tmp_path):
     (login,) = [each for each in episodes if each.family == "login-user"]
     assert [turn.kind for turn in login.turns] == ["harness", "environment", "environment", "harness", "environment"]
     assert repr(login.objective.split('"')[1]) in login.turns[3].result
+
+
+@pytest.mark.usefixtures("one_seed")
+def test_it_passes_the_authors_checks():
+    check_environment("browser", families=[], unseen="click-button", **QUICK)  # One task, as each reset takes a while.
 
 
 def test_a_wrong_answer_loses_and_a_wrong_id_changes_nothing():
