@@ -1,0 +1,96 @@
+"""What a server's observation means. OpenEnv names no field for the text, the objective or a win."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import evoh
+from evoh import Observation
+from evoh_openenv.protocol import Json, Result
+
+_ABSENT = object()
+NOT_THE_AGENTS_FAULT = ("transport_error", "timeout")
+REFUSALS = ("invalid_args", "tool_not_found")
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Each name is a field of the observation. An empty one stands for the field that evoh's own server uses."""
+
+    text: str
+    objective: str
+    admissible: str
+    won: str
+    win_score: float | None
+
+    def start(self, result: Result) -> Observation:
+        seen = result.observation
+        objective = _as_text(_field(seen, "objective", self.objective) or "")
+        return Observation(self._text(seen), objective, self._commands(seen), ended=result.done)
+
+    def step(self, result: Result, earlier_score: float, called_tool: bool) -> Observation:
+        seen, score = result.observation, float(result.reward or 0)
+        error = seen.get("error") if called_tool and isinstance(seen.get("error"), dict) else None
+        if error and error.get("error_type") in NOT_THE_AGENTS_FAULT:
+            raise evoh.EpisodeError(f"The OpenEnv server could not run a tool: {error.get('message')}. See its log.")
+        if error:
+            text = str(error.get("message"))
+        elif called_tool and not self.text and "result" in seen:
+            text = _tool_text(seen["result"])
+        else:
+            text = self._text(seen)
+        return Observation(
+            text,
+            admissible=self._commands(seen),
+            score=score,
+            won=result.done and self._is_won(seen, earlier_score + score),
+            ended=result.done,
+            accepted=seen.get("accepted") is not False and not (error and error.get("error_type") in REFUSALS),
+            had_effect=seen.get("had_effect") is not False and not error,
+        )
+
+    def _text(self, seen: Json) -> str:
+        text = _field(seen, "text", self.text)
+        if text is None and not self.text:
+            text = {name: value for name, value in seen.items() if name not in ("metadata", self.won or "won")}
+        return _as_text(text or "")
+
+    def _commands(self, seen: Json) -> tuple[str, ...] | None:
+        commands = _field(seen, "admissible", self.admissible)
+        if isinstance(commands, list):
+            return tuple(map(_as_text, commands))
+        if self.admissible and commands is not None:
+            raise evoh.InputError(f"env.admissible must name a list, and {self.admissible} is {commands!r:.80}.")
+        return None
+
+    def _is_won(self, seen: Json, total: float) -> bool:
+        if self.win_score is not None:
+            return total >= self.win_score - 1e-9  # Ten rewards of 0.1 add up to just under 1.
+        won = _field(seen, "won", self.won or "won")
+        if won not in (True, False):
+            raise evoh.InputError(f"env.won must name a true or false field, and the server gave {won!r:.80}.")
+        return bool(won)
+
+
+def _field(seen: Json, option: str, path: str) -> Any:
+    """A field that the user named must be there. A dot goes into an object, as in `metadata.success`."""
+    if not path:
+        return seen.get(option)
+    value: Any = seen
+    for name in path.split("."):
+        fields = value if isinstance(value, dict) else {}
+        if (value := fields.get(name, _ABSENT)) is _ABSENT:
+            raise evoh.unknown(f"field of the observation for env.{option}:", name, fields)
+    return value
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _tool_text(result: object) -> str:
+    """MCP wraps a result in a list of parts."""
+    parts = result.get("content") if isinstance(result, dict) else None
+    if not isinstance(parts, list) or not all(isinstance(part, dict) for part in parts):
+        return _as_text(result)
+    return "\n".join(str(part.get("text", f"[{part.get('type')}]")) for part in parts)
