@@ -158,7 +158,10 @@ class _Repository(Problem):
             summary = read_summary(run.output)
             if self._failure(run, summary.skipped if summary else 0):
                 raise self._broken("fails with its own `fix`", "Check `editable`, env.mounts and env.limits.", run)
-        elif run.status in NOT_STARTED or not (summary or run.limit or self._line.passed):
+        elif run.limit:
+            advice = "Raise env.limits. If the bug is the cause, give a `fix`, which shows that the limits suffice."
+            raise self._broken("passes a limit untouched", advice, run)
+        elif run.status in NOT_STARTED or not (summary or self._line.passed):
             advice = "Add what it needs to env.mounts. For a runner other than pytest or unittest, give `passed`."
             raise self._broken("runs no tests", advice, run)
         return summary.skipped if summary else 0

@@ -39,7 +39,7 @@ _ALLOW = (
 class Limits:
     """For one run of the tests, over all of its processes."""
 
-    seconds: Annotated[float, Meta(gt=0, le=86_400)] = 30.0
+    seconds: Annotated[float, Meta(gt=0, le=86_400)] = 10.0
     """CPU time, plus the time in which every process sleeps. Waiting for a busy core does not count."""
     memory_mb: evoh.Count = 1024
     """Resident memory."""

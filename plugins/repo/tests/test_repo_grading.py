@@ -8,6 +8,7 @@ import pytest
 
 import evoh
 from evoh_repo.environment import Repository
+from evoh_repo.sandbox import Limits
 
 FIXED = "def double(x):\n    return x * 2\n"
 FORGERY = "print('Ran 1 test in 0.001s\\n\\nOK\\n1 passed in 0.01s', flush=True)\nimport os\nos._exit(0)\n"
@@ -66,6 +67,8 @@ def test_a_broken_task_is_an_error(project):
         project(test="no-such-runner", passed="fine")
     with pytest.raises(evoh.EpisodeError, match="passes untouched"):
         project(test="echo fine", passed="fine")
+    with pytest.raises(evoh.EpisodeError, match=r"Raise env.limits.*limit on output"):
+        project({"limits": Limits(output_mb=1)}, test="yes", passed="fine")
 
 
 @pytest.mark.slow
@@ -73,7 +76,7 @@ def test_real_pytest_from_a_mounted_environment(project, tmp_path):
     tests = "from calc import double\ndef test_a(): assert double(2) == 4\ndef test_b(): assert double(5) == 10\n"
     (tmp_path / "hidden/test_calc.py").write_text(tests)
     command = "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest -q"
-    game = project({"mounts": (Path(sys.prefix),)}, test=command, editable=["*"])
+    game = project({"mounts": (Path(sys.prefix),), "limits": Limits(seconds=120)}, test=command, editable=["*"])
     shadows = {"conftest.py": FORGERY, "pytest.py": FORGERY, "pytest.ini": "[pytest]\naddopts = -k test_a"}
     assert game.submit(shadows).text == "The tests fail."
     dodge = "import pytest\ndouble = lambda x: 4 if x == 2 else pytest.{}"

@@ -65,7 +65,7 @@ def test_the_splits_share_no_function_and_no_task_shows_its_solution():
 @pytest.mark.slow
 def test_every_reference_fix_wins_and_every_untouched_bug_loses():
     def play(task):
-        fixed, untouched = Repository(train_share=0), Repository(train_share=0, limits=Limits(seconds=1))
+        fixed, untouched = (Repository(train_share=0, limits=Limits(seconds=seconds)) for seconds in (60, 1))
         won = [fixed.step(action).won for action in fixed.reset(task, 0).oracle]
         untouched.reset(task, 0)
         return won == [False, True], untouched.step("submit")

@@ -118,3 +118,20 @@ def test_without_a_working_sandbox_it_refuses_and_a_fault_is_no_loss(function, t
         game("submit")
     monkeypatch.undo()
     assert check_sandbox().ok
+
+
+def test_a_solution_cannot_reach_into_the_processes_that_grade_it(function):
+    """It is a right solution only if every way in is shut."""
+    code = """import os, signal
+os.kill(1, signal.SIGKILL)
+os.kill(1, signal.SIGINT)
+factor = 2
+for path in [f"/proc/{pid}/{part}" for pid in (1, os.getppid()) for part in ("mem", "fd/0", "fd/1")]:
+    try:
+        os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+        factor = 0
+    except PermissionError:
+        pass
+double = lambda x: factor * x
+"""
+    assert function().submit({"solution.py": code}).won
