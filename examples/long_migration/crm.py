@@ -1,20 +1,22 @@
-"""Move customers between two SQLite files, one command at a time. The writes are real, and none can be undone."""
+"""Move customers between two SQLite files, through tools. The writes are real, and none can be undone."""
 
 import json
 import random
-import re
 import sqlite3
 from dataclasses import dataclass
 from pathlib import Path
 
 import evoh
-from evoh import Observation, Task
+from evoh import Observation, Task, Tool
 
-INSTRUCTIONS = """You migrate customers from an old database into a new one. The commands are:
-read ID: show an old record. The ids run from C00001 upwards
-insert ID: write that record to the new database, which does not check for duplicates
-finish: hand the work in
+INSTRUCTIONS = """You migrate customers from an old database into a new one.
 Some customers have two old records, with the same tax_no. Insert only the first."""
+RECORD = {"type": "object", "properties": {"id": {"type": "string", "pattern": "^C[0-9]{5}$"}}, "required": ["id"]}
+TOOLS = (
+    Tool("read", "Shows an old record. The ids run from C00001 upwards.", RECORD),
+    Tool("insert", "Writes that record to the new database, which does not check for duplicates.", RECORD),
+    Tool("finish", "Hands the work in."),
+)
 
 
 @dataclass
@@ -29,7 +31,7 @@ class Crm(evoh.Environment):
         self._database: sqlite3.Connection | None = None
 
     def describe(self) -> evoh.EnvironmentInfo:
-        return evoh.EnvironmentInfo(("live",), INSTRUCTIONS, isolated=False, resume="reattach")
+        return evoh.EnvironmentInfo(("live",), INSTRUCTIONS, isolated=False, resume="reattach", tools=TOOLS)
 
     def tasks(self, split: str) -> list[Task]:
         return [Task("live/customers", split)]
@@ -61,16 +63,19 @@ class Crm(evoh.Environment):
         return Observation(f"The last record written is {last[0]}." if last else "The new database is empty.")
 
     def step(self, action: str) -> Observation:
+        try:
+            tool, arguments = evoh.read_call(action, TOOLS)
+        except ValueError as error:
+            return Observation(str(error), accepted=False)
         with self._connect() as database:
-            if action == "finish":
+            if tool == "finish":
                 self._first_time(database, "finished")
                 return self._verdict(database)
-            command = re.fullmatch(r"(read|insert) (C[0-9]+)", action)
-            row = command and database.execute("SELECT * FROM old.customers WHERE id = ?", [command[2]]).fetchone()
-            if not command or not row:
-                return Observation("No such command or record.", accepted=False)
+            row = database.execute("SELECT * FROM old.customers WHERE id = ?", [arguments["id"]]).fetchone()
+            if not row:
+                return Observation("No such record.", accepted=False)
             name, tax_no, flaky = row
-            if command[1] == "read":
+            if tool == "read":
                 return Observation(json.dumps({"id": name, "tax_no": tax_no}))
             if flaky and self._first_time(database, f"failed {name}"):
                 return Observation("The database is busy, and nothing was written. Try again.", had_effect=False)

@@ -17,7 +17,7 @@ import pytest
 import evoh
 from evoh.testing import check_environment
 from evoh.toolkit import spent
-from plugins.llm.tests.fake_service import PRICES
+from plugins.llm.tests.fake_service import PRICES, Use
 
 EXAMPLE = Path(__file__).parent.parent / "long_migration"
 KILLS = 20
@@ -40,14 +40,14 @@ def tax_numbers(name, table):
 def test_the_script_needs_the_stores(customers, mode, wins):
     evoh.run("migrate.yaml", f"env.customers={customers}", f"method.mode={mode}", out="runs/migrate")
     [episode] = evoh.read_episodes("runs/migrate")
-    assert (episode.won, episode.turns[-1].action) == (wins, "finish")
+    assert (episode.won, episode.turns[-1].action) == (wins, "finish {}")
     assert any("Try again" in turn.result for turn in episode.turns)
     assert (len(tax_numbers("new", "contacts")) == customers) == wins
 
 
 @pytest.mark.slow
 def test_it_keeps_the_contract():
-    commands = ["read C00001", "insert C00001", "insert C00002", "finish"]
+    commands = ['read {"id": "C00001"}', 'insert {"id": "C00001"}', 'insert {"id": "C00002"}', "finish"]
     options = {"folder": "copy", "customers": 20, "sample_commands": commands, "waive": ["instances"]}
     assert "an interrupted episode goes on" in check_environment("crm.py:Crm", **options).passed
 
@@ -61,15 +61,29 @@ def test_a_trial_leaves_the_databases_alone(flag):
     assert not Path("runs/databases").exists()
 
 
+def prompt_in(body):
+    """What the script needs of a request in OpenAI's protocol."""
+    messages = [
+        evoh.Message(
+            each["role"],
+            each.get("content") or "",
+            tool_calls=tuple(evoh.ToolCall(**call["function"]) for call in each.get("tool_calls", ())),
+        )
+        for each in body["messages"][1:]
+    ]
+    tools = [evoh.Tool(each["function"]["name"]) for each in body["tools"]]
+    return evoh.Prompt("", messages=tuple(messages), tools=tuple(tools))
+
+
 @pytest.mark.slow
 def test_twenty_kills_cause_no_second_write_and_lose_no_saved_reply(fake_service):
-    next_action, rng = runpy.run_path("clerk.py")["next_action"], random.Random(0)
-    kill_at, running = set(rng.sample(range(1, 3 * CUSTOMERS), KILLS)), []
+    next_calls, rng = runpy.run_path("clerk.py")["next_calls"], random.Random(0)
+    kill_at, running = set(rng.sample(range(1, 2 * CUSTOMERS), KILLS)), []
 
     def answer(seen):
         if seen.number in kill_at:
             threading.Timer(rng.uniform(0, 0.01), running[-1].kill).start()
-        return f"<action>{next_action(seen.body['messages'][0]['content'], seen.text)}</action>"
+        return [Use(call.name, call.arguments) for call in next_calls(prompt_in(seen.body))]
 
     fake_service.answer = answer
     options = fake_service.policy(prices=PRICES)
@@ -85,11 +99,12 @@ def test_twenty_kills_cause_no_second_write_and_lose_no_saved_reply(fake_service
     assert episode.won
     assert tax_numbers("new", "contacts") == list(dict.fromkeys(tax_numbers("old", "customers")))
     assert len(running) > KILLS - 5  # Two kills that fall close together hit one process.
-    # One saved reply for each turn. The only prompts sent again are those whose reply had not been saved.
-    assert saved_at_kill[-1] == len(episode.turns)
-    assert spent(Path("runs/migrate")) == pytest.approx(0.01 * len(episode.turns))
+    # Each saved reply was played. The only prompts sent again are those whose reply had not been saved.
+    calls = episode.all_calls()
+    assert saved_at_kill[-1] == len(calls) < len(episode.turns)
+    assert spent(Path("runs/migrate")) == pytest.approx(0.011 * len(calls))
     asked = [(text, len(list(times))) for text, times in itertools.groupby(seen.text for seen in fake_service.seen)]
-    assert [text for text, _ in asked] == [turn.prompt.text for turn in episode.turns]
+    assert [text for text, _ in asked] == [call.prompt.messages[-1].text for call in calls]
     assert {number for number, (_, times) in enumerate(asked) if times > 1} <= set(saved_at_kill)
     unknown, again = sum(turn.outcome_unknown for turn in episode.turns), len(fake_service.seen) - len(asked)
-    print(f"\n{len(running) - 1} kills, {len(asked)} turns, {unknown} unknown outcomes, {again} requests sent again")
+    print(f"\n{len(running) - 1} kills, {len(asked)} replies, {unknown} unknown outcomes, {again} requests sent again")
