@@ -33,7 +33,7 @@ def test_a_call_may_leave_out_empty_arguments(action):
     ("action", "complaint"),
     [
         ("pai {}", "Did you mean 'pay'"),
-        ("", "Choices: leave, pay"),
+        ("", "could not be read.*Choices: pay, leave"),
         ('pay {"cents": 1', "one JSON object"),
         ("pay [1]", "one JSON object"),
         ('pay {"cents": NaN}', "one JSON object"),

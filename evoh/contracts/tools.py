@@ -86,6 +86,8 @@ def read_call(action: str, tools: Iterable[Tool]) -> tuple[str, dict[str, Any]]:
 def tool_named(name: str, tools: Iterable[Tool]) -> Tool:
     """Raises `ValueError`, with a message for the model, if there is none."""
     by_name = {tool.name: tool for tool in tools}
+    if not name:
+        raise ValueError(f"That could not be read as a tool's name with JSON arguments. Choices: {', '.join(by_name)}.")
     if name not in by_name:
         raise ValueError(str(unknown("tool", name[:_LONGEST_COMPLAINT], by_name)))
     return by_name[name]
