@@ -15,7 +15,7 @@ def call(name: str, **arguments: str) -> ToolCall:
 def next_calls(prompt: evoh.Prompt) -> list[ToolCall]:
     """Read a record, ask Belief whether its tax number came up before, and insert it if not."""
     # Its own calls are written the way that a compacted conversation lists them.
-    lines = (f"- {each.action}" for message in prompt.messages for each in message.tool_calls)
+    lines = (f"- {each.name} {each.arguments}" for message in prompt.messages for each in message.tool_calls)
     seen = "\n".join([*(message.text for message in prompt.all_messages), *lines])
     tools = {tool.name for tool in prompt.tools}
     total = int(re.findall(r"Migrate all (\d+) old records", seen)[0])
