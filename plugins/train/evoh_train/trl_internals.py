@@ -3,14 +3,16 @@
 Check this module when the pin on TRL moves. `tests/test_trl_internals.py` names each thing that TRL has changed.
 """
 
+import contextlib
 import functools
 import logging
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 from torch import Tensor
 from trl.models.utils import prepare_fsdp
@@ -18,12 +20,15 @@ from trl.trainer import grpo_trainer
 from trl.trainer.grpo_trainer import GRPOTrainer
 
 import evoh
+from evoh_train.grpo.rows import TrainingRow
 from evoh_train.lean import IGNORED, padded, predicting_only
 from evoh_train.libraries import launched_with_fsdp
 
 LossInputs = dict[str, Tensor]
 """What `GRPOTrainer.compute_loss` reads. Only this module knows the keys."""
 
+UNSCORED = "unscored"
+"""Our own key, in a micro-batch with joined rows: the positions that hold no sampled token."""
 CAPPED = "importance_capped"
 LOSS_METRICS = {
     "kl": "kl",
@@ -45,29 +50,43 @@ def on_one_gpu(config: Any) -> Any:
     return config
 
 
-def loss_inputs(rows: Sequence[tuple[evoh.Tokens, float, int]], device: torch.device) -> LossInputs:
-    """One micro-batch, padded on the right only. A row is a reply, its advantage, and the weight of its loss.
+def loss_inputs(rows: Sequence[TrainingRow], device: torch.device) -> LossInputs:
+    """One micro-batch, padded on the right only. Each sampled token has its reply's advantage and its row's weight.
 
-    TRL's "completion" starts where the shortest prompt ends, and `tool_mask` limits the loss to the replies.
+    TRL's "completion" starts with the earliest reply, and `tool_mask` limits the loss to the replies.
     """
-    ids = padded([tokens.prompt_ids + tokens.reply_ids for tokens, _, _ in rows], -1)
+    ids = padded([row.tokens.prompt_ids + row.tokens.reply_ids for row in rows], -1)
     ids, present = ids.clamp(min=0), (ids >= 0).long()
-    cut = min(len(tokens.prompt_ids) for tokens, _, _ in rows)
-    weights, logprobs = [], []
-    for tokens, _, weight in rows:
-        rest_of_prompt = (0.0,) * (len(tokens.prompt_ids) - cut)
-        weights.append(rest_of_prompt + (weight,) * len(tokens.reply_ids))
-        logprobs.append(rest_of_prompt + tokens.logprobs)
+    cut = min(row.replies[0].start for row in rows)
+    sampled, weights, logprobs, advantages = np.zeros((4, len(rows), ids.size(1) - cut), dtype=np.float32)
+    for index, row in enumerate(rows):
+        for reply in row.replies:
+            place = index, slice(reply.start - cut, reply.start - cut + len(reply.logprobs))
+            sampled[place], weights[place] = 1, row.copies
+            logprobs[place], advantages[place] = reply.logprobs, reply.advantage
     inputs = {
         "prompt_ids": ids[:, :cut],
         "prompt_mask": present[:, :cut],
         "completion_ids": ids[:, cut:],
         "completion_mask": present[:, cut:],
-        "tool_mask": padded(weights, 0.0),
-        "sampling_per_token_logps": padded(logprobs, 0.0),
-        "advantages": torch.tensor([advantage for _, advantage, _ in rows]),
+        "tool_mask": torch.from_numpy(weights),
+        "sampling_per_token_logps": torch.from_numpy(logprobs),
+        "advantages": torch.from_numpy(advantages),
     }
+    if any(row.earlier for row in rows):
+        inputs[UNSCORED] = torch.from_numpy(np.pad(sampled, ((0, 0), (cut, 0))) == 0)
     return {name: tensor.to(device) for name, tensor in inputs.items()}
+
+
+@contextlib.contextmanager
+def _scoring_replies(model: Any, inputs: LossInputs) -> Iterator[None]:
+    """TRL would score the whole vocabulary at every token between the replies of a joined row, and then mask it."""
+
+    def unlabel(module: object, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        return args, kwargs | {"labels": kwargs["labels"].masked_fill(inputs[UNSCORED], IGNORED)}
+
+    with model.register_forward_pre_hook(unlabel, with_kwargs=True) if UNSCORED in inputs else contextlib.nullcontext():
+        yield
 
 
 def sampler_logprobs(inputs: LossInputs) -> Tensor:
@@ -98,7 +117,8 @@ class GrpoBase(GRPOTrainer):
             inputs["old_per_token_logps"] = old
         if reference is not None:
             inputs["ref_per_token_logps"] = reference
-        loss = self.compute_loss(model, inputs)
+        with _scoring_replies(model, inputs):
+            loss = self.compute_loss(model, inputs)
         recorded = self._metrics["train"]
         metrics = {ours: recorded[theirs][-1] for theirs, ours in LOSS_METRICS.items() if theirs in recorded}
         recorded.clear()
@@ -111,7 +131,9 @@ class GrpoBase(GRPOTrainer):
     def logprobs(self, model: Any, inputs: LossInputs) -> Tensor:
         ids = torch.cat([inputs["prompt_ids"], inputs["completion_ids"]], dim=1)
         mask = torch.cat([inputs["prompt_mask"], inputs["completion_mask"]], dim=1)
-        found: Tensor = self._get_per_token_logps_and_entropies(model, ids, mask, inputs["completion_ids"].size(1))[0]
+        scored = inputs["completion_ids"].size(1)
+        with _scoring_replies(model, inputs):
+            found: Tensor = self._get_per_token_logps_and_entropies(model, ids, mask, scored)[0]
         return found
 
     def reference_logprobs(self, model: Any, inputs: LossInputs) -> Tensor:

@@ -13,9 +13,10 @@ from trl.trainer.sft_trainer import SFTTrainer
 
 import evoh
 from evoh_train import trl_internals
+from evoh_train.grpo.rows import TrainingRow
 
 CHANGED = f"TRL {trl.__version__} has changed. Adapt evoh_train/trl_internals.py."
-INPUTS = trl_internals.loss_inputs([(evoh.Tokens((1,), (2,), (0.0,)), 1.0, 1)], torch.device("cpu"))
+INPUTS = trl_internals.loss_inputs([TrainingRow(evoh.Tokens((1,), (2,), (0.0,)), 1.0)], torch.device("cpu"))
 ADDED_INPUTS = ("num_items_in_batch", "old_per_token_logps", "ref_per_token_logps")
 
 ARGUMENTS = {
@@ -25,6 +26,7 @@ ARGUMENTS = {
 USES = [
     (GRPOTrainer, "_compute_loss", [f'"{key}"' for key in (*INPUTS, *ADDED_INPUTS)]),
     (GRPOTrainer, "_compute_loss", [f'self._metrics[mode]["{name}"]' for name in trl_internals.LOSS_METRICS]),
+    (GRPOTrainer, "_compute_loss", ["if advantages.dim() == 1:"]),
     (GRPOTrainer, "__init__", ["self.ref_model =", "self.vllm_generation =", "self._last_loaded_step ="]),
     (
         GRPOTrainer,
@@ -33,7 +35,11 @@ USES = [
     ),
     (VLLMGeneration, "_init_vllm", ["self.llm = LLM(", 'logprobs_mode="processed_logprobs"']),
     (GRPOTrainer, "_generate_single_turn", ["sync_weights()", "return completion_ids, logprobs, sampling_mask"]),
-    (GRPOTrainer, "_get_per_token_logps_and_entropies", ["fused_lm_head=True", ".log_probs", ".entropy"]),
+    (
+        GRPOTrainer,
+        "_get_per_token_logps_and_entropies",
+        ["labels=labels, fused_lm_head=True", ".log_probs", ".entropy"],
+    ),
     (SFTTrainer, "compute_loss", ["fused_lm_head=True", ".log_probs", ".entropy", ".is_top1", ".label_mask"]),
     (VLLMGeneration, "generate", ["self.temperature", "self.max_completion_length", "self.generation_kwargs"]),
 ]

@@ -5,28 +5,34 @@ import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from evoh_train.grpo.rollouts import TrainingRow
+from evoh_train.grpo.rows import TrainingRow, chains
 
 
 def mini_batches(rows: Sequence[TrainingRow], size: int | None, rng: random.Random) -> list[list[TrainingRow]]:
-    """Shuffle into batches of about `size` rows each. Identical calls stay side by side, so that they can be merged."""
+    """Shuffle into batches of about `size` calls each. Those that can be joined or merged stay side by side."""
     alike: dict[object, list[TrainingRow]] = defaultdict(list)
-    for row in rows:
-        alike[row.tokens.prompt_ids, row.tokens.reply_ids].append(row)
+    for chain in chains(rows):
+        alike[chain[-1].tokens.prompt_ids, chain[-1].tokens.reply_ids] += chain
     shuffled = [row for copies in rng.sample(list(alike.values()), len(alike)) for row in copies]
     count = math.ceil(len(rows) / (size or len(rows) or 1))
     return [shuffled[len(rows) * index // count : len(rows) * (index + 1) // count] for index in range(count)]
 
 
 def merged(rows: Sequence[TrainingRow], may_clip: bool) -> list[TrainingRow]:
-    """Identical calls become one weighted row with the same gradient. Clipping treats the two signs differently."""
+    """Identical rows become one weighted row with the same gradient. Clipping treats the two signs differently."""
     alike: dict[object, list[TrainingRow]] = defaultdict(list)
     for row in rows:
-        alike[row.tokens.prompt_ids, row.tokens.reply_ids, may_clip and row.advantage > 0].append(row)
-    return [
-        TrainingRow(copies[0].tokens, math.fsum(row.advantage for row in copies) / len(copies), len(copies))
-        for copies in alike.values()
-    ]
+        replies = tuple((each.start, len(each.logprobs), may_clip and each.advantage > 0) for each in row.replies)
+        alike[row.tokens.prompt_ids, row.tokens.reply_ids, replies].append(row)
+    return [_mean_row(copies) for copies in alike.values()]
+
+
+def _mean_row(copies: Sequence[TrainingRow]) -> TrainingRow:
+    *earlier, last = (
+        replies[0]._replace(advantage=math.fsum(each.advantage for each in replies) / len(copies))
+        for replies in zip(*(row.replies for row in copies), strict=True)
+    )
+    return TrainingRow(copies[0].tokens, last.advantage, len(copies), tuple(earlier))
 
 
 def micro_batches(
@@ -53,4 +59,4 @@ def _length(row: TrainingRow) -> int:
 
 
 def reply_tokens(rows: Sequence[TrainingRow]) -> int:
-    return sum(row.copies * len(row.tokens.reply_ids) for row in rows)
+    return sum(row.copies * len(reply.logprobs) for row in rows for reply in row.replies)

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 import evoh
 from evoh_train.checkpoints import Checkpoints
 from evoh_train.grpo.options import GrpoOptions
-from evoh_train.grpo.rollouts import Batch, Curriculum, TrainingRow, play_batch, play_metrics
+from evoh_train.grpo.rollouts import Batch, Curriculum, play_batch, play_metrics
+from evoh_train.grpo.rows import TrainingRow
 
 
 class Progress(Struct):

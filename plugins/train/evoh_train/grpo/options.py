@@ -84,6 +84,11 @@ class GrpoOptions(Training):
         """How many ranks hold one copy of the sampler's model between them."""
         return self.vllm.tensor_parallel if self.vllm and self.vllm.mode == "colocate" else 1
 
+    @property
+    def weighs_whole_replies(self) -> bool:
+        """TRL takes such an importance weight over a whole row, so a row must then hold only one reply."""
+        return self.vllm is not None and self.importance_weight.startswith("sequence")
+
     def kept_checkpoints(self) -> list[int]:
         return [*range(self.keep_every, self.updates, self.keep_every), self.updates] if self.keep_every else []
 

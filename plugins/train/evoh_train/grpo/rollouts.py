@@ -6,19 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import NamedTuple
 
 import evoh
 from evoh_train.grpo.options import GrpoOptions
+from evoh_train.grpo.rows import TrainingRow
 from evoh_train.grpo.scoring import Played, advantages_of, reward_metrics, rows_of, score_groups
-
-
-class TrainingRow(NamedTuple):
-    """One call to train on. `copies` counts the identical calls that it stands for."""
-
-    tokens: evoh.Tokens
-    advantage: float
-    copies: int = 1
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ import evoh
 from evoh_train.grpo.batches import merged, micro_batches, mini_batches, reply_tokens
 from evoh_train.grpo.director import Director
 from evoh_train.grpo.options import GrpoOptions
-from evoh_train.grpo.rollouts import TrainingRow
+from evoh_train.grpo.rows import TrainingRow, joined
 from evoh_train.grpo.vllm import sample_on_vllm, vllm_arguments
 from evoh_train.policy import Transformers
 from evoh_train.sampling import sample
@@ -133,7 +133,7 @@ class EpisodeTrainer(Resumable, GrpoBase):
                     self.accelerator.backward(loss)
                 sums["loss"] += self.accelerator.reduce(loss.detach(), "mean").item() / len(steps)
                 for name, value in metrics.items():
-                    per_row = name == CAPPED and self._stage.importance_weight.startswith("sequence")
+                    per_row = name == CAPPED and self._stage.weighs_whole_replies
                     sums[name] += value * (micro.rows / len(rows) if per_row else micro.tokens / total)
             norm = number(self.accelerator.clip_grad_norm_(model.parameters(), self.args.max_grad_norm))
             if not math.isfinite(norm + sums["loss"]):
@@ -159,6 +159,7 @@ class EpisodeTrainer(Resumable, GrpoBase):
 
     def _prepare(self, model: Any, rows: Sequence[TrainingRow], on_policy: bool) -> Iterator[MicroBatch]:
         """This rank's micro-batches for one optimiser step."""
+        rows = rows if self._stage.weighs_whole_replies else joined(rows)
         # TRL would multiply a row's weight into vLLM's importance ratio.
         rows = rows if self.use_vllm else merged(rows, may_clip=not on_policy)
         sampler_is_exact = not (self.use_vllm or self.args.bf16)

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -10,6 +11,8 @@ import evoh
 from evoh_train.chat import messages_of, with_thinking
 from evoh_train.data import ChatRow, holds_episodes, read_chat_file, training_episodes
 from evoh_train.sft.targets import executed_text
+
+T = TypeVar("T")
 
 TURNS = "turns"
 
@@ -46,7 +49,7 @@ def chat_rows(sources: Iterable[str | Path], calls: Sequence[str] = (TURNS,), wi
     return prompted
 
 
-def draw(rows: Sequence[ChatRow], most: int | None, seed: int) -> tuple[list[ChatRow], random.Random]:
+def draw(rows: Sequence[T], most: int | None, seed: int) -> tuple[list[T], random.Random]:
     """Up to `most` of the rows in a seeded order, and the generator, which goes on to shuffle the epochs."""
     rng = random.Random(evoh.derive_seed(seed, "sft"))
     return rng.sample(rows, min(len(rows), most or len(rows))), rng

@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ import evoh
 from evoh_train.data import ChatRow
 from evoh_train.lean import IGNORED, padded
 from evoh_train.policy import Transformers
+from evoh_train.sft.examples import Example
 from evoh_train.sft.options import SftOptions
 from evoh_train.sft.rows import draw
 from evoh_train.training import Resumable, Setup
@@ -29,16 +30,10 @@ METRICS = {"mean_token_accuracy": "accuracy"} | {
 }
 
 
-class Example(NamedTuple):
-    ids: "np.ndarray[Any, Any]"
-    prompt_length: int
-
-
 def fine_tune(stage: SftOptions, job: evoh.Job, policy: Transformers, rows: list[ChatRow]) -> None:
     setup = Setup(stage, job, policy)
-    drawn, rng = draw(rows, stage.max_rows, job.seed)
-    examples = _tokenize(drawn, setup)
-    drawn.clear()
+    drawn, rng = draw(range(len(rows)), stage.max_rows, job.seed)
+    examples = _tokenize(rows, drawn, setup)
     rows.clear()
     steps = stage.steps or math.ceil(stage.epochs * len(examples) / stage.batch)
     setup.train(ReplyTrainer(stage, setup, examples, steps, rng))
@@ -49,8 +44,11 @@ def collate(examples: Sequence[Example]) -> dict[str, torch.Tensor]:
     """Masks come from positions and never from token ids, since the padding token may be the one that ends a reply."""
     labels = padded([example.ids for example in examples], IGNORED)
     inputs = {"input_ids": labels.clamp(min=0), "attention_mask": (labels != IGNORED).long()}
-    starts = torch.tensor([[example.prompt_length] for example in examples])
-    return inputs | {"labels": labels.masked_fill(torch.arange(labels.size(1)) < starts, IGNORED)}
+    is_reply = np.zeros(labels.shape, dtype=bool)
+    for row, example in zip(is_reply, examples, strict=True):
+        for reply in example.replies:
+            row[reply.start : reply.stop] = True
+    return inputs | {"labels": labels.masked_fill(torch.from_numpy(~is_reply), IGNORED)}
 
 
 class ReplyTrainer(Resumable, SFTTrainer):
@@ -98,26 +96,38 @@ class ReplyTrainer(Resumable, SFTTrainer):
             self.setup.job.log_metrics(self.state.global_step, values)
 
 
-def _tokenize(rows: Sequence[ChatRow], setup: Setup) -> list[Example]:
+def _tokenize(rows: Sequence[ChatRow], drawn: Sequence[int], setup: Setup) -> list[Example]:
+    """The drawn rows in the order of the draw. They are joined in the order in which they were recorded."""
     chat, job = setup.chat, setup.job
     most_prompt, most_reply = setup.policy.prompt_limit(setup.model.config), setup.policy.max_tokens
-    examples = []
-    for row in rows:
-        prompt, reply = chat.message_ids(row.prompt), chat.reply_ids(evoh.Reply(row.reply))
-        if len(prompt) <= most_prompt and len(reply) <= most_reply:
-            examples.append(Example(np.array(prompt + reply, dtype=np.int32), len(prompt)))
+    by_first_call: dict[int, Example] = {}
+    first = -1
+    for index in sorted(drawn):
+        prompt, reply = chat.message_ids(rows[index].prompt), chat.reply_ids(evoh.Reply(rows[index].reply))
+        if len(prompt) > most_prompt or len(reply) > most_reply:
+            continue
+        example = Example.of(prompt, reply)
+        if first >= 0 and example.extends(by_first_call[first]):
+            example = example.after(by_first_call[first])
+        else:
+            first = index
+        by_first_call[first] = example
+    examples = [by_first_call[index] for index in drawn if index in by_first_call]
     limits = f"the policy's max_prompt_tokens ({most_prompt:,}) or max_tokens ({most_reply:,})"
     if not examples:
-        raise evoh.InputError(f"{job.name}: all {len(rows):,} rows are longer than {limits}. Raise the limit.")
+        raise evoh.InputError(f"{job.name}: all {len(drawn):,} rows are longer than {limits}. Raise the limit.")
     if job.leader:
-        prompts = sum(example.prompt_length for example in examples) / len(examples)
-        replies = sum(len(example.ids) for example in examples) / len(examples) - prompts
-        evoh.say(f"{job.name}: {len(examples):,} rows, with {prompts:.0f} prompt and {replies:.1f} reply tokens each")
-        if too_long := len(rows) - len(examples):
+        calls = sum(len(example.replies) for example in examples)
+        replies = sum(len(reply) for example in examples for reply in example.replies) / len(examples)
+        prompts = sum(len(example.ids) for example in examples) / len(examples) - replies
+        counted = f"{len(examples):,} rows" + (f" joined from {calls:,} calls" if calls > len(examples) else "")
+        evoh.say(f"{job.name}: {counted}, with {prompts:.0f} prompt and {replies:.1f} reply tokens each")
+        if too_long := len(drawn) - calls:
             evoh.say(f"{job.name}: warning: {too_long:,} more rows are left out, being longer than {limits}.")
         if not setup.resumed_at:
             sizes = {"prompt_tokens": prompts, "reply_tokens": replies}
-            job.log_metrics(0, {"rows": len(examples), "rows_too_long": too_long} | sizes)
+            joins = {"calls_joined": calls - len(examples)} if calls > len(examples) else {}
+            job.log_metrics(0, {"rows": len(examples), "rows_too_long": too_long} | joins | sizes)
     return examples
 
 
