@@ -1,16 +1,17 @@
 """Reads what `init` and `sft` learn from: evoh's episodes, or chat messages as other trainers store them."""
 
 import codecs
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
 import evoh
-from evoh_train.chat import Message, with_thinking
+from evoh_train.messages import Message, tool_schemas, with_thinking
 
-ROLES = {"system": "system", "user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
+ROLES = {role: role for role in ("system", "user", "assistant", "tool")} | {"human": "user", "gpt": "assistant"}
 FORMS = (
     "evoh reads its own episodes, and JSON lines with `messages`, with `prompt` and `completion`, "
     "with ShareGPT's `conversations`, or with Alpaca's `instruction` and `output`."
@@ -22,10 +23,20 @@ class ChatRow(NamedTuple):
 
     prompt: tuple[Message, ...]
     reply: str
+    tool_calls: tuple[evoh.ToolCall, ...] = ()
+    tools: tuple[evoh.Tool, ...] = ()
 
-    def messages(self) -> list[dict[str, str]]:
+    @property
+    def answer(self) -> Message:
+        return Message("assistant", self.reply, self.tool_calls)
+
+    def record(self) -> dict[str, Any]:
+        """The row as a line of a chat file: its `messages`, and its `tools` if it has any."""
+        return {"messages": self.messages()} | ({"tools": tool_schemas(self.tools)} if self.tools else {})
+
+    def messages(self) -> list[dict[str, Any]]:
         """The row as TRL and LLaMA-Factory read it: `[{"role": "user", "content": "..."}, ...]`."""
-        return [message._asdict() for message in (*self.prompt, Message("assistant", self.reply))]
+        return [message.as_dict() for message in (*self.prompt, self.answer)]
 
 
 def holds_episodes(path: Path) -> bool:
@@ -54,13 +65,14 @@ def read_chat_file(path: Path) -> Iterator[ChatRow]:
     for place, record in _records(path):
         try:
             context, imitated = _conversation(record)
-        except (KeyError, TypeError, ValueError) as error:
+            tools = _tools(record, [*context, *imitated])
+        except (KeyError, TypeError, ValueError, evoh.InputError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise evoh.InputError(f"Cannot train on {place} of {path}: {cause}. {FORMS}") from None
         evoh.check_training_split(record.get("split") or "train", f"A stage that trains on {path}")
         for message in imitated:
             if message.role == "assistant":
-                yield ChatRow(tuple(context), message.content)
+                yield ChatRow(tuple(context), message.content, message.tool_calls, tools)
             context.append(message)
 
 
@@ -85,7 +97,7 @@ def _conversation(record: Any) -> tuple[list[Message], list[Message]]:
         raise TypeError("it is not a JSON object")
     if record.keys() & {"chosen", "rejected", "label", "kto_tag"}:
         raise ValueError("it is preference data, which has replies that must not be imitated")
-    if unsupported := [key for key in ("tools", "images", "videos", "audios") if record.get(key)]:
+    if unsupported := [key for key in ("images", "videos", "audios") if record.get(key)]:
         raise ValueError(f"it has {unsupported[0]}, and only text is supported")
     system = _messages(record["system"], "system") if record.get("system") else []
     if turns := record.get("messages") or record.get("conversations"):
@@ -109,13 +121,40 @@ def _message(value: Any) -> Message:
     if not isinstance(value, dict):
         raise TypeError("a message is not a JSON object")
     role, content = (value["from"], value["value"]) if "from" in value else (value["role"], value.get("content"))
-    if role not in ROLES or value.get("tool_calls"):
-        raise ValueError(
-            f"it has a tool call or the role {role!r}, and only system, user and assistant text is supported"
-        )
+    if role not in ROLES:
+        raise ValueError(f"it has the role {role!r}, and only system, user, assistant and tool are supported")
+    calls = tuple(map(_tool_call, value.get("tool_calls") or ()))
+    if calls and content is None:
+        content = ""
     if isinstance(content, list):
         content = "".join(part["text"] for part in content)
     if not isinstance(content, str):
         raise TypeError(f"a message of the {role} has no text")
     reasoning = value.get("reasoning_content") or value.get("thinking") or ""
-    return Message(ROLES[role], with_thinking(evoh.Reply(content, reasoning)))
+    return Message(ROLES[role], with_thinking(evoh.Reply(content, reasoning)), calls, value.get("tool_call_id") or "")
+
+
+def _tool_call(value: Any) -> evoh.ToolCall:
+    function = _function(value)
+    arguments = function.get("arguments") or {}
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    call = evoh.ToolCall(function["name"], text, value.get("id") or "")
+    call.parse()
+    return call
+
+
+def _tools(record: dict[str, Any], messages: Sequence[Message]) -> tuple[evoh.Tool, ...]:
+    """A dataset may hold the list as JSON text, since its schemas differ in shape."""
+    given = record.get("tools") or []
+    schemas = msgspec.json.decode(given) if isinstance(given, str) else given
+    if not schemas and any(message.tool_calls or message.role == "tool" for message in messages):
+        raise ValueError("it has a tool call or a tool's result, and no `tools`")
+    return tuple(msgspec.convert(_function(schema), evoh.Tool) for schema in schemas)
+
+
+def _function(value: Any) -> dict[str, Any]:
+    """A tool or a call, with or without OpenAI's wrapper."""
+    function = value.get("function", value) if isinstance(value, dict) else None
+    if not isinstance(function, dict):
+        raise TypeError("a tool or a tool call is not a JSON object")
+    return function

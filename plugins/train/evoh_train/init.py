@@ -105,4 +105,5 @@ class Init(evoh.Stage):
 def _as_call(row: ChatRow) -> evoh.Call:
     system = "".join(message.content for message in row.prompt if message.role == "system")
     text = "\n".join(message.content for message in row.prompt if message.role != "system")
-    return evoh.Call("actor", evoh.Prompt(text, system), evoh.Reply(row.reply))
+    prompt = evoh.Prompt(text, system, tools=row.tools)
+    return evoh.Call("actor", prompt, evoh.Reply(row.reply, tool_calls=row.tool_calls))

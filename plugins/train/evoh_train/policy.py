@@ -50,6 +50,8 @@ class Transformers(evoh.Policy):
     """Outside GRPO, keep the keys and values of this many recent prompts, and read a new one only from where it
     differs. Set it to `workers` for a pretrained model on a CPU."""
 
+    supports_messages = supports_tools = True
+
     def __post_init__(self) -> None:
         self._server: Server | None = None
         self._model: LocalModel | None = None

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import evoh
 from evoh.toolkit import environments_at_work
-from evoh_train.chat import END_THINK, THINK, Chat
+from evoh_train.chat import Chat
+from evoh_train.messages import thinking_apart
 
 QUIET_TICKS = 6
 """Rounds of the event loop with no new call, after which every episode that can ask is taken to have asked."""
@@ -47,6 +48,8 @@ def cut_at_stop(chat: Chat, draw: Draw, tokens: evoh.Tokens) -> evoh.Tokens:
 
 class Server(evoh.Policy):
     """Gathers requests until every live episode has asked, and hands them to a sampler together."""
+
+    supports_messages = supports_tools = True
 
     def __init__(
         self, chat: Chat, sampler: Sampler, temperature: float, max_tokens: int, max_prompt_tokens: int
@@ -93,10 +96,13 @@ class Server(evoh.Policy):
         text, reasoning = self.chat.text(tokens.reply_ids), ""
         end = self.chat.stop_in(text, request.stop)
         text = text[:end]
-        # A helper's parser expects the answer alone, as a service would return it.
-        thinking, answer = evoh.split_thinking(text)
-        if request.situation is None and thinking.endswith(END_THINK):
-            reasoning, text = thinking.replace(THINK, "", 1).removesuffix(END_THINK).strip(), answer.strip()
+        calls: tuple[evoh.ToolCall, ...] = ()
+        if request.prompt.tools:
+            read = self.chat.read_tool_reply(text, request.prompt.tools)
+            text, reasoning, calls = read.text, read.reasoning, read.tool_calls
+        elif request.situation is None:
+            # A helper's parser expects the answer alone, as a service would return it.
+            reasoning, text = thinking_apart(text)
         finished = end is not None or not self.chat.end_ids.isdisjoint(tokens.reply_ids[-1:])
         usage = evoh.Usage(input_tokens=len(tokens.prompt_ids), output_tokens=len(tokens.reply_ids))
-        return evoh.Reply(text, reasoning, "stop" if finished else "length", usage, tokens)
+        return evoh.Reply(text, reasoning, "stop" if finished else "length", usage, tokens, calls)

@@ -16,6 +16,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalize
 from transformers import PreTrainedTokenizerFast
 
 import evoh
+from evoh_train import tiny_tools
 
 PAD, REPLY, END = "<|pad|>", "<|reply|>", "<|end|>"
 CHAT_TEMPLATE = (
@@ -41,9 +42,10 @@ def learn_tokenizer(calls: Sequence[evoh.Call], commands: Iterable[str], phrases
     """`commands` are those that the environment accepted. Their arguments are never merged with other text."""
     least = max(2, round(PHRASE_SHARE * len(calls)))
     systems = Counter(f"{call.prompt.system}\n" for call in calls if call.prompt.system)
+    systems.update(tiny_tools.offer_text(call.prompt.tools) for call in calls if call.prompt.tools)
     # Such a token bypasses the escaping of the mark.
     constant = [text for text, count in systems.most_common() if count >= least and NO_SPACE not in text]
-    texts = Counter(text for call in calls for text in (call.prompt.text, call.reply.text))
+    texts = Counter(text for call in calls for text in _texts(call))
     texts.update({text: count for text, count in systems.items() if text not in constant})
     arguments = _arguments(commands)
     words: Counter[str] = Counter(arguments)
@@ -55,18 +57,30 @@ def learn_tokenizer(calls: Sequence[evoh.Call], commands: Iterable[str], phrases
             if not atomic:
                 runs[tuple(run)] += count
     counts = Counter(dict(words.most_common(MOST_WORDS))) | _merge(runs, phrases, least)
-    return _build(counts, constant)
+    tokenizer = _build(counts, constant)
+    if any(call.prompt.tools for call in calls):
+        tokenizer.chat_template, tokenizer.response_template = tiny_tools.CHAT_TEMPLATE, tiny_tools.RESPONSE_TEMPLATE
+    return tokenizer
 
 
 def closing_ids(tokenizer: Any, calls: Sequence[evoh.Call]) -> list[int]:
     """Tokens that end most replies and occur nowhere else in one, such as "</action>". Generation can stop there."""
     last: Counter[int] = Counter()
     inner: set[int] = set()
-    for text, count in Counter(call.reply.text for call in calls if call.reply.text).items():
+    # After a tool call, the model must be free to make another.
+    replies = Counter(call.reply.text for call in calls if call.reply.text and not call.prompt.tools)
+    for text, count in replies.items():
         *start, end = tokenizer.backend_tokenizer.encode(text).ids
         inner.update(start)
         last[end] += count
     return [token for token, count in last.items() if token not in inner and count > len(calls) / 2]
+
+
+def _texts(call: evoh.Call) -> list[str]:
+    """What is new in this call. A conversation's earlier messages belong to earlier calls."""
+    latest = itertools.takewhile(lambda message: message.role != "assistant", reversed(call.prompt.all_messages))
+    reply = tiny_tools.reply_text(call.reply) if call.prompt.tools else call.reply.text
+    return [*(message.text for message in latest), reply]
 
 
 def _pieces(text: str) -> list[str]:

@@ -35,6 +35,8 @@ class Progress(Struct):
 class Director(evoh.Policy):
     """It also stands between the episodes and the model in training, to set the temperature of training play."""
 
+    supports_messages = supports_tools = True
+
     def __init__(
         self, stage: GrpoOptions, job: evoh.Job, server: evoh.Policy, sampling_seconds: Callable[[], float]
     ) -> None:

@@ -1,11 +1,15 @@
 """Turns played groups into rewards and advantages, and puts both on the episodes' records."""
 
+import itertools
 import math
 import numbers
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
+from msgspec.structs import replace
+
 import evoh
+from evoh_train.replies import turns_by_reply
 
 Played = Sequence[list[evoh.Episode]]
 """The rollouts of one group. Each is one episode, or a stream of them."""
@@ -25,10 +29,25 @@ def score_groups(job: evoh.Job, groups: Sequence[Played], progress: evoh.Trainin
 
 
 def rows_of(episodes: Sequence[evoh.Episode], role: str) -> Iterator[evoh.Row]:
+    """One row for each reply that was sampled, however many tool calls it made."""
     for episode in episodes:
-        for index, call in enumerate(episode.all_calls()):
+        turns = map(_as_one_turn, turns_by_reply(episode.turns))
+        for call, turn in itertools.zip_longest(episode.all_calls(), turns):
             if call.role == role:
-                yield evoh.Row(call, episode.turns[index] if index < len(episode.turns) else None)
+                yield evoh.Row(call, turn)
+
+
+def _as_one_turn(turns: Sequence[evoh.Turn]) -> evoh.Turn:
+    """A reply's first turn, with the scores and rewards of them all. It is invalid if any of them is."""
+    if len(turns) == 1:
+        return turns[0]
+    labels = dict.fromkeys(label for turn in turns for label in turn.rewards)
+    return replace(
+        turns[0],
+        score=math.fsum(turn.score for turn in turns),
+        rewards={label: math.fsum(turn.rewards.get(label, 0.0) for turn in turns) for label in labels},
+        kind="invalid" if any(turn.kind == "invalid" for turn in turns) else turns[0].kind,
+    )
 
 
 def advantages_of(group: Sequence[evoh.Rollout], estimator: evoh.AdvantageEstimator) -> list[list[float]]:

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from msgspec.structs import replace
-
 import evoh
-from evoh_train.chat import messages_of, with_thinking
 from evoh_train.data import ChatRow, holds_episodes, read_chat_file, training_episodes
-from evoh_train.sft.targets import executed_text
+from evoh_train.messages import messages_of, with_thinking
+from evoh_train.replies import turns_by_reply
+from evoh_train.sft.targets import executed_reply
 
 T = TypeVar("T")
 
@@ -21,7 +20,7 @@ def chat_rows(sources: Iterable[str | Path], calls: Sequence[str] = (TURNS,), wi
     """The rows that `sft` builds from these sources, with its options `calls` and `wins_only`.
 
         for row in chat_rows(["runs/quickstart/collect"]):
-            print(json.dumps({"messages": row.messages()}))
+            print(json.dumps(row.record()))
 
     A source is a stage's folder, an `episodes.jsonl`, or a file of chat messages. Invalid turns, malformed calls,
     replies that were cut off, and calls recorded without their prompt are left out. The stage then draws `max_rows`
@@ -65,9 +64,9 @@ def _candidates(source: Path) -> Iterator[tuple[str, ChatRow | None, bool]]:
         yield from ((TURNS, row, True) for row in read_chat_file(source))
         return
     for episode in training_episodes(source):
-        for turn in episode.turns:
-            if turn.kind != "invalid":
-                yield TURNS, _row(turn.prompt, replace(turn.reply, text=executed_text(turn))), episode.won
+        for turns in turns_by_reply(episode.turns):
+            if reply := executed_reply(turns):
+                yield TURNS, _row(turns[0].prompt, reply), episode.won
         for call in episode.calls:
             yield call.role, None if call.malformed else _row(call.prompt, call.reply), episode.won
     # Calls between episodes, such as a consolidator's, belong to no game.
@@ -76,4 +75,6 @@ def _candidates(source: Path) -> Iterator[tuple[str, ChatRow | None, bool]]:
 
 
 def _row(prompt: evoh.Prompt, reply: evoh.Reply) -> ChatRow | None:
-    return ChatRow(messages_of(prompt), with_thinking(reply)) if reply.finish == "stop" else None
+    if reply.finish != "stop":
+        return None
+    return ChatRow(messages_of(prompt), with_thinking(reply), reply.tool_calls, prompt.tools)

@@ -1,8 +1,24 @@
 """Cuts a recorded reply down to what was executed, so that SFT does not teach the rest."""
 
 import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 import evoh
+
+
+def executed_reply(turns: Sequence[evoh.Turn]) -> evoh.Reply | None:
+    """The reply of these turns without what did not run, or None if it should not be imitated."""
+    reply = turns[0].reply
+    if any(turn.kind == "invalid" for turn in turns):
+        return None
+    if not reply.tool_calls:
+        return replace(reply, text=executed_text(turns[0]))
+    # Only the method could spell a repaired action as a call.
+    if any(turn.repaired for turn in turns):
+        return None
+    return replace(reply, tool_calls=reply.tool_calls[: len(turns)])
 
 
 def executed_text(turn: evoh.Turn) -> str:

@@ -13,6 +13,7 @@ from trl.trainer.sft_config import SFTConfig
 from trl.trainer.sft_trainer import SFTTrainer
 
 import evoh
+from evoh_train.chat import Chat
 from evoh_train.data import ChatRow
 from evoh_train.lean import IGNORED, padded
 from evoh_train.policy import Transformers
@@ -103,7 +104,7 @@ def _tokenize(rows: Sequence[ChatRow], drawn: Sequence[int], setup: Setup) -> li
     by_first_call: dict[int, Example] = {}
     first = -1
     for index in sorted(drawn):
-        prompt, reply = chat.message_ids(rows[index].prompt), chat.reply_ids(evoh.Reply(rows[index].reply))
+        prompt, reply = _ids_of(rows[index], chat)
         if len(prompt) > most_prompt or len(reply) > most_reply:
             continue
         example = Example.of(prompt, reply)
@@ -129,6 +130,13 @@ def _tokenize(rows: Sequence[ChatRow], drawn: Sequence[int], setup: Setup) -> li
             joins = {"calls_joined": calls - len(examples)} if calls > len(examples) else {}
             job.log_metrics(0, {"rows": len(examples), "rows_too_long": too_long} | joins | sizes)
     return examples
+
+
+def _ids_of(row: ChatRow, chat: Chat) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    prompt = chat.message_ids(row.prompt, row.tools)
+    if row.tools:
+        return prompt, chat.tool_reply_ids(row.prompt, row.answer, row.tools)
+    return prompt, chat.reply_ids(evoh.Reply(row.reply))
 
 
 def _order(lengths: Sequence[int], rows: int, batch: int, rng: random.Random) -> list[int]:
