@@ -9,6 +9,7 @@ from msgspec import Meta
 
 from evoh import Environment, EnvironmentInfo, Observation, Task, derive_seed
 from evoh_probes.games import COLOURS, THINGS, Game, belief_game, experience_game, progress_game
+from evoh_probes.tools import TOOLS, as_call, as_command
 
 PROBES = ("belief", "progress", "experience")
 IN_VIEW, NEEDS_STORE = "in-view", "needs-store"
@@ -18,6 +19,7 @@ INSTRUCTIONS = (
     "a box. In a job you `borrow COLOUR`, `sweep`, `dust` and `return COLOUR`. "
     f"The colours are {', '.join(COLOURS)}. The game ends with your choice of a box or of a key to return."
 )
+TOOL_INSTRUCTIONS = "You play a short game. It ends with your choice of a box to open or of a key to return."
 
 Games = Annotated[int, Meta(ge=1, le=999_999)]
 
@@ -48,6 +50,8 @@ class Probe(Environment):
     train_games: Games = 6000
     test_games: Games = 200
     """The size of `holdout` and of each test split."""
+    tools: bool = False
+    """Declare the commands as tools, so that `open red` is the call `open {"colour": "red"}`."""
 
     optimum = Optimum(success=1.0, calls=0.5, success_without_store=0.5 + 0.5 / len(COLOURS))
 
@@ -62,11 +66,12 @@ class Probe(Environment):
     def describe(self) -> EnvironmentInfo:
         return EnvironmentInfo(
             splits=tuple(self._probes_by_split),
-            instructions=INSTRUCTIONS,
+            instructions=TOOL_INSTRUCTIONS if self.tools else INSTRUCTIONS,
             families=(IN_VIEW, NEEDS_STORE),
             belief="probe",
             teacher="probe",
             isolated=False,
+            tools=TOOLS if self.tools else (),
         )
 
     def tasks(self, split: str) -> Sequence[Task]:
@@ -81,22 +86,29 @@ class Probe(Environment):
     def reset(self, task: Task, seed: int) -> Observation:
         self._game, self._scene = self._generate(task), 0
         scene = self._game.scenes[0]
-        return Observation(scene.text, self._game.objective, scene.commands)
+        return Observation(scene.text, self._game.objective, self._listed(scene.commands))
 
     def step(self, action: str) -> Observation:
         game = self._game
         if game is None:
             return Observation("No game is in play.", admissible=(), ended=True, accepted=False)
         commands = game.scenes[self._scene].commands
+        try:
+            action = as_command(action) if self.tools else action
+        except ValueError as error:
+            return Observation(str(error), admissible=self._listed(commands), accepted=False)
         if action not in commands:
-            return Observation("Nothing happens.", admissible=commands, accepted=False)
+            return Observation("Nothing happens.", admissible=self._listed(commands), accepted=False)
         self._scene += 1
         if self._scene < len(game.scenes):
             scene = game.scenes[self._scene]
-            return Observation(scene.text, admissible=scene.commands)
+            return Observation(scene.text, admissible=self._listed(scene.commands))
         self._game, won = None, action == game.answer
         text = game.winning_text if won else game.losing_text
         return Observation(text, admissible=(), score=float(won), won=won, ended=True)
+
+    def _listed(self, commands: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(map(as_call, commands)) if self.tools else commands
 
     def _generate(self, task: Task) -> Game:
         number, _, probe = task.id.rpartition("/")[2].partition("-")

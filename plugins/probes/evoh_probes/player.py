@@ -10,7 +10,7 @@ from msgspec import Meta
 from evoh import Decision, Teacher, TurnView, derive_seed
 from evoh_probes.games import COLOURS, LONG_JOB, PLACEMENT
 
-_KEY = re.compile(rf"\b(?:borrow|return) ({'|'.join(COLOURS)})\b")
+_KEY = re.compile(rf"""\b(?:borrow|return) (?:{{"colour": ")?({"|".join(COLOURS)})\b""")
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Player(Teacher):
             if verb:
                 return Decision(thought, _call(verb, view, colour))
         commands = view.admissible or ()
-        known = [command for command in commands if colour and command.endswith(colour)]
+        known = [command for command in commands if colour and colour in command]
         return Decision(thought, rng.choice(known or commands))
 
 

@@ -3,6 +3,7 @@ import collections
 import pytest
 
 import evoh
+import evoh.toolkit
 from evoh.testing import check_environment, check_store
 from evoh_probes.environment import PROBES, Probe
 
@@ -114,3 +115,30 @@ def test_it_passes_the_checks():
     for report in (check_environment("probe", train_games=12, test_games=6), check_store("probe")):
         assert report.passed
         assert not report.faults
+
+
+@pytest.mark.parametrize("needs", PROBES)
+def test_the_player_reaches_the_optimum_through_tools(tmp_path, needs):
+    episodes = play(tmp_path, needs, "env.tools=true", "method.prompt.calls=native", "env.test_games=20")
+    assert (sum(each.won for each in episodes), sum(each.harness_calls for each in episodes)) == (20, 10)
+    assert {each.turns[-1].reply.tool_calls[0].name for each in episodes} <= {"open", "return"}
+
+
+def test_a_call_that_fits_no_tool_is_refused_with_the_reason():
+    probe = Probe(needs="experience", tools=True)
+    probe.reset(probe.tasks("test")[0], 0)
+    refusal = probe.step('open {"colour": "pink"}')
+    assert (refusal.accepted, "pink" in refusal.text) == (False, True)
+    assert probe.step('open {"colour":"red"}').ended
+
+
+def test_in_probe_tools_compaction_takes_the_parcels_place_out_of_the_prompt(tmp_path):
+    config = evoh.toolkit.load_config("probe-tools")
+    settings = {key: config[key] for key in ("env", "method", "max_steps")} | {"stages": {"evaluate": {}}}
+    evoh.run(settings, "policy=scripted", "env.test_games=8", out=tmp_path, report=False)
+    episodes = [each for each in evoh.StageFolder(tmp_path / "evaluate").episodes if each.family == "needs-store"]
+    assert episodes
+    for episode in episodes:
+        assert [turn.verb for turn in episode.turns] == ["walk", "climb", "track", "open"]
+        assert [len(turn.prompt.messages) for turn in episode.turns] == [1, 3, 1, 3]
+        assert ["parcel is in" in turn.prompt.whole_text for turn in episode.turns] == [True, True, False, True]
