@@ -82,7 +82,8 @@ def _write_chat(folder: Path, name: str | None, out: Path) -> int:
         _rows_of_stage_folder(folder) if (folder / "stage.json").exists() and not name else _rows_of_run(folder, name)
     )
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_text(out, "".join(json.dumps({"messages": row.messages()}) + "\n" for row in rows))
+    records = (row.record() if hasattr(row, "record") else {"messages": row.messages()} for row in rows)
+    write_text(out, "".join(json.dumps(record) + "\n" for record in records))
     return len(rows)
 
 
@@ -94,7 +95,7 @@ def _rows_of_stage_folder(folder: Path) -> list[Any]:
 
 
 def _rows_of_run(folder: Path, name: str | None) -> list[Any]:
-    """A stage offers its rows by a method `training_rows(job)`, whose results have `messages()`."""
+    """A stage offers its rows by a method `training_rows(job)`, whose results have `messages()` or `record()`."""
     if not (folder / "config.yaml").exists():
         raise InputError(f"Chat messages come from one run or one stage, and {folder} is neither.")
     run = plan(folder / "config.yaml", {"out": str(folder)})

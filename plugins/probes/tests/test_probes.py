@@ -136,7 +136,7 @@ def test_in_probe_tools_compaction_takes_the_parcels_place_out_of_the_prompt(tmp
     config = evoh.toolkit.load_config("probe-tools")
     settings = {key: config[key] for key in ("env", "method", "max_steps")} | {"stages": {"evaluate": {}}}
     evoh.run(settings, "policy=scripted", "env.test_games=8", out=tmp_path, report=False)
-    episodes = [each for each in evoh.StageFolder(tmp_path / "evaluate").episodes if each.family == "needs-store"]
+    episodes = [each for each in evoh.read_episodes(tmp_path) if each.family == "needs-store"]
     assert episodes
     for episode in episodes:
         assert [turn.verb for turn in episode.turns] == ["walk", "climb", "track", "open"]

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import random
 import runpy
 import statistics
 from pathlib import Path
@@ -25,6 +26,7 @@ TALK = {
     "roles": {"teacher": {"name": f"{HERE / 'hasty.py'}:Hasty"}},
     "max_steps": 5,
 }
+OPEN = '<call>{"name": "act", "arguments": {"command": "open COLOUR door"}}</call>'
 VLLM_WEIGHTS = [pytest.param(mode, marks=pytest.mark.slow) for mode in ("token_truncate", "sequence_truncate")]
 
 
@@ -150,10 +152,20 @@ def test_grpo_on_joined_rows_has_the_gradient_of_separate_ones(
     assert any(len({reply.advantage for reply in row.replies}) > 1 for row in passed) == (engine != "sequence_truncate")
 
 
-def test_a_reply_with_several_calls_is_one_row_that_is_paid_for_them_all(reinforce):
+def test_a_reply_with_several_calls_is_one_row_that_is_paid_for_them_all(reinforce, monkeypatch):
+    def sample(model, chat, draws, batch_size):
+        """Tries one or two doors, whatever the weights are."""
+        for draw in draws:
+            rng = random.Random(draw.seed)
+            colours = rng.choices(["red", "green", "blue"], k=rng.randint(1, 2))
+            calls = (OPEN.replace("COLOUR", colour) for colour in colours)
+            ids = tuple(chat.tokenizer.encode("".join(calls) + "<|end|>"))
+            yield evoh.Tokens(draw.prompt_ids, ids, (0.0,) * len(ids))
+
+    monkeypatch.setattr(grpo, "sample", lambda *args: list(sample(*args)))
     terms = {name: {"weight": 0} for name in ("success", "efficiency", "format")}
     reward = {"reward": terms | {"locked": {"name": f"{HERE / 'hasty.py'}:locked_doors", "weight": -1}}}
-    trained, (rows,), _ = reinforce(reward, games=1, group=40, advantage={"name": "episode", "scale": False})
+    trained, (rows,), _ = reinforce(reward, games=1, group=8, advantage={"name": "episode", "scale": False})
     paid = []
     for episode in trained.episodes:
         paid.append([])
