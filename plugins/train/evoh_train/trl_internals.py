@@ -20,7 +20,7 @@ from trl.trainer import grpo_trainer
 from trl.trainer.grpo_trainer import GRPOTrainer
 
 import evoh
-from evoh_train.grpo.rows import TrainingRow
+from evoh_train.grpo_rows import TrainingRow
 from evoh_train.lean import IGNORED, padded, predicting_only
 from evoh_train.libraries import launched_with_fsdp
 

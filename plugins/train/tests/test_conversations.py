@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import evoh
 from evoh.toolkit import load_config
 from evoh_train.grpo import trainer as grpo
-from evoh_train.grpo.rows import TrainingRow, joined
+from evoh_train.grpo_rows import TrainingRow, joined
 from evoh_train.sft.rows import chat_rows
 
 HERE = Path(__file__).parent

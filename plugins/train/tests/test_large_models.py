@@ -12,7 +12,7 @@ import trl.trainer.utils
 import evoh
 from evoh_train.grpo import trainer as grpo
 from evoh_train.grpo.batches import micro_batches
-from evoh_train.grpo.rollouts import TrainingRow
+from evoh_train.grpo_rows import TrainingRow
 
 QWEN3_8B = {
     "hidden_size": 4096,

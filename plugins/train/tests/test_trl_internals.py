@@ -13,7 +13,7 @@ from trl.trainer.sft_trainer import SFTTrainer
 
 import evoh
 from evoh_train import trl_internals
-from evoh_train.grpo.rows import TrainingRow
+from evoh_train.grpo_rows import TrainingRow
 
 CHANGED = f"TRL {trl.__version__} has changed. Adapt evoh_train/trl_internals.py."
 INPUTS = trl_internals.loss_inputs([TrainingRow(evoh.Tokens((1,), (2,), (0.0,)), 1.0)], torch.device("cpu"))

@@ -5,7 +5,7 @@ import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from evoh_train.grpo.rows import TrainingRow, chains
+from evoh_train.grpo_rows import TrainingRow, chains
 
 
 def mini_batches(rows: Sequence[TrainingRow], size: int | None, rng: random.Random) -> list[list[TrainingRow]]:

@@ -14,7 +14,7 @@ import evoh
 from evoh_train.checkpoints import Checkpoints
 from evoh_train.grpo.options import GrpoOptions
 from evoh_train.grpo.rollouts import Batch, Curriculum, play_batch, play_metrics
-from evoh_train.grpo.rows import TrainingRow
+from evoh_train.grpo_rows import TrainingRow
 
 
 class Progress(Struct):

@@ -9,8 +9,8 @@ from statistics import fmean
 
 import evoh
 from evoh_train.grpo.options import GrpoOptions
-from evoh_train.grpo.rows import TrainingRow
 from evoh_train.grpo.scoring import Played, advantages_of, reward_metrics, rows_of, score_groups
+from evoh_train.grpo_rows import TrainingRow
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,8 @@ import evoh
 from evoh_train.grpo.batches import merged, micro_batches, mini_batches, reply_tokens
 from evoh_train.grpo.director import Director
 from evoh_train.grpo.options import GrpoOptions
-from evoh_train.grpo.rows import TrainingRow, joined
 from evoh_train.grpo.vllm import sample_on_vllm, vllm_arguments
+from evoh_train.grpo_rows import TrainingRow, joined
 from evoh_train.policy import Transformers
 from evoh_train.sampling import sample
 from evoh_train.serving import Draw, Server
