@@ -1,5 +1,6 @@
 """The experiment `paper` on real vLLM, on a CPU. `make test-vllm` installs that build and runs these tests."""
 
+import contextlib
 import json
 import os
 import re
@@ -49,8 +50,13 @@ def place_in_game(prompt):
 
 
 def kill_tree(process):
-    for each in [*psutil.Process(process.pid).children(recursive=True), process]:
-        each.kill()
+    """The launcher is frozen first. Otherwise it could see a rank die, and exit with a status of its own."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        launcher = psutil.Process(process.pid)
+        launcher.suspend()
+        for each in [*launcher.children(recursive=True), launcher]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                each.kill()
 
 
 def test_paper_runs_on_two_ranks_through_a_kill(tmp_path, fake_service, demonstrations, weights_of):

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 import vllm
 from torch.distributed.fsdp import FSDPModule
+from vllm.distributed.device_communicators.cpu_communicator import CpuCommunicator
 from vllm.model_executor.layers import utils
 
 from evoh_train.grpo.trainer import EpisodeTrainer
@@ -25,8 +26,14 @@ def keep_layers_updatable():
     )
 
 
+def avoid_shared_memory():
+    """With AVX-512, ranks would talk through files of a fixed name in /dev/shm. A kill leaves those in the way."""
+    CpuCommunicator._all_group_ranks_share_shm_group_name = lambda self: False
+
+
 def install():
     keep_layers_updatable()
+    avoid_shared_memory()
     start_engine, generate, start_trainer = vllm.LLM.__init__, vllm.LLM.generate, EpisodeTrainer.__init__
 
     def started(self, **options):
