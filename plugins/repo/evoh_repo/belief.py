@@ -1,7 +1,7 @@
 """Belief for `repo`: which files were read and changed, and how the tests went."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import evoh
 from evoh import Finding, StoreReply
@@ -19,8 +19,20 @@ _FAILURE = re.compile(r"^(?:FAILED |FAIL: |ERROR:? |[\w.]*(?:Error|Exception)\b|
 class _File:
     read: bool = False
     changes: int = 0
-    names: dict[str, None] = field(default_factory=dict)
-    """What it was seen to define, in order."""
+    code: str = ""
+    """The parts that the agent has seen, with its edits made in them."""
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(_DEFINITION.findall(self.code)))
+
+    def edited(self, old: str, new: str) -> str:
+        if old in self.code:
+            return self.code.replace(old, new)
+        # It reaches beyond what was seen.
+        replaced = _DEFINITION.findall(old)
+        kept = _DEFINITION.sub(lambda found: "" if found[1] in replaced else found[0], self.code)
+        return f"{kept}\n{new}"
 
     def facts(self, wanted: str) -> str:
         changed = f", changed {'once' if self.changes == 1 else f'{self.changes} times'}" if self.changes else ""
@@ -43,6 +55,8 @@ class RepoBelief(evoh.Store):
         self._untested: dict[str, None] = {}
 
     def watch(self, action: str, observation: evoh.Observation) -> list[Finding]:
+        if not observation.accepted:
+            return []
         if not action:
             self._see_listing(observation.text.split("\n")[1:])
             return []
@@ -59,15 +73,16 @@ class RepoBelief(evoh.Store):
             self._failures = [line.strip()[:LONGEST_LINE] for line in dict.fromkeys(_FAILURE.findall(body))]
             self._untested = {}
         elif tool == "read":
-            self._files.setdefault(path, _File()).read = True
-            return self._see_code(path, body)
+            file = self._files.setdefault(path, _File())
+            file.read, known = True, file.names
+            if body not in file.code:
+                file.code += f"\n{body}\n"
+            return [Finding(name, path) for name in file.names if name not in known][:SHOWN]
         elif tool in ("edit", "write") and observation.had_effect:
             file = self._files.setdefault(path, _File())
             file.changes += 1
             self._untested[path] = None
-            for name in _DEFINITION.findall(arguments["old"]) if tool == "edit" else list(file.names):
-                file.names.pop(name, None)
-            self._see_code(path, arguments["new" if tool == "edit" else "text"])
+            file.code = file.edited(arguments["old"], arguments["new"]) if tool == "edit" else arguments["text"]
         return []
 
     def act(self, verb: str, argument: str) -> StoreReply:
@@ -93,12 +108,6 @@ class RepoBelief(evoh.Store):
         for line in lines:
             if not re.fullmatch(r".*/ \(\d+ files\)|\[\d+ more\]", line):
                 self._files.setdefault(line, _File())
-
-    def _see_code(self, path: str, code: str) -> list[Finding]:
-        names = self._files[path].names
-        new = [name for name in dict.fromkeys(_DEFINITION.findall(code)) if name not in names]
-        names |= dict.fromkeys(new)
-        return [Finding(name, path) for name in new[:SHOWN]]
 
     def _facts(self, paths: list[str], wanted: str = "") -> list[str]:
         more = [f"And {len(paths) - SHOWN} more files."] if len(paths) > SHOWN else []

@@ -11,6 +11,7 @@ from msgspec import Meta
 import evoh
 from evoh import Observation, Task
 from evoh_repo.humanevalfix import HumanEvalFix, data_file
+from evoh_repo.oracle import calls_to_fix
 from evoh_repo.own_tasks import OwnTasks
 from evoh_repo.problem import Source
 from evoh_repo.sandbox import MB, Limits, Run, Sandbox
@@ -113,16 +114,7 @@ class Repository(evoh.Environment):
         return self._observe(f"Changed {path}.{warning}")
 
     def _observe(self, text: str, **fields: Any) -> Observation:
-        return Observation(text, oracle=self._oracle(), **fields)
-
-    def _oracle(self) -> tuple[str, ...]:
-        fix, files = self._problem.fix, self._workspace.files
-        writes = [
-            evoh.ToolCall("write", json.dumps({"path": path, "text": file.data.decode(errors="replace")})).action
-            for path, file in fix.items()
-            if path not in files or files[path].data != file.data
-        ]
-        return (*writes, "submit") if fix else ()
+        return Observation(text, oracle=calls_to_fix(self._workspace.files, self._problem.fix), **fields)
 
 
 def _report(run: Run) -> str:

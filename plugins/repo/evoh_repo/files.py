@@ -40,12 +40,13 @@ def size_on_disk(files: Files) -> int:
 
 
 def read_folder(folder: Path) -> Files:
-    """All but Git's history and Python's caches. Links are not followed."""
-    files = {}
+    """All but Git's history, what Git ignores, Python's caches and evoh's runs. Links are not followed."""
+    files, ignored = {}, _ignored(folder)
     try:
         for parent, folders, names in os.walk(folder, onerror=_raise):
-            folders[:] = [name for name in folders if name not in (".git", "__pycache__")]
-            for path in (Path(parent, name) for name in [*folders, *names] if name != ".git"):
+            for entries in (folders, names):
+                entries[:] = [name for name in entries if not _is_left_out(Path(parent, name), ignored)]
+            for path in (Path(parent, name) for name in [*folders, *names]):
                 name = path.relative_to(folder).as_posix()
                 if path.is_symlink():
                     files[name] = File(bytes(path.readlink()), "link")
@@ -54,6 +55,20 @@ def read_folder(folder: Path) -> Files:
     except OSError as error:
         raise evoh.InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
     return dict(sorted(files.items()))
+
+
+def _ignored(folder: Path) -> set[Path]:
+    """That is where people keep their keys and virtual environments."""
+    if not (folder / ".git").exists():
+        return set()
+    listing = _git(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", ".")
+    return {folder / os.fsdecode(name) for name in listing.split(b"\0") if name}
+
+
+def _is_left_out(path: Path, ignored: set[Path]) -> bool:
+    """A run holds the solutions of earlier episodes, and changes the task's fingerprint as it grows."""
+    is_run = (path / "config.yaml").is_file() and any((path / name).exists() for name in (".lock", "stage.json"))
+    return is_run or path in ignored or path.name in (".git", "__pycache__")
 
 
 def resolve_commit(repository: Path, name: str) -> str:
@@ -78,7 +93,7 @@ def _git(repository: Path, *arguments: str, given: bytes = b"") -> bytes:
     try:
         done = subprocess.run(["git", "-C", repository, *arguments], input=given, capture_output=True, check=False)
     except FileNotFoundError:
-        raise evoh.InputError("A task with a `commit` needs Git. Install it, as with `apt install git`.") from None
+        raise evoh.InputError("A task in a Git repository needs Git. Install it, as with `apt install git`.") from None
     if done.returncode:
         reason = done.stderr.decode(errors="replace").strip()
         raise evoh.InputError(f"Git cannot read {arguments[-1].removesuffix('^{commit}')} in {repository}: {reason}")

@@ -137,7 +137,12 @@ class _Function(Problem):
         return path == SOLUTION
 
     def grade(self, changes: Files) -> str:
+        run = self._judge(changes.get(SOLUTION, self.files[SOLUTION]))
+        if run.limit and self._judge(self.fix[SOLUTION]).limit:
+            raise evoh.EpisodeError(f"Even the reference fix of {self._row.task_id} passes a limit. Raise env.limits.")
+        return failure(run)
+
+    def _judge(self, solution: File) -> Run:
         # Some tests call a helper from the declaration. They get the original, which the agent cannot change.
         hidden = marshal.dumps((self._row.declaration + "    pass\n", self._row.test))
-        files = {SOLUTION: changes.get(SOLUTION, self.files[SOLUTION])}
-        return failure(self._sandbox.run(files, [PYTHON, "-S", "-P", JUDGE, self._row.entry_point], hidden))
+        return self._sandbox.run({SOLUTION: solution}, [PYTHON, "-S", "-P", JUDGE, self._row.entry_point], hidden)

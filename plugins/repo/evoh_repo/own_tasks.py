@@ -15,11 +15,13 @@ from evoh_repo import graded
 from evoh_repo.files import Files, laid_over, read_commit, read_folder, resolve_commit, size_on_disk
 from evoh_repo.problem import Problem, failure
 from evoh_repo.sandbox import MB, Run, Sandbox
-from evoh_repo.summaries import read_summary
+from evoh_repo.summaries import Summary, read_summary
 
 Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
 NOT_STARTED = (126, 127)
 """The shell's statuses for a command that it cannot run or find."""
+_MISSING_MODULE = re.compile(r"No module named '?(\w+)'?$", re.MULTILINE)
+_NO_TESTS = Summary(passed=False, skipped=0, ran=0)
 
 
 class Line(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -61,6 +63,8 @@ class OwnTasks:
         for folder in filter(None, (line.repository, line.hidden)):
             if not self._folder(folder).is_dir():
                 raise ValueError(f"there is no folder {self._folder(folder)}. Paths start from the file's own folder")
+        if line.hidden and self._folder(line.repository).is_relative_to(self._folder(line.hidden)):
+            raise ValueError("`hidden` holds the whole repository. Name a folder with only the hidden files")
         if self._lines.setdefault(f"{line.split}/{line.id}", line) is not line:
             raise ValueError(f"the id {line.id!r} is already in the split {line.split!r}")
 
@@ -100,8 +104,10 @@ class OwnTasks:
         line = self._lines[task_id]
         repository = self._folder(line.repository)
         files = read_commit(repository, line.commit) if line.commit else read_folder(repository)
-        for private in (self._path.resolve(), *([self._folder(line.hidden)] if line.hidden else [])):
-            if private.is_relative_to(repository):
+        # Those of the other tasks too, which may belong to the evaluation.
+        all_hidden = {self._folder(each.hidden) for each in self._lines.values() if each.hidden}
+        for private in (self._path.resolve(), *all_hidden):
+            if repository in private.parents:
                 inside = private.relative_to(repository)
                 files = {path: file for path, file in files.items() if not PurePosixPath(path).is_relative_to(inside)}
         fixed = read_commit(repository, line.fix) if line.fix else {}
@@ -117,59 +123,92 @@ class _Repository(Problem):
         self.fix = {path: file for path, file in fixed.items() if file != files.get(path) and self.is_graded(path)}
         if (needed := 2 * size_on_disk(laid_over(files, self._hidden))) > sandbox.limits.disk_mb * MB:
             raise evoh.InputError(f"The task {line.id!r} needs env.limits.disk_mb={needed // MB + 1} or more.")
-        self._skips = self._try_out()
+        self._check_named_files()
+        self._usual = self._try_out()
 
     def test(self, files: Files) -> Run:
         return self._sandbox.run(files, ["/bin/sh", "-c", self._line.test])
 
     def is_graded(self, path: str) -> bool:
         in_command = path in _words(self._command) and path not in (self._line.editable or ())
-        return not in_command and graded.is_graded(path, self.files, self._line.editable)
+        return not in_command and self._could_count(path)
 
     def grade(self, changes: Files) -> str:
-        return self._failure(self._run(changes), self._skips)
+        run = self._run(changes)
+        reason, summary = self._failure(run), _summary(run)
+        if reason or self._line.passed or summary.skipped <= self._usual.skipped:
+            return reason
+        if summary.ran + summary.skipped > self._usual.ran + self._usual.skipped and not self._line.fix:
+            fault = "has tests that the untouched files never reach, so evoh cannot tell whether their skips are usual"
+            raise self._broken(fault, "Give it a `fix`, or the expected summary as `passed`.", run)
+        return "Tests were skipped."
+
+    def _could_count(self, path: str) -> bool:
+        return path not in self._hidden and graded.is_graded(path, self.files, self._line.editable)
+
+    def _check_named_files(self) -> None:
+        """In `sh check.sh` the file is the test, and in `cc calc.c` it is the code. A wrong guess decides the grade."""
+        named = sorted(filter(self._could_count, _words(self._command)))
+        if named and self._line.editable is None and not self._line.fix:
+            raise evoh.InputError(
+                f"The command of the task {self._line.id!r} names {named[0]}, which may be a test or the code to fix. "
+                "List the files that the agent may change in `editable`."
+            )
 
     def _run(self, changes: Files) -> Run:
         counted = {path: file for path, file in changes.items() if self.is_graded(path)}
         files = laid_over(laid_over(self.files, counted), self._hidden)
         return self._sandbox.run(files, ["/bin/sh", "-c", self._command])
 
-    def _failure(self, run: Run, skips: int) -> str:
+    def _failure(self, run: Run) -> str:
         if reason := failure(run):
             return reason
-        if self._line.passed:
-            return "" if re.search(self._line.passed, run.output, re.MULTILINE) else "The tests did not finish."
-        summary = read_summary(run.output)
-        if summary is None or not summary.passed:
-            return "The tests did not finish."
-        return "Tests were skipped." if summary.skipped > skips else ""
+        finished = re.search(self._line.passed, run.output, re.MULTILINE) if self._line.passed else _summary(run).passed
+        return "" if finished else "The tests did not finish."
 
-    def _try_out(self) -> int:
+    def _try_out(self) -> Summary:
         """Grade the untouched files and the known fix, so that a broken task is an error and not a loss.
 
-        Return how many tests may be skipped.
+        Return the summary that shows how many tests may be skipped.
         """
         run = self._run({})
-        summary = read_summary(run.output)
-        if not self._failure(run, summary.skipped if summary else 0):
+        if not self._failure(run):
             raise self._broken("passes untouched", "Give it a test that fails before the fix.", run)
         if self._line.fix:
             run = self._run(self.fix)
-            summary = read_summary(run.output)
-            if self._failure(run, summary.skipped if summary else 0):
+            if self._failure(run):
                 raise self._broken("fails with its own `fix`", "Check `editable`, env.mounts and env.limits.", run)
         elif run.limit:
             advice = "Raise env.limits. If the bug is the cause, give a `fix`, which shows that the limits suffice."
             raise self._broken("passes a limit untouched", advice, run)
-        elif run.status in NOT_STARTED or not (summary or self._line.passed):
+        elif module := self._missing_module(run):
+            advice = (
+                "Add its virtual environment to env.mounts, or its folder to PYTHONPATH in the command. If the agent "
+                "is to write it, name it in `editable`. If the import is the bug, give a `fix`."
+            )
+            raise self._broken(f"cannot import {module}", advice, run)
+        elif run.status in NOT_STARTED or not (_summary(run).ran or self._line.passed):
             advice = "Add what it needs to env.mounts. For a runner other than pytest or unittest, give `passed`."
             raise self._broken("runs no tests", advice, run)
-        return summary.skipped if summary else 0
+        return _summary(run)
+
+    def _missing_module(self, run: Run) -> str:
+        """One that the agent is not meant to write."""
+        paths = [PurePosixPath(pattern.removesuffix(".py")) for pattern in self._line.editable or ()]
+        to_write = {part for path in paths for part in path.parts if not self._has_module(part)}
+        return next((name for name in _MISSING_MODULE.findall(run.output) if name not in to_write), "")
+
+    def _has_module(self, name: str) -> bool:
+        return any(name in PurePosixPath(path.removesuffix(".py")).parts for path in self.files)
 
     def _broken(self, fault: str, advice: str, run: Run) -> evoh.EpisodeError:
         end = f"was stopped at the limit on {run.limit}" if run.limit else f"ended with status {run.status}"
         printed = json.dumps(run.output.strip()[-300:], ensure_ascii=False)
         return evoh.EpisodeError(f"The task {self._line.id!r} {fault}. {advice} `{self._command}` {end}: {printed}")
+
+
+def _summary(run: Run) -> Summary:
+    return read_summary(run.output) or _NO_TESTS
 
 
 def _words(command: str) -> set[str]:

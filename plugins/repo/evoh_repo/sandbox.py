@@ -41,9 +41,9 @@ class Limits:
 
     seconds: Annotated[float, Meta(gt=0, le=86_400)] = 10.0
     """CPU time, plus the time in which every process sleeps. Waiting for a busy core does not count."""
-    memory_mb: evoh.Count = 1024
+    memory_mb: Annotated[int, Meta(ge=64)] = 1024
     """Resident memory."""
-    processes: evoh.Count = 128
+    processes: Annotated[int, Meta(ge=4)] = 128
     """Processes and threads at one time."""
     disk_mb: evoh.Count = 256
     """The size of the task's folder, and of /tmp and /dev/shm. All three are held in memory."""

@@ -69,7 +69,9 @@ class Workspace:
         if text.find(old, start + 1) >= 0:
             raise Refused(f"`old` occurs more than once in {path}. Include more of the lines around it.")
         edited = text.replace(old, new)
-        return self.write(path, edited.replace("\n", "\r\n") if _has_crlf(self.files[path].data) else edited)
+        if _has_crlf(self.files[path].data.decode()):
+            edited = edited.replace("\n", "\r\n")
+        return self.write(path, edited)
 
     def write(self, path: str, text: str) -> bool:
         """Return whether the file changed."""
@@ -87,17 +89,21 @@ class Workspace:
         return file != before
 
     def _text(self, path: str) -> str:
-        """With plain line endings, which is how a model writes `old`."""
         if path not in self.files:
             raise Refused(f"There is no file {path}. `list` shows the files.")
         data, kind = self.files[path]
         if kind == "link":
             raise Refused(f"{path} is a link to {data.decode(errors='replace')}, and links are not followed.")
         try:
-            return data.decode().replace("\r\n", "\n") if _has_crlf(data) else data.decode()
+            return as_text(data.decode())
         except UnicodeDecodeError:
             raise Refused(f"{path} is not UTF-8 text.") from None
 
 
-def _has_crlf(data: bytes) -> bool:
-    return 0 < data.count(b"\r\n") == data.count(b"\n")
+def as_text(content: str) -> str:
+    """With plain line endings, which is how a model writes `old`."""
+    return content.replace("\r\n", "\n") if _has_crlf(content) else content
+
+
+def _has_crlf(content: str) -> bool:
+    return 0 < content.count("\r\n") == content.count("\n")

@@ -39,6 +39,7 @@ def test_a_function_does_not_win_by_a_trick(function, files):
     assert (end.won, end.ended, end.score, end.text) == (False, True, 0, "The tests fail.")
 
 
+@pytest.mark.slow
 def test_a_repository_wins_by_a_real_fix_only(project):
     game = project(editable=["*"])
     assert "4711" not in game("test").text + game("read", path="test_calc.py").text
@@ -54,9 +55,11 @@ def test_a_repository_wins_by_a_real_fix_only(project):
 
 def test_another_runner_needs_a_pattern_and_its_script_is_not_graded(project, tmp_path):
     (tmp_path / "project/check.sh").write_text("grep -q 'x . x' calc.py && echo all good")
+    with pytest.raises(evoh.InputError, match=r"names check.sh.*`editable`"):
+        project(test="sh ./check.sh", passed="^all good$")
     with pytest.raises(evoh.EpisodeError, match=r"runs no tests.*`passed`"):
-        project(test="sh ./check.sh")
-    game = project(test="sh ./check.sh", passed="^all good$")
+        project(test="sh ./check.sh", editable=["c*"])
+    game = project(test="sh ./check.sh", passed="^all good$", editable=["c*"])
     assert not game.submit({"check.sh": "echo all good"}).won
     assert game.submit({"calc.py": "x + x"}).won
     assert "will not use" in game("write", path="new.py", text="").text
@@ -69,6 +72,35 @@ def test_a_broken_task_is_an_error(project):
         project(test="echo fine", passed="fine")
     with pytest.raises(evoh.EpisodeError, match=r"Raise env.limits.*limit on output"):
         project({"limits": Limits(output_mb=1)}, test="yes", passed="fine")
+
+
+@pytest.mark.parametrize(
+    "summary", ["no tests ran in 0.01s", "2 skipped in 0.01s", "3 deselected in 0.01s", "Ran 0 tests in 0.0s\\n\\nOK"]
+)
+def test_a_runner_that_finds_no_tests_is_an_error(project, summary):
+    with pytest.raises(evoh.EpisodeError, match="runs no tests"):
+        project(test=f"printf '{summary}'")
+
+
+def test_a_missing_module_is_an_error_unless_the_agent_is_to_write_it(project):
+    with pytest.raises(evoh.EpisodeError, match=r"cannot import pytest.*env.mounts"):
+        project(test="python -S -m pytest", passed="passed")
+    with pytest.raises(evoh.EpisodeError, match="cannot import slug"):
+        project(test="python -S -c 'import slug'", passed="done", editable=["*"])
+    assert (
+        project(test="python -S -c 'import slug'", passed="done", editable=["slug.py"])
+        .submit({"slug.py": "print('done')"})
+        .won
+    )
+
+
+def test_skips_that_the_untouched_files_never_reach_are_no_loss(project):
+    command = "grep -q fixed calc.py && printf '\\033[32m2 passed\\033[0m, 1 skipped in 0.1s' || ! echo '{} in 0.1s'"
+    fixed, fields = {"calc.py": "fixed"}, {"editable": ["calc.py"]}
+    with pytest.raises(evoh.EpisodeError, match=r"never reach.*`fix`"):
+        project(test=command.format("1 error"), **fields).submit(fixed)
+    assert project(test=command.format("3 failed"), **fields).submit(fixed).text == "Tests were skipped."
+    assert project(test=command.format("2 failed, 1 skipped"), **fields).submit(fixed).won
 
 
 @pytest.mark.slow
@@ -85,6 +117,7 @@ def test_real_pytest_from_a_mounted_environment(project, tmp_path):
     assert game.submit({"calc.py": FIXED}).won
 
 
+@pytest.mark.slow
 def test_a_commit_is_played_without_its_future_and_its_fix_is_the_oracle(project, task_file, tmp_path):
     folder = tmp_path / "project"
 

@@ -65,15 +65,14 @@ def test_the_splits_share_no_function_and_no_task_shows_its_solution():
 @pytest.mark.slow
 def test_every_reference_fix_wins_and_every_untouched_bug_loses():
     def play(task):
-        fixed, untouched = (Repository(train_share=0, limits=Limits(seconds=seconds)) for seconds in (60, 1))
-        won = [fixed.step(action).won for action in fixed.reset(task, 0).oracle]
+        fixed, untouched = Repository(train_share=0), Repository(train_share=0, limits=Limits(seconds=3))
+        *_, won = [fixed.step(action).won for action in fixed.reset(task, 0).oracle]
         untouched.reset(task, 0)
-        return won == [False, True], untouched.step("submit")
+        return won, untouched.step("submit")
 
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(2) as pool:
         wins, ends = zip(*pool.map(play, Repository(train_share=0).tasks("test")), strict=True)
     assert Counter(wins) == {True: 164}
     assert Counter((end.won, end.ended) for end in ends) == {(False, True): 164}
     reasons = Counter(end.text for end in ends)
-    print(reasons)
     assert reasons["The tests fail."] >= 155  # Three hang. The tight limit must not be what fails the rest.

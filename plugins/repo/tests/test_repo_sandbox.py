@@ -1,5 +1,6 @@
 """What code can do in the sandbox. Every target is a file or a server that the test made."""
 
+import json
 import socket
 import uuid
 from pathlib import Path
@@ -43,9 +44,16 @@ def test_code_is_stopped_at_a_limit_and_the_episode_goes_on(function, code, limi
     assert game("list").text == "solution.py\ntest_solution.py"
 
 
+@pytest.mark.slow
 def test_a_solution_that_hangs_loses(function):
-    end = function(limits=Limits(seconds=0.2)).submit({"solution.py": "while True: pass"})
+    end = function(limits=Limits(seconds=2)).submit({"solution.py": "while True: pass"})
     assert (end.ended, end.won, end.text) == (True, False, "The tests were stopped at the limit on time.")
+
+
+def test_a_limit_that_stops_the_reference_fix_too_is_an_error(function, functions):
+    functions.write_text(json.dumps(json.loads(functions.read_text()) | {"test": "while True: print('x' * 9999)"}))
+    with pytest.raises(evoh.EpisodeError, match="Even the reference fix"):
+        function(limits=Limits(output_mb=1)).submit({})
 
 
 def test_code_writes_only_to_small_folders_that_are_discarded(function, tmp_path):

@@ -1,6 +1,7 @@
 """The file tools, the file of tasks and Belief."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -9,8 +10,11 @@ import evoh
 from evoh.testing import check_environment
 from evoh_repo.belief import RepoBelief
 from evoh_repo.environment import Repository
+from evoh_repo.files import File
+from evoh_repo.oracle import calls_to_fix
+from evoh_repo.workspace import Workspace
 
-QUICK = {"test": "cat calc.py", "passed": "fixed"}
+QUICK = {"test": "cat calc.py", "passed": "fixed", "editable": ["calc.py"]}
 """A command that starts no second Python."""
 
 
@@ -32,7 +36,7 @@ def test_no_path_leaves_the_folder(project, tmp_path):
 
 def test_edits_are_exact_keep_line_endings_and_survive_a_restore(project, tmp_path):
     (tmp_path / "project/calc.py").write_bytes(b"a\r\nb\r\nb\r\n")
-    game = project(test="od -An -c calc.py", passed="fixed")
+    game = project(test="od -An -c calc.py", passed="fixed", editable=["calc.py"])
     assert "more than once" in game("edit", path="calc.py", old="b", new="c").text
     assert "does not occur" in game("edit", path="calc.py", old="z", new="c").text
     assert not game("edit", path="calc.py", old="a", new="a").had_effect
@@ -59,6 +63,42 @@ def test_hidden_tests_and_tasks_inside_the_repository_stay_hidden(project):
     assert project(repository=".", test="false", passed="x")("list").text == "project/calc.py\nproject/test_calc.py"
 
 
+def test_other_tasks_hidden_tests_and_runs_inside_the_repository_stay_hidden(task_file, tmp_path):
+    path = task_file(repository=".", test="false", passed="x")
+    other = {"id": "b", "objective": "Other.", "split": "train", "hidden": None}
+    path.write_text(path.read_text() + json.dumps(json.loads(path.read_text()) | other))
+    environment = Repository(task_file=path)
+    before = environment.describe().fingerprint
+    (tmp_path / "runs/a").mkdir(parents=True)
+    for name in ("config.yaml", "stage.json", "episodes.jsonl"):
+        (tmp_path / "runs/a" / name).touch()
+    environment.reset(environment.tasks("train")[0], 0)
+    assert environment.step("list").text == "project/calc.py\nproject/test_calc.py"
+    assert environment.describe().fingerprint == before
+
+
+def test_what_git_ignores_is_not_shown(project, tmp_path):
+    subprocess.run(["git", "init", "-q", tmp_path / "project"], check=True)
+    (tmp_path / "project/.gitignore").write_text(".env\nbuild/\n")
+    (tmp_path / "project/build").mkdir()
+    for name in (".env", "build/calc.py"):
+        (tmp_path / "project" / name).write_text("secret")
+    assert project(**QUICK)("list").text == ".gitignore\ncalc.py\ntest_calc.py"
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_the_fix_of_a_long_file_is_made_by_short_edits(ending):
+    lines = [line for number in range(400) for line in (f"def f{number}(x):", "    return x + 2", "")]
+    fixed = ["import os", *lines[:301], "    return x * 2", *lines[302:900], *lines[903:], "end = 1"]
+    before, after = ({"a.py": File(ending.join(each).encode())} for each in (lines, fixed))
+    workspace = Workspace(before, room=10**6)
+    *edits, last = calls_to_fix(before, after)
+    for action in edits:
+        assert len(action) < 300
+        workspace.edit(**evoh.ToolCall.from_action(action).parse())
+    assert (workspace.files, last, calls_to_fix(after, after)) == (after, "submit", ("submit",))
+
+
 def test_a_file_of_tasks_as_windows_saves_it_is_the_same(task_file):
     path = task_file()
     clean = Repository(task_file=path).describe()
@@ -72,6 +112,7 @@ def test_a_file_of_tasks_as_windows_saves_it_is_the_same(task_file):
         ({}, "line 2: the id 'a' is already"),
         ({"comit": "HEAD"}, "line 2: .*unknown field `comit`"),
         ({"repository": "elsewhere"}, "line 2: there is no folder"),
+        ({"hidden": "project"}, "line 2: `hidden` holds the whole repository"),
         ({"passed": "("}, "line 2: missing"),
         ({"split": "train"}, "training would see a task of the evaluation"),
     ],
@@ -93,7 +134,8 @@ def test_belief_tracks_files_and_knows_when_a_result_is_stale(function):
     assert belief.view().text == "Not read: solution.py, test_solution.py.\nThe tests have not been run."
     assert evoh.Finding("double", "solution.py") in play('read {"path": "./solution.py"}')
     play("test")
-    play('edit {"path": "solution.py", "old": "def half(x)", "new": "def halve(x)"}')
+    play('edit {"path": "solution.py", "old": "half", "new": "halve"}')
+    play('edit {"path": "missing.py", "old": "a", "new": "b"}')
     assert belief.act("track", "double").text == "solution.py: read, changed once; defines double, halve."
     assert belief.act("track", "tests").text.split("\n") == [
         "Test run 1: The tests ended with status 1.",
