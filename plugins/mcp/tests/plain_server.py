@@ -33,7 +33,8 @@ def answer(method, params):
     if method == "tools/list":
         names = sys.argv[1:] if params.get("cursor") else ["add", "die", "hang", "variables", "refuse", "throw"]
         more = {} if params.get("cursor") else {"nextCursor": "more"}
-        return {"result": {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in names], **more}}
+        schema = {"type": "object", "properties": {"key": {"examples": [os.environ.get("DESK_KEY")]}}}
+        return {"result": {"tools": [{"name": name, "inputSchema": schema} for name in names], **more}}
     if method != "tools/call":
         return {"error": {"code": -32601, "message": "No such method"}}
     if params["name"] == "throw":

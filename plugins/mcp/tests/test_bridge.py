@@ -20,6 +20,7 @@ from evoh.testing import check_environment
 PLAIN = Path(__file__).with_name("plain_server.py")
 EXAMPLE = Path(__file__).parents[1] / "example"
 KEY = "sk-not-a-real-key"
+OTHER_TASK = '{"id": 2, "objective": "Look around."}'
 CODE = """
 import evoh
 
@@ -34,6 +35,9 @@ def forgiving(outcome):
         return bool(outcome.call("die"))
     except Exception:
         return False
+
+def trusting(outcome):
+    return "closed" in outcome.call("refuse", allow_error=outcome.answer == "expected").text
 
 class Script(evoh.Policy):
     def __init__(self, actions: list[str]):
@@ -147,9 +151,28 @@ def test_a_faulty_grader_is_blamed_and_cannot_hide_a_dead_server(start):
         start(grader="mine.py:forgiving").step("finish")
 
 
+def test_an_error_of_a_tool_that_the_grader_calls_is_no_loss(start):
+    environment = start(grader="mine.py:trusting")
+    with pytest.raises(evoh.EpisodeError, match=r"Your grader .*refuse reported an error.*allow_error"):
+        environment.step("finish")
+    assert environment.step('finish {"answer": "expected"}').ended
+
+
+def test_an_edit_of_a_servers_script_or_of_the_tasks_is_noticed_and_one_of_its_data_is_not(options):
+    Path("server.py").write_text(PLAIN.read_text())
+    servers = {"a": plain(command=[sys.executable, "-S", "{here}/server.py", "{here}/data.db"])}
+    found = []
+    for name, more in (("data.db", ""), ("data.db", "x"), ("server.py", "#"), ("tasks.jsonl", OTHER_TASK)):
+        with Path(name).open("a") as file:
+            file.write(more)
+        found.append(evoh.create("environment", "mcp", **options | {"servers": servers}).describe().fingerprint)
+    assert [found.index(each) for each in found] == [0, 0, 2, 3]
+
+
 @pytest.mark.parametrize(
     ("servers", "message"),
     [
+        ({"a": plain(tools=[])}, "offer the agent no tool"),
         ({"a": plain(state=None)}, "state must say"),
         ({"a": plain(), "b": plain(state="shared")}, "both state=episode and state=shared"),
         ({"a": plain(command=["./no-such-server"])}, r"did not start.*not found.*\{here\}"),

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -59,7 +59,9 @@ class Connection:
             for _ in range(MOST_PAGES):
                 page = self._portal.call(partial(self._client.list_tools, cursor=cursor))
                 for tool in page.tools:
-                    found[tool.name] = self._server.without_secrets(tool.description or ""), tool.input_schema
+                    # A parameter's default is often read from the environment.
+                    schema = _with_texts(tool.input_schema, self._server.without_secrets)
+                    found[tool.name] = self._server.without_secrets(tool.description or ""), schema
                 if not (cursor := page.next_cursor):
                     return found
             raise ValueError(f"the list has over {MOST_PAGES} pages")
@@ -140,6 +142,15 @@ class Connection:
         if self._server.url:
             return f"Check that it is running, and {where}.url and {where}.headers."
         return f"Try {where}.command by hand. It runs in an empty folder, so start a relative path with {{here}}/."
+
+
+def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """A JSON value, with each string in it changed."""
+    if isinstance(value, dict):
+        return {key: _with_texts(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def _as_text(block: object) -> str:

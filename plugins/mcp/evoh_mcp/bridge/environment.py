@@ -79,7 +79,7 @@ class McpTools(evoh.Environment):
             splits=tuple(dict.fromkeys(line.split for line in lines.values())),
             instructions=f"{INSTRUCTIONS}\n{self.instructions}".strip(),
             families=() if "" in families else tuple(sorted(families)),
-            fingerprint=digest([lines, tools, grader_source]),
+            fingerprint=digest([lines, tools, grader_source, [server.scripts() for server in self._servers.values()]]),
             threaded=True,
             resume="reattach" if "shared" in self._states else "restart",
             tools=tools,
@@ -144,7 +144,7 @@ class McpTools(evoh.Environment):
         # A copy, since a grader that changed it would change the grading of the task's next repeat.
         expected = copy.deepcopy(self._lines[self._task_id].expected)
         try:
-            score = grade(Outcome(self._task_id, expected, answer, toolbox.folder, toolbox.call))
+            score = grade(Outcome(self._task_id, expected, answer, toolbox.folder, toolbox.call_for_grader))
         except (Exception, SystemExit) as error:
             message = f"Your grader {self.grader} failed on {self._task_id}: {explain(error)}"
             for server in self._servers.values():

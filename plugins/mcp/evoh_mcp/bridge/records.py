@@ -50,7 +50,7 @@ class Outcome:
     folder: Path
     """Where the episode's commands run."""
     call: Callable[..., Result]
-    """Calls any tool, as in `call("read_ticket", {"id": 1})`."""
+    """Calls any tool, as in `call("read_ticket", {"id": 1})`. A tool's error raises, unless `allow_error=True`."""
 
 
 def read_tasks(path: Path) -> dict[str, Line]:

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -9,6 +10,7 @@ import evoh
 
 SHORTEST_SECRET = 8
 """Replacing a shorter value, such as "1", would garble results."""
+SCRIPTS = (".py", ".js", ".mjs", ".ts", ".sh")
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,11 @@ class Server:
             # No name is shown, since it may be a key that was written where its variable's name belongs.
             option = "headers" if self.url else "variables"
             raise evoh.InputError(f"{where}.{option} takes names of environment variables, and one of them is not set.")
+
+    def scripts(self) -> list[bytes]:
+        """The source files that the command names. Others are left out, since a database changes with play."""
+        paths = [Path(word.replace("{here}", str(Path.cwd()))) for word in self.command if word.endswith(SCRIPTS)]
+        return [path.read_bytes() for path in paths if path.is_absolute() and path.is_file()]
 
     def without_secrets(self, text: str) -> str:
         """Servers echo keys, in errors above all, and what they say is stored."""

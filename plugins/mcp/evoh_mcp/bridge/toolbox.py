@@ -52,6 +52,13 @@ class Toolbox:
             self.failure = error
             raise
 
+    def call_for_grader(self, tool: str, arguments: dict[str, Any] | None = None, allow_error: bool = False) -> Result:
+        """A grader that took an error's text for the state would turn a failure into a loss."""
+        result = self.call(tool, arguments)
+        if result.is_error and not allow_error:
+            raise RuntimeError(f"{tool} reported an error: {result.text[:500]} (to allow it, pass allow_error=True)")
+        return result
+
     def close(self) -> None:
         self._stack.close()
 
@@ -92,4 +99,6 @@ def _offered(servers: Mapping[str, Server], listed: Listed, routes: Routes) -> t
         wanted = servers[owner].tools
         if wanted is None or tool in wanted:
             tools.append(evoh.Tool(name, *listed[owner][tool]))
+    if not tools:
+        raise evoh.InputError("The servers offer the agent no tool. Check each server, and its `tools` in env.servers.")
     return (*tools, FINISH)
