@@ -78,10 +78,13 @@ def prompt_in(body):
 @pytest.mark.slow
 def test_twenty_kills_cause_no_second_write_and_lose_no_saved_reply(fake_service):
     next_calls, rng = runpy.run_path("clerk.py")["next_calls"], random.Random(0)
-    kill_at, running = set(rng.sample(range(1, 2 * CUSTOMERS), KILLS)), []
+    kill_at, running, doomed = sorted(rng.sample(range(1, 2 * CUSTOMERS), KILLS)), [], []
 
     def answer(seen):
-        if seen.number in kill_at:
+        # A kill that falls due before the last one has struck waits for the next process.
+        if kill_at and seen.number >= kill_at[0] and running[-1] not in doomed:
+            del kill_at[0]
+            doomed.append(running[-1])
             threading.Timer(rng.uniform(0, 0.01), running[-1].kill).start()
         return [Use(call.name, call.arguments) for call in next_calls(prompt_in(seen.body))]
 
@@ -98,7 +101,7 @@ def test_twenty_kills_cause_no_second_write_and_lose_no_saved_reply(fake_service
     [episode] = evoh.read_episodes("runs/migrate")
     assert episode.won
     assert tax_numbers("new", "contacts") == list(dict.fromkeys(tax_numbers("old", "customers")))
-    assert len(running) > KILLS - 5  # Two kills that fall close together hit one process.
+    assert len(running) > KILLS - 5  # The last kills may come after the episode has ended.
     # Each saved reply was played. The only prompts sent again are those whose reply had not been saved.
     calls = episode.all_calls()
     assert saved_at_kill[-1] == len(calls) < len(episode.turns)
