@@ -55,7 +55,8 @@ class OpenEnv(evoh.Environment):
         self._remote = Remote(self.url, self.token, self.timeout)
         self._reader = Reader(self.text, self.objective, self.admissible, self.won, self.win_score)
         self._connection: Connection | None = None
-        self._last, self._score = Observation(""), 0.0
+        self._last = Observation("")
+        self._total: float | None = None
 
     def describe(self) -> evoh.EnvironmentInfo:
         try:
@@ -88,11 +89,14 @@ class OpenEnv(evoh.Environment):
                 self.close()
                 self._connection = Connection(self._remote)
                 result = self._connection.send("reset", arguments)
+        except ConnectionLost:
+            self.close()
+            raise
         except Failure as failure:
             raise self._failed(f"reset to {task.id}", failure) from None
         if result.done:
             raise evoh.EpisodeError(f"The OpenEnv server says that {task.id} is over at its start. See its log.")
-        self._last, self._score = self._reader.start(result), 0.0
+        self._last, self._total = self._reader.start(result), None
         return self._last
 
     def step(self, action: str) -> Observation:
@@ -104,12 +108,16 @@ class OpenEnv(evoh.Environment):
             return self._refuse(str(error))
         try:
             result = self._connection.send("step", data)
+        except ConnectionLost:
+            self.close()  # Or an answer that is only late would be taken for the next reset's.
+            raise
         except Failure as failure:
-            if complaint := self._complaint(failure):
+            if complaint := self._complaint(failure, data):
                 return self._refuse(complaint)
             raise self._failed("take a step", failure) from None
-        self._last = self._reader.step(result, self._score, self._form.calls_tools)
-        self._score += self._last.score
+        if result.reward is not None:
+            self._total = (self._total or 0.0) + result.reward
+        self._last = self._reader.step(result, self._total, self._form.calls_tools)
         return self._last
 
     def close(self) -> None:
@@ -147,12 +155,15 @@ class OpenEnv(evoh.Environment):
                 f"env.won to a true or false field of the observation, which has: {', '.join(fields)}."
             )
 
-    def _complaint(self, failure: Failure) -> str:
+    def _complaint(self, failure: Failure, action: Json) -> str:
         """What is wrong with the action. A server gives the same code when its own observation is malformed."""
         if failure.code != "VALIDATION_ERROR":
             return ""
         errors = failure.details.get("errors") or [{"msg": str(failure)}]
         if any(error.get("loc") and error["loc"][0] not in self._form.fields for error in errors):
+            return ""
+        # An observation's field may have the name of an action's, but then the value at fault was never sent.
+        if any("input" in error and not _holds(action, error["input"]) for error in errors):
             return ""
         return f"The action was refused: {'; '.join(str(error.get('msg')) for error in errors)}."
 
@@ -165,3 +176,8 @@ class OpenEnv(evoh.Environment):
             f"The OpenEnv server at {self._remote.url} failed to {doing} ({failure.code}): "
             f"{str(failure).rstrip('.')}{details}. See that server's log, and run again to resume."
         )
+
+
+def _holds(whole: object, part: object) -> bool:
+    inside = whole.values() if isinstance(whole, dict) else whole if isinstance(whole, list) else ()
+    return whole == part or any(_holds(each, part) for each in inside)

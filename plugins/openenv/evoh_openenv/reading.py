@@ -11,6 +11,8 @@ from evoh_openenv.protocol import Json, Result
 _ABSENT = object()
 NOT_THE_AGENTS_FAULT = ("transport_error", "timeout")
 REFUSALS = ("invalid_args", "tool_not_found")
+OWN_FIELDS = {"accepted", "had_effect", "truncated"}
+"""These mark evoh's own server. Another may mean something else by `accepted`, such as that an offer was."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,10 @@ class Reader:
         objective = _as_text(_field(seen, "objective", self.objective) or "")
         return Observation(self._text(seen), objective, self._commands(seen), ended=result.done)
 
-    def step(self, result: Result, earlier_score: float, called_tool: bool) -> Observation:
-        seen, score = result.observation, float(result.reward or 0)
+    def step(self, result: Result, total: float | None, called_tool: bool) -> Observation:
+        """`total` is the sum of the episode's rewards, this one included, or None if the server has given none."""
+        seen = result.observation
+        flags = seen if seen.keys() >= OWN_FIELDS else {}
         error = seen.get("error") if called_tool and isinstance(seen.get("error"), dict) else None
         if error and error.get("error_type") in NOT_THE_AGENTS_FAULT:
             raise evoh.EpisodeError(f"The OpenEnv server could not run a tool: {error.get('message')}. See its log.")
@@ -42,18 +46,18 @@ class Reader:
         return Observation(
             text,
             admissible=self._commands(seen),
-            score=score,
-            won=result.done and self._is_won(seen, earlier_score + score),
+            score=float(result.reward or 0),
+            won=result.done and self._is_won(seen, total),
             ended=result.done,
-            accepted=seen.get("accepted") is not False and not (error and error.get("error_type") in REFUSALS),
-            had_effect=seen.get("had_effect") is not False and not error,
+            accepted=flags.get("accepted") is not False and not (error and error.get("error_type") in REFUSALS),
+            had_effect=flags.get("had_effect") is not False and not error,
         )
 
     def _text(self, seen: Json) -> str:
         text = _field(seen, "text", self.text)
         if text is None and not self.text:
-            text = {name: value for name, value in seen.items() if name not in ("metadata", self.won or "won")}
-        return _as_text(text or "")
+            text = _without(_without(seen, self.won or "won"), "metadata")
+        return "" if text is None else _as_text(text)
 
     def _commands(self, seen: Json) -> tuple[str, ...] | None:
         commands = _field(seen, "admissible", self.admissible)
@@ -63,8 +67,13 @@ class Reader:
             raise evoh.InputError(f"env.admissible must name a list, and {self.admissible} is {commands!r:.80}.")
         return None
 
-    def _is_won(self, seen: Json, total: float) -> bool:
+    def _is_won(self, seen: Json, total: float | None) -> bool:
         if self.win_score is not None:
+            if total is None:
+                raise evoh.EpisodeError(
+                    "The OpenEnv server ended the episode without any reward, not even 0, so it may not have been "
+                    "graded. See that server's log, or set env.won in place of env.win_score."
+                )
             return total >= self.win_score - 1e-9  # Ten rewards of 0.1 add up to just under 1.
         won = _field(seen, "won", self.won or "won")
         if won not in (True, False):
@@ -82,6 +91,13 @@ def _field(seen: Json, option: str, path: str) -> Any:
         if (value := fields.get(name, _ABSENT)) is _ABSENT:
             raise evoh.unknown(f"field of the observation for env.{option}:", name, fields)
     return value
+
+
+def _without(fields: Json, path: str) -> Json:
+    name, _, rest = path.partition(".")
+    if rest and isinstance(fields.get(name), dict):
+        return fields | {name: _without(fields[name], rest)}
+    return {key: value for key, value in fields.items() if key != path}
 
 
 def _as_text(value: object) -> str:

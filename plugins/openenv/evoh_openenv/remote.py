@@ -31,9 +31,10 @@ class Remote:
         scheme = {"http": "http", "ws": "http", "https": "https", "wss": "https"}.get(parts.scheme)
         if not scheme or not parts.hostname or parts.port == 0:
             raise InputError("env.url must be an OpenEnv server's address, as in env.url=http://127.0.0.1:8000.")
-        if parts.username or parts.query:
+        if "@" in parts.netloc or parts.query:
             raise InputError("env.url is saved with the run, so it takes no password or query. Use env.token.")
         self.url = f"{scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/ws')}"
+        token = token.strip()  # One that was read from a file ends in a newline.
         self.headers = {"Authorization": f"Bearer {token}"} if token else {}
         self.timeout, self.is_local = timeout, is_loopback(parts.hostname)
 
@@ -73,6 +74,7 @@ class Connection:
 
     def __init__(self, remote: Remote) -> None:
         self._remote, self._stack = remote, contextlib.ExitStack()
+        self._is_late = False
         try:
             opening = connect(
                 f"ws{remote.url.removeprefix('http')}/ws",
@@ -97,6 +99,7 @@ class Connection:
             if answer.type != "error":
                 return msgspec.convert(answer.data, Result)
         except TimeoutError:
+            self._is_late = True
             cause = f"gave no answer in {self._remote.timeout:g} s"
             raise ConnectionLost(f"The OpenEnv server at {url} {cause}. Raise env.timeout and timeout.") from None
         except (OSError, WebSocketException) as error:
@@ -116,5 +119,6 @@ class Connection:
     def close(self) -> None:
         """Wait for the server to hang up, since only then has it room for another connection."""
         with self._stack, contextlib.suppress(OSError, WebSocketException):
-            self._socket.send('{"type": "close"}')
-            self._socket.recv(SECONDS_TO_CLOSE)
+            if not self._is_late:
+                self._socket.send('{"type": "close"}')
+                self._socket.recv(SECONDS_TO_CLOSE)

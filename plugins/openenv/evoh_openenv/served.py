@@ -8,7 +8,7 @@ from typing import Any
 
 import evoh
 from evoh import Observation, Task
-from evoh.toolkit import Spec, WorkerProcess, importable_target
+from evoh.toolkit import Spec, WorkerProcess, digest, importable_target
 
 LISTED_IF_ENDLESS = 10_000
 NEVER = 10**6
@@ -31,6 +31,11 @@ class Served:
             }
         finally:
             environment.close()
+
+    @property
+    def version(self) -> str:
+        """Changes with all that can change a result, so that a client reuses nothing from another setup."""
+        return digest([self.spec.identity(), self.info.fingerprint, self.max_steps])
 
     def tasks(self, split: str) -> list[Task]:
         if split not in self._tasks:

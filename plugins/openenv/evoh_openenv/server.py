@@ -33,7 +33,7 @@ def create_app(served: Served, connections: int) -> Starlette:
     splits = [{"name": each, "type": each if each in ("train", "test") else "validation"} for each in info.splits]
     descriptions: dict[str, object] = {
         "/health": {"status": "healthy"},
-        "/metadata": {"name": name, "description": info.instructions, "version": info.fingerprint},
+        "/metadata": {"name": name, "description": info.instructions, "version": served.version},
         "/schema": schemas(served),
         "/list_environments": [name],
         f"/{name}/splits": splits,

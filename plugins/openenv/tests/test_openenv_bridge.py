@@ -160,6 +160,16 @@ def test_a_lost_connection_is_an_error_and_not_a_loss(door):
         game.step("open")
 
 
+def test_other_options_on_the_server_give_another_fingerprint(door):
+    def fingerprint(**options):
+        with serving(door, **options) as url, remote(url) as game:
+            return game.describe().fingerprint
+
+    plain = fingerprint()
+    assert plain == fingerprint(connections=2)
+    assert plain not in (fingerprint(max_steps=3), fingerprint(isolated=True))
+
+
 def test_a_field_that_is_not_there_is_named_with_the_choices(door):
     with serving(door) as url:
         with remote(url, won="wone") as game:
@@ -179,7 +189,7 @@ def test_a_server_that_is_down_stops_a_run_before_it_writes(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("url", ["", "127.0.0.1:8000", "file:///notes", "http://name:word@server.invalid"])
+@pytest.mark.parametrize("url", ["", "127.0.0.1:8000", "file:///notes", "http://a:b@x.invalid", "http://:b@x.invalid"])
 def test_a_wrong_address_is_explained(url):
     with pytest.raises(evoh.InputError, match=r"env\.url"):
         remote(url)

@@ -79,7 +79,8 @@ def test_a_bad_action_is_refused_and_a_servers_fault_is_an_error(urls):
         echo.reset(echo.tasks("train")[0], 0)
         refused = echo.step("x" * 101)
         assert (refused.accepted, "at most 100 characters" in refused.text) == (False, True)
-        for action, message in (("crash", "EXECUTION_ERROR.: the disk is full"), ("garble", "VALIDATION_ERROR.*reply")):
+        faults = {"crash": "EXECUTION_ERROR.: the disk is full", "garble": "VALIDATION_ERROR.*reply"}
+        for action, message in (faults | {"mumble": "VALIDATION_ERROR.*message"}).items():
             with pytest.raises(evoh.EpisodeError, match=message):
                 echo.step(action)
 

@@ -22,6 +22,7 @@ class Heard(Observation):
     reply: str
     goal: str = ""
     success: bool = False
+    message: str = ""
 
 
 class Echo(Environment):
@@ -45,6 +46,8 @@ class Echo(Environment):
             raise RuntimeError("the disk is full")
         if action.message == "garble":
             return Heard(reply=None)
+        if action.message == "mumble":
+            return Heard(reply="", message=None)
         won = action.message == self.word
         return Heard(reply=f"You said {action.message}.", success=won, done=won, reward=won)
 
