@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby, pairwise
 from typing import Annotated
 
 from msgspec import Meta
 
 from evoh import Finding, Observation, Store, StoreReply, Verb
-from evoh_browser.pages import Node, read_page
+from evoh_browser.pages import Node, Page, read_page
 
 TRACK = Verb(
     "track",
@@ -26,8 +27,8 @@ SHOWN_CHARACTERS = 200
 @dataclass
 class Visit:
     title: str = ""
-    texts: dict[str, None] = field(default_factory=dict)
-    """All that was read at this address, in the order in which it was last seen."""
+    texts: dict[tuple[str, str], bool] = field(default_factory=dict)
+    """Each text read at this address with the one after it, and whether the latest look there showed them."""
 
 
 @dataclass
@@ -41,7 +42,8 @@ class PageBelief(Store):
 
     def __post_init__(self) -> None:
         self._visits: dict[str, Visit] = {}
-        self._fields: list[str] = []
+        self._fields: dict[str, str] = {}
+        self._has_parts = False
 
     def watch(self, action: str, observation: Observation) -> Sequence[Finding]:
         """A page's title at its address becomes a search prior."""
@@ -50,10 +52,13 @@ class PageBelief(Store):
             return ()
         visit = self._visits[page.url] = self._visits.pop(page.url, Visit())
         self._visits = dict(list(self._visits.items())[-self.capacity :])
-        texts = dict.fromkeys(filter(None, (f"{node.name} {node.value}".strip() for node in page.nodes)))
-        earlier = [text for text in visit.texts if text not in texts]
-        visit.texts = dict.fromkeys([*earlier, *texts][-MAX_TEXTS_A_PAGE:])
-        self._fields = [_field(node) for node in page.with_role(*FIELDS, *SWITCHES)]
+        if not action.lstrip().startswith("read"):  # Only `read` shows more of the same look.
+            visit.texts, self._fields = dict.fromkeys(visit.texts, False), {}
+        shown = dict.fromkeys(pairwise([*_texts(page), ""]), True)
+        others = [each for each in visit.texts.items() if each[0] not in shown]
+        visit.texts = dict([*others, *shown.items()][-MAX_TEXTS_A_PAGE:])
+        self._fields |= {node.bid: _field(node) for node in page.with_role(*FIELDS, *SWITCHES)}
+        self._has_parts = page.is_part
         if page.title in ("", visit.title):
             return ()
         visit.title = page.title
@@ -78,18 +83,29 @@ class PageBelief(Store):
         return f"Pages visited, latest first:\n{_some(lines, MAX_LISTED)}" if lines else "No page has been visited."
 
     def _form(self) -> str:
-        return f"Fields:\n{_some(self._fields, MAX_FIELDS)}" if self._fields else "This page has no fields."
+        where = " in the parts that you have read since your last action" if self._has_parts else ""
+        if not self._fields:
+            return f"This page has no fields{where}."
+        return f"Fields{where}:\n{_some(list(self._fields.values()), MAX_FIELDS)}"
 
     def _look_up(self, query: str) -> str:
         """Each match comes with the text after it, since a label and its value are usually neighbours."""
-        words, lines = query.split() or [""], []
+        words = query.split() or [""]
+        latest: list[str] = []
+        older: list[str] = []
         for url, visit in reversed(self._visits.items()):
-            texts = list(visit.texts)
-            for text, following in zip(texts, [*texts[1:], ""], strict=False):
+            for (text, following), is_latest in visit.texts.items():
                 if all(word in text.lower() for word in words):
                     then = f" (then: {_around(following)})" if following else ""
-                    lines.append(f"{_around(text, words[0])}{then} at {url}")
+                    (latest if is_latest else older).append(f"{_around(text, words[0])}{then} at {url}")
+        lines = [*latest, *(f"Seen earlier, and may have changed: {line}" for line in older)]
         return _some(lines, MAX_LISTED) or f"No page that you visited mentions {query}."
+
+
+def _texts(page: Page) -> list[str]:
+    """An element often repeats the name of the one that holds it."""
+    texts = filter(None, (f"{node.name} {node.value}".strip() for node in page.nodes))
+    return [text for text, _ in groupby(texts)]
 
 
 def _field(node: Node) -> str:

@@ -33,6 +33,8 @@ class Browser(evoh.Environment):
     """MiniWoB++: one task's name, a list of them, or `all`. The default is those that the teacher can play."""
     unseen: str | tuple[str, ...] = ()
     """MiniWoB++: tasks that are kept out of `train` and `test`, and make the split `unseen`."""
+    partial_wins: bool = False
+    """MiniWoB++: any positive reward is a win, as in BrowserGym. By default only the full reward is."""
     train_share: Annotated[float, Meta(ge=0, lt=1)] = 0.0
     """WebArena: the share of its templates whose tasks go to `train`. The rest are `test`."""
     judged: bool = False
@@ -51,9 +53,11 @@ class Browser(evoh.Environment):
         self._suite: Suite
         if self.suite == "miniwob":
             self._refuse_options_of("webarena", train_share=self.train_share > 0, judged=self.judged)
-            self._suite = MiniWob(_listed(self.families), _listed(self.unseen))
+            self._suite = MiniWob(_listed(self.families), _listed(self.unseen), self.partial_wins)
         else:
-            self._refuse_options_of("miniwob", families=self.families != FORMS, unseen=bool(self.unseen))
+            self._refuse_options_of(
+                "miniwob", families=self.families != FORMS, unseen=bool(self.unseen), partial_wins=self.partial_wins
+            )
             self._suite = WebArena(self.train_share, self.judged)
 
     def describe(self) -> evoh.EnvironmentInfo:

@@ -27,8 +27,8 @@ class MiniWob(Suite):
     actions = tuple(ON_PAGE)
     reuses_windows = True
 
-    def __init__(self, families: Sequence[str], unseen: Sequence[str]) -> None:
-        self._families, self._unseen = families, unseen
+    def __init__(self, families: Sequence[str], unseen: Sequence[str], partial_wins: bool) -> None:
+        self._families, self._unseen, self._partial_wins = families, unseen, partial_wins
 
     def describe(self) -> evoh.EnvironmentInfo:
         by_split = self._by_split()
@@ -58,7 +58,8 @@ class MiniWob(Suite):
         if gym_task.page.url.partition("#")[0] != gym_task.url:
             return Outcome(ended=True)
         ended, reward = gym_task.page.evaluate("() => [WOB_DONE_GLOBAL, WOB_RAW_REWARD_GLOBAL]")
-        return Outcome(True, reward > 0, max(0.0, float(reward))) if ended else Outcome()
+        won = reward > 0 if self._partial_wins else reward >= 1
+        return Outcome(True, won, max(0.0, float(reward))) if ended else Outcome()
 
     def _by_split(self) -> dict[str, list[str]]:
         known = _classes()

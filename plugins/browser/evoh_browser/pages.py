@@ -23,6 +23,8 @@ class Node:
 class Page:
     url: str
     nodes: tuple[Node, ...]
+    is_part: bool
+    """The page is too long to show at once, and this is one of its parts."""
 
     @property
     def title(self) -> str:
@@ -39,7 +41,7 @@ def read_page(text: str) -> Page:
         Node(bid, role, _unquoted(name), _unquoted(value), "checked='true'" in rest)
         for bid, role, name, value, rest in (line.groups("") for line in lines)
     ]
-    return Page(url[1] if url else "", tuple(nodes))
+    return Page(url[1] if url else "", tuple(nodes), "\nThis is part " in text)
 
 
 def _unquoted(text: str) -> str:

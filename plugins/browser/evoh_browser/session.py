@@ -47,6 +47,7 @@ class Session:
         with self._explained():
             problem = window.act(action, self._settle, self._patience)
             outcome = self._suite.judge(self._gym_task, window.page, action)
+            window.check_alive()  # WebArena's grader takes a page that it cannot read for a wrong one.
             window.check_sites()
             if not outcome.ended:
                 self._look(window)

@@ -22,7 +22,7 @@ class Site:
         # The host goes into Chromium's list of rules, where other characters have a meaning.
         if parts.scheme not in DEFAULT_PORTS or not re.fullmatch(r"[\w.-]+", parts.hostname or "", re.ASCII):
             raise ValueError("it must be http:// or https://, then a host's name or IPv4 address")
-        if parts.username:
+        if "@" in parts.netloc:
             raise ValueError("it must not hold a user's name or password")
         return cls(parts.scheme, str(parts.hostname), parts.port or DEFAULT_PORTS[parts.scheme])
 

@@ -62,7 +62,7 @@ class Window:
             problem = f"The action failed: {first_line(error)}."
         finally:
             self.context.set_default_timeout(LOAD_MILLISECONDS)
-        self.context.cookies()  # Fails if the browser has died, which is no fault of the agent's.
+        self.check_alive()
         if not self.page.is_closed():
             self.page.wait_for_timeout(settle * 1000)
         self.check_sites()
@@ -79,6 +79,10 @@ class Window:
         """Leave the page, and stop its timers, so that another task can start here."""
         self.page.goto(f"{self._sites[0].origin}/")
         self.page.mouse.move(0, 0)
+
+    def check_alive(self) -> None:
+        """Fails if the browser has died, which is no fault of the agent's."""
+        self.context.cookies()
 
     def check_sites(self) -> None:
         if self._outage:

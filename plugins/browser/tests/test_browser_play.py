@@ -71,6 +71,17 @@ def test_a_wrong_answer_loses_and_a_wrong_id_changes_nothing():
         assert (lost.ended, lost.won, lost.score) == (True, False, 0)
 
 
+@pytest.mark.parametrize("partial_wins", [False, True])
+def test_a_partly_right_answer_wins_only_by_browsergyms_rule(partial_wins):
+    with browser(families="click-checkboxes", partial_wins=partial_wins) as game:
+        first = game.reset(game.tasks("train")[0], 0)
+        boxes = read_page(first.text).with_role("checkbox")
+        missed = sum(box.name in first.objective.replace(",", "").split() for box in boxes)
+        assert 0 < missed < len(boxes) / 2
+        last = game.step(f"click({bid(first, 'Submit')!r})")
+        assert (last.ended, last.won, last.score) == (True, partial_wins, pytest.approx(1 - 2 * missed / len(boxes)))
+
+
 def test_a_dead_browser_is_an_error_and_the_next_episode_gets_a_new_one(tmp_path):
     noted, program = tmp_path / "id", tmp_path / "chromium"
     program.write_text(f'#!/bin/sh\necho $$ > "{noted}"\nexec chromium "$@"\n')
@@ -144,8 +155,20 @@ def arena(tmp_path_factory):
             page.goto(site)
             return "Say 42.", {}
 
+        def evaluator(self, answer, page):
+            assert answer != "the shop refuses"
+            if answer == "the browser goes":
+                page.context.close()
+            return float(answer == "42")
+
         def validate(self, page, chat):
-            return float(chat == [{"role": "assistant", "message": "42"}]), True, "", {}
+            """As BrowserGym's does, this turns failures into 0."""
+            if chat[0]["message"] == "a tab strays":
+                return 0, True, "", {"error": "Unauthorized url"}
+            try:
+                return self.evaluator(answer=chat[0]["message"], page=page), True, "", {}
+            except AssertionError:
+                return 0.0, True, "", {}
 
     with socket.create_server(("127.0.0.1", 0)) as listener, pytest.MonkeyPatch.context() as patch:
         listener.setblocking(False)
@@ -153,7 +176,7 @@ def arena(tmp_path_factory):
         with serving(HOME.replace("OUT", outside).replace("FILE", file), outside) as server:
             site = f"http://127.0.0.1:{server.server_port}/"
             for name in webarena.ADDRESSES:
-                patch.setenv(name, site)
+                patch.setenv(name, site.rstrip("/"))
             patch.setitem(sys.modules, "browsergym.webarena.task", SimpleNamespace(GenericWebArenaTask=StandIn))
             patch.setattr(webarena, "_task_file", lambda: folder / "tasks.json")
             yield SimpleNamespace(site=site, outside=outside, file=file, listener=listener, folder=folder)
@@ -185,6 +208,15 @@ def test_pages_tabs_and_answers_on_the_sites_work(arena):
         assert read_page(game.step("tab_focus(0)").text).title == "Home"
         won = game.step("send_msg_to_user('42')")
         assert (won.won, won.ended, won.score) == (True, True, 1)
+
+
+def test_a_grader_that_fails_is_an_error_and_not_a_loss(arena):
+    faults = {"the shop refuses": "grader failed", "a tab strays": "did not grade", "the browser goes": "Chromium died"}
+    with browser(suite="webarena") as game:
+        game.reset(game.tasks("test")[0], 0)
+        for answer, message in faults.items():
+            with pytest.raises(evoh.EpisodeError, match=message):
+                game.step(f"send_msg_to_user({answer!r})")
 
 
 def test_a_site_that_is_down_is_an_error_and_not_a_loss(arena):

@@ -8,6 +8,7 @@ import evoh
 from evoh_browser.actions import Action, Refused, parse
 from evoh_browser.pages import in_parts
 from evoh_browser.sites import Site, elsewhere
+from evoh_browser.webarena import ADDRESSES
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=60)
 
@@ -92,6 +93,29 @@ def test_the_store_answers_from_pages_that_were_left():
     }
 
 
+def cells(*texts, header=""):
+    return evoh.Observation(f"URL: http://shop.test/\n{header}" + "\n".join(f"[1] cell {text!r}" for text in texts))
+
+
+def test_the_store_gives_a_label_its_own_value_and_marks_an_old_one():
+    store = evoh.create("store", "browser")
+    store.watch("", cells("Price", "$5", "Postage", "$5", "Total", "$10"))
+    assert store.act("track", "postage").text == "Postage (then: $5) at http://shop.test/"
+    store.watch("click('2')", cells("Price", "$5", "Postage", "$7", "Total", "$12"))
+    assert store.act("track", "total").text.splitlines() == [
+        "Total (then: $12) at http://shop.test/",
+        "Seen earlier, and may have changed: Total (then: $10) at http://shop.test/",
+    ]
+
+
+def test_the_store_joins_the_parts_of_a_long_page():
+    store = evoh.create("store", "browser")
+    store.watch("", evoh.Observation("URL: http://shop.test/\nThis is part 1 of 2.\n[7] textbox 'Name' value='Ann'"))
+    store.watch("read(2)", cells("Total", "$10", header="This is part 2 of 2.\n"))
+    assert store.act("track", "form").text.endswith("since your last action:\n[7] textbox 'Name': 'Ann'")
+    assert store.act("track", "ann").text == "Name Ann at http://shop.test/"
+
+
 def test_a_full_store_forgets_the_page_seen_longest_ago():
     store = evoh.create("store", "browser", capacity=2)
     for text in (ORDERS, FORM, ORDERS, "URL: http://shop.test/\nRootWebArea 'Home'"):
@@ -109,6 +133,14 @@ def test_training_shares_no_page_seed_with_evaluation_and_no_task_with_unseen():
     train, test, _ = ({RandomState(int(t.id.split("/")[2])).randint(10**6) for t in each} for each in tasks.values())
     assert (len(train), len(test), train & test) == (200, 20, set())
     assert len(evoh.create("environment", "browser", families="all").tasks("test")) == 125 * 20
+
+
+@pytest.mark.parametrize("address", ["http://site.invalid/", "http://site.invalid:80", "http://Site.invalid"])
+def test_an_address_that_webarenas_grader_would_not_match_is_refused(address, monkeypatch):
+    for name in ADDRESSES:
+        monkeypatch.setenv(name, address)
+    with pytest.raises(evoh.InputError, match=r"Set WA_SHOPPING=http://site\.invalid\. "):
+        evoh.create("environment", "browser", suite="webarena").describe()
 
 
 @pytest.mark.parametrize(
