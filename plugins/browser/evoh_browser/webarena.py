@@ -15,6 +15,7 @@ import evoh
 from evoh import Task
 from evoh.toolkit import digest
 from evoh_browser.actions import ANSWERS, SIGNATURES, Action
+from evoh_browser.chromium import first_line
 from evoh_browser.sites import Site
 from evoh_browser.suite import Outcome, Suite
 
@@ -104,7 +105,16 @@ class WebArena(Suite):
         return GenericWebArenaTask(seed=0, task_id=int(task.id.partition("/")[2]))
 
     def start(self, gym_task: Any, page: "Page") -> str:
-        goal = super().start(gym_task, page)
+        from playwright.sync_api import TimeoutError
+
+        try:
+            goal = super().start(gym_task, page)
+        except TimeoutError as error:
+            names = " and ".join(f"WA_{site.upper()}" for site in gym_task.config["sites"])
+            raise evoh.EpisodeError(
+                f"WebArena could not log in and open the task: {first_line(error)}. Check that the site in {names} "
+                "is the right one and has finished starting, then run again to resume."
+            ) from None
         # The grader pastes the page's address over this mark and runs the result as Python. The agent chooses that
         # address, quotes included, so the grader is made to read it from its variable.
         rules = Path(gym_task.config_file)

@@ -148,11 +148,13 @@ def arena(tmp_path_factory):
     class StandIn:
         def __init__(self, seed, task_id):
             self.viewport, self.config_file = {"width": 800, "height": 600}, folder / "rules.json"
-            self.config = {"eval": {"eval_types": ["string_match"]}}
+            self.config, self.task_id = {"sites": ["map"], "eval": {"eval_types": ["string_match"]}}, task_id
 
         def setup(self, page):
             self.config_file.write_text("""{"url": "func:reddit_get_post_url('__last_url__')"}""")
             page.goto(site)
+            if self.task_id == 1:
+                page.get_by_label("Password").fill("word", timeout=1)  # The page has no such field.
             return "Say 42.", {}
 
         def evaluator(self, answer, page):
@@ -217,6 +219,11 @@ def test_a_grader_that_fails_is_an_error_and_not_a_loss(arena):
         for answer, message in faults.items():
             with pytest.raises(evoh.EpisodeError, match=message):
                 game.step(f"send_msg_to_user({answer!r})")
+
+
+def test_a_site_without_its_login_form_is_named(arena):
+    with browser(suite="webarena") as game, pytest.raises(evoh.EpisodeError, match=r"could not log in.*WA_MAP"):
+        game.reset(game.tasks("test")[1], 0)
 
 
 def test_a_site_that_is_down_is_an_error_and_not_a_loss(arena):
