@@ -1,22 +1,29 @@
 # The tiny policy in the paper's regime: few demonstrations, and no filter that picks the object for it.
-# It has not been run at this size, and its GRPO settings are not tuned. Tune them with split=holdout.
+# Settings were chosen on `holdout` alone.
 extends: tiny
 env: alfworld
 holdout: 200
 split: [holdout, valid_seen, valid_unseen]
-method: {prompt: {focus: []}}
+method: {prompt: {focus: [], reasoning: true}}
+policy: {max_tokens: 16}
+# With no filter, the model must find its object in a list. It learns that only if it can copy, and names the object first.
+roles: {teacher: {teacher: {thoughts: lookup}}}
 stages:
-  collect: {limit: 500, max_steps: 70}
-  sft: {epochs: 6, weight_decay: 0.05}
+  collect: {limit: 200, max_steps: 70}
+  init: {copying: 100}
+  sft: {epochs: 12, learning_rate: 5e-3, weight_decay: 0.05}
   grpo:
-    updates: 180
-    games: 8
-    group: 8
+    updates: 80
+    games: 16
+    group: 4
     max_steps: 30
-    mini_batch: 256
+    mini_batch: 64
     learning_rate: 8e-4
     kl: 0
-    validate_every: 15
-    select: best
+    # The reward is the paper's. These three keep its cost terms from outweighing a weak policy's few wins.
+    advantage: {name: episode, scale: false}
+    skip_lost_groups: true
+    stop_on_loop: true
     log_groups: 2
+  evaluate-teacher: null
   evaluate-untrained: null

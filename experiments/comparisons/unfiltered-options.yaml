@@ -1,6 +1,6 @@
 # What stops a weak policy from learning to avoid penalties instead of winning? Each row changes one thing.
 # It is for choosing settings, so it plays `holdout` alone. It has not been run at this size.
-note: A tiny policy trained from scratch on 500 games of a scripted teacher. It says little about a large model.
+note: A tiny policy trained from scratch on 200 games of a scripted teacher. It says little about a large model.
 splits: [holdout]
 seeds: [0]
 reference: paper
