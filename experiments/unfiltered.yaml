@@ -20,7 +20,7 @@ stages:
     mini_batch: 64
     learning_rate: 8e-4
     kl: 0
-    # The reward is the paper's. These three keep its cost terms from outweighing a weak policy's few wins.
+    # The reward is the paper's, but these three options for a weak policy are not in the paper.
     advantage: {name: episode, scale: false}
     skip_lost_groups: true
     stop_on_loop: true

@@ -1,10 +1,11 @@
-# What stops a weak policy from learning to avoid penalties instead of winning? Each row changes one thing.
-# It is for choosing settings, so it plays `holdout` alone. It has not been run at this size.
+# What stops a weak policy from learning to avoid penalties instead of winning? Each row changes one thing in `paper`,
+# which is `unfiltered` without its options. It is for choosing settings, so it plays `holdout` alone. It has not been run.
 note: A tiny policy trained from scratch on 200 games of a scripted teacher. It says little about a large model.
 splits: [holdout]
 seeds: [0]
 reference: paper
-settings: {max_steps: 30}
+settings:
+  stages.grpo: {advantage: {name: episode, scale: true}, skip_lost_groups: false, stop_on_loop: false}
 rows:
   paper: {extends: unfiltered}
   sft: {extends: unfiltered, score: evaluate-sft}
