@@ -13,7 +13,7 @@ Fact = bool | int | float | str
 TurnKind = Literal["environment", "harness", "thought", "invalid"]
 StopReason = Literal["won", "ended", "out_of_steps", "error"]
 
-_VERB_END = re.compile(r"[\s\[:{]")
+_VERB_END = re.compile(r"[\s\[(:{]")
 
 
 class Task(Struct, frozen=True):

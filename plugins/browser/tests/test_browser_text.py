@@ -5,7 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import evoh
-from evoh.toolkit import load_config
 from evoh_browser.actions import Action, Refused, parse
 from evoh_browser.pages import in_parts
 from evoh_browser.sites import Site, elsewhere
@@ -134,11 +133,6 @@ def test_training_shares_no_page_seed_with_evaluation_and_no_task_with_unseen():
     train, test, _ = ({RandomState(int(t.id.split("/")[2])).randint(10**6) for t in each} for each in tasks.values())
     assert (len(train), len(test), train & test) == (200, 20, set())
     assert len(evoh.create("environment", "browser", families="all").tasks("test")) == 125 * 20
-
-
-def test_the_experiment_does_not_pay_for_clicking_different_elements():
-    term = load_config("webarena")["reward"]["diversity"]
-    assert (term["measure"], term["schedule"]) == ("harness", "cosine")
 
 
 @pytest.mark.parametrize("address", ["http://site.invalid/", "http://site.invalid:80", "http://Site.invalid"])

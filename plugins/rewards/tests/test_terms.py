@@ -48,6 +48,11 @@ def test_spam_is_capped_and_unreadable_turns_are_not_repeats():
     assert raw("spam", episode(["", ""])) == 0
 
 
+@pytest.mark.parametrize("form", ["click {}", "click[{}]", 'click("{}")', 'click {{"id": {}}}'])
+def test_one_verb_with_four_arguments_is_one_verb(form):
+    assert raw("diversity", episode([form.format(number) for number in range(4)])) == 0.25
+
+
 def test_the_later_diversity_measure():
     assert raw("diversity", episode(EXAMPLE), measure="harness") == 0.5
 

@@ -12,9 +12,6 @@ method:
   belief: {name: browser, capacity: 48}
   prompt: {layout: conversation, compact_at: 60000}
 policy: {max_prompt_tokens: 30000}
-reward:
-  # The measure `verbs` takes click("12") and click("13") for two verbs, and so would pay for clicking about.
-  diversity: {measure: harness}
 max_steps: 30
 split: test
 holdout: 32
