@@ -20,16 +20,21 @@ def used_calls(episode: Episode, within: Count = 3) -> list[float]:
 
     `track egg` answers "egg 1 is in fridge 1", and `go to fridge 1` follows. The command's last word was in the
     answer, and was not in the objective, the observation or the call. It must be one of the `within` commands after
-    the call. Each such word pays once in an episode, to the latest call that gave it.
+    the call, and come in a later reply. Each such word pays once in an episode, to the latest call that gave it.
     """
     paid = [0.0] * len(episode.turns)
     told: dict[str, tuple[int, int]] = {}
+    unread: dict[str, tuple[int, int]] = {}
     used: set[str] = set()
     commands = 0
     for index, turn in enumerate(episode.turns):
+        if not turn.call_index:
+            # The model reads a reply's results only when it writes the next one.
+            told |= unread
+            unread = {}
         if turn.kind == "harness":
             known = _words(f"{episode.objective} {turn.observation} {turn.action}")
-            told |= dict.fromkeys(set(_words(turn.result)).difference(known), (index, commands))
+            unread |= dict.fromkeys(set(_words(turn.result)).difference(known), (index, commands))
         elif turn.kind == "environment":
             commands += 1
             target = "".join(_words(turn.action)[-1:])

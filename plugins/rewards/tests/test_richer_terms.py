@@ -50,6 +50,14 @@ def test_a_call_is_paid_once_for_news_that_a_command_then_uses(steps, paid):
     assert score.terms["used-calls"].turns == paid
 
 
+def test_a_command_cannot_use_an_answer_to_a_call_in_its_own_reply():
+    episode = told(TRACK, "go to fridge 1", "open fridge 1")
+    episode.turns[1].call_index = 1
+    assert raw("used-calls", episode) == [1]
+    episode.turns[2].call_index = 2
+    assert raw("used-calls", episode) == [0]
+
+
 def test_wins_are_ranked_by_length_within_their_group():
     wins = [make_episode(*["look"] * turns, won=True) for turns in (2, 3, 6)]
     assert raw("relative-length", *wins, make_episode("look")) == [1, 0.75, 0, 0]
