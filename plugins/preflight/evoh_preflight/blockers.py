@@ -33,6 +33,16 @@ def plan_blockers(plan: Plan) -> list[str]:
     return distinct([*_failure(plan.check_unchanged), *found])
 
 
+def prompt_blockers(planned: PlannedStage, role: str, prompt: evoh.Prompt) -> Iterator[str]:
+    """The policy is not built, since this machine may be unable to. So only a class can be judged."""
+    policy = planned.policy_spec(role).entry.load()
+    name = f"The {role}'s policy"
+    if prompt.messages and not getattr(policy, "supports_messages", True):
+        yield f"{name} cannot read a conversation. Choose another policy, or set method.prompt.layout=turn."
+    if prompt.tools and not getattr(policy, "supports_tools", True):
+        yield f"{name} cannot make native tool calls. Choose another policy, or set method.prompt.calls=text."
+
+
 def machine_blockers(needs: Needs, folder: Path) -> list[str]:
     """Where this machine falls short of the estimates."""
     found = []

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from evoh import Decision, Job, Policy, Prompt, Reply, Request, Stage, Usage
 from evoh.toolkit import Inputs, Plan, PlannedStage, is_service, print_table
+from evoh_preflight.blockers import prompt_blockers
 
 CHARACTERS_PER_TOKEN = 4
 TURN_REPLY_TOKENS = 200
@@ -20,7 +21,7 @@ ASSUMPTIONS = (
     "Calls are upper bounds. Dollars are an estimate for that many calls with no cache discount: "
     f"{CHARACTERS_PER_TOKEN} characters a token and {TURN_REPLY_TOKENS} tokens a reply for turns, and "
     f"{HELPER_CALL.input_tokens:,} tokens in and {HELPER_CALL.output_tokens:,} out for other calls. "
-    "Long thinking or a large memory costs more. Set max_dollars for a hard limit."
+    "Long thinking, long results of tools or a large memory cost more. Set max_dollars for a hard limit."
 )
 
 
@@ -40,6 +41,8 @@ class Bound:
     """The mean length of a prompt in that task."""
     batches: int = 0
     """How often the method learns."""
+    blockers: tuple[str, ...] = ()
+    """What the policy would refuse in that prompt."""
 
     @property
     def calls(self) -> int | None:
@@ -87,7 +90,9 @@ def bound(plan: Plan, planned: PlannedStage) -> Bound:
     highest = _highest_price([services[role] for role in helpers])
     costs = _times(turns, _price(services[player], turn)), _times(other_calls, highest)
     dollars = None if costs[0] is None or costs[1] is None else costs[0] + costs[1]
-    return Bound(episodes, turns, other_calls, dollars, prompts[0] if prompts else None, turn.input_tokens, batches)
+    first = prompts[0] if prompts else None
+    blockers = tuple(prompt_blockers(planned, player, first)) if first else ()
+    return Bound(episodes, turns, other_calls, dollars, first, turn.input_tokens, batches, blockers)
 
 
 def _bound_without_workload(planned: PlannedStage, job: Job, recorded: int) -> Bound:

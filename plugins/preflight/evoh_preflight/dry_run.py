@@ -42,7 +42,8 @@ def preview(planned: Plan) -> None:
     whole = total_estimate(list(estimates.values()))
     for warning in [*policy_warnings(planned), *_cap_warnings(planned.stages[0].settings.max_dollars, whole)]:
         print(printable(f"warning: {warning}"))
-    for blocker in [*plan_blockers(planned), *machine_blockers(whole.needs, planned.folder)]:
+    refused = distinct(blocker for each in bounds.values() for blocker in each.blockers)
+    for blocker in [*plan_blockers(planned), *refused, *machine_blockers(whole.needs, planned.folder)]:
         print(printable(f"Before a real run: {blocker}"))
     print(printable(f"Nothing was run. The run folder would be {planned.folder}."))
 
@@ -59,7 +60,8 @@ def preview_comparison(runs: Runs, folder: Path, max_dollars: float | None) -> N
         own_bounds, own_estimates = estimate_plan(run)
         for stage in run.stages:
             if stage.key not in owners:
-                owners[stage.key], blockers[stage.key] = row, stage_blockers(run, stage)
+                owners[stage.key] = row
+                blockers[stage.key] = [*stage_blockers(run, stage), *own_bounds[stage.name].blockers]
                 bounds[row].append(own_bounds[stage.name])
                 estimates[row].append(own_estimates[stage.name])
             for blocker in blockers[stage.key]:

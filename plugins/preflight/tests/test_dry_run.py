@@ -150,3 +150,23 @@ def test_a_stage_that_plays_nothing_but_calls_a_service_is_not_shown_as_free(exp
         found = bounds(experiment, "policy.prices={input: 0, output: 1000}")
     assert (found["grades"].calls, found["grades"].dollars) == (None, None)
     assert (found["twice"].calls, found["twice"].dollars) == (8, pytest.approx(8))
+
+
+PLAIN_POLICY = """
+import evoh
+
+class Plain(evoh.Policy):
+    async def reply(self, request):
+        return evoh.Reply("")
+"""
+
+
+@pytest.mark.parametrize(("form", "fix"), [("calls=native", "calls=text"), ("layout=conversation", "layout=turn")])
+def test_a_policy_that_cannot_take_the_prompt_is_a_blocker(experiment, tmp_path, capsys, form, fix):
+    preview(prepare(experiment, f"method.prompt.{form}"))
+    assert f"set method.prompt.{fix}" not in capsys.readouterr().out
+
+    (tmp_path / "plain.py").write_text(PLAIN_POLICY)
+    preview(prepare(experiment | {"policy": f"{tmp_path / 'plain.py'}:Plain"}, f"method.prompt.{form}"))
+    blockers = [line for line in capsys.readouterr().out.splitlines() if line.startswith("Before a real run")]
+    assert any(f"set method.prompt.{fix}" in line for line in blockers)
