@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 
 import pytest
 
@@ -117,6 +118,26 @@ def test_a_conversation_only_grows_until_it_starts_afresh_with_what_the_stores_k
     assert len({(prompt.system, str(prompt.tools)) for prompt in prompts}) == 1
 
 
+def test_a_refused_conversation_starts_afresh_with_every_result_of_the_latest_reply(play):
+    episode = play([ADD_1], [ADD_2] * 5, [CLOSE], **NATIVE, **CONVERSATION, **{"policy.most_messages": 5})
+    (opening,) = episode.turns[6].prompt.messages
+    assert [total for total in (3, 5, 7, 9, 11) if f"Total {total}." not in opening.text] == []
+    assert "Left out" not in opening.text
+
+
+def test_a_conversation_that_is_refused_on_every_turn_still_shows_the_latest_result(play):
+    replies = [ADD_1], [ADD_1], ['track {"thing": "coins"}'], [CLOSE]
+    episode = play(*replies, **NATIVE, **CONVERSATION, **{"policy.most_messages": 1})
+    assert episode.turns[2].kind == "harness"
+    assert episode.turns[2].result in episode.turns[3].prompt.messages[0].text
+
+
+def test_the_agent_is_told_when_results_of_its_latest_calls_are_left_out(play):
+    episode = play([ADD_2] * 4, [CLOSE], **NATIVE, **CONVERSATION, **{"policy.most_messages": 3})
+    (opening,) = episode.turns[4].prompt.messages
+    assert ("Total 2." in opening.text, "calls were made" in opening.text) == (False, True)
+
+
 def test_a_view_is_repeated_in_a_conversation_only_when_it_changes(play):
     same, other = 'add {"n": 0}', ADD_1
     episode = play([same], [same], [other], [CLOSE], **NATIVE, **CONVERSATION, **{"method.mode": "always_on"})
@@ -155,6 +176,41 @@ def test_a_reply_that_is_interrupted_between_its_calls_repeats_none_and_runs_no_
     assert (done, "may or may not" in unknown, "was not run" in skipped) == ("Total 1.", True, True)
 
 
+def test_an_episode_that_resumes_from_its_journal_counts_each_reply_once(run, toy, tmp_path):
+    env = {"name": toy("LiveTill"), "book": str(tmp_path / "book")}
+    summary = run([ADD_1], [ADD_2], [ADD_3, CLOSE], env=env, **NATIVE).summary
+    assert len(list(evoh.StageFolder(tmp_path / "run").errors)) == 1
+    assert (summary.won, summary.calls, summary.usage["actor"].tokens) == (1, {"actor": 3}, 15)
+
+
+def test_a_journal_is_kept_until_its_episode_is_on_the_disk(run, toy, tmp_path, monkeypatch):
+    folder, journals_left = evoh.StageFolder(tmp_path / "run"), []
+
+    def fsync(descriptor):
+        if folder.episodes.path.exists() and os.path.samestat(os.fstat(descriptor), folder.episodes.path.stat()):
+            journals_left.append(len(list(folder.unfinished())))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    run([CLOSE], env={"name": toy("LiveTill"), "book": str(tmp_path / "book")}, **NATIVE)
+    assert journals_left == [1]
+
+
+def test_the_summary_counts_cut_off_replies_and_not_their_calls(run):
+    summary = run([ADD_1, ADD_1, ADD_2], max_steps=6, **NATIVE, **{"policy.finish": "length"}).summary
+    assert summary.truncated_share == 1
+    assert any(warning.startswith("100% of replies reached") for warning in summary.warnings)
+
+
+def test_a_reply_is_malformed_whichever_of_its_calls_is(run):
+    summary = run(["add {", ADD_1], [ADD_1, "add {"], ["add {", "add {"], [CLOSE], **NATIVE).summary
+    assert (summary.calls, summary.malformed) == ({"actor": 4}, {"actor": 3})
+
+
+def test_other_tools_are_other_instructions(run, tmp_path):
+    first, second = (run([CLOSE], out=tmp_path / name, **NATIVE, **{"env.also": name}) for name in ("ring", "wipe"))
+    assert first.summary.instructions_hash != second.summary.instructions_hash
+
+
 def test_a_conversation_is_stored_once_and_read_back_whole(run, tmp_path):
     folder = run([ADD_1, ADD_2], max_steps=400, **NATIVE, **CONVERSATION).folder
     (episode,) = evoh.read_episodes(folder)
@@ -174,6 +230,7 @@ def test_show_prints_tools_calls_and_each_message_once(run, capsys):
     printed = capsys.readouterr().out
     assert [printed.count(text) for text in ("Adds to the total.", "[user]", "[assistant]", "[tool]")] == [1, 1, 2, 3]
     assert "Call 2 of the reply at turn 1" in printed
+    assert printed.count("Thought 2.") == 1
 
 
 @pytest.mark.slow

@@ -119,6 +119,12 @@ class Shop(Counter):
         return evoh.Observation(said, won=seen.won, ended=seen.ended)
 
 
+class Helpline(Counter):
+    async def step(self, action):
+        await self.ask_model("customer", evoh.Prompt("Anything else?"))
+        return super().step(action)
+
+
 class Git(Counter):
     def step(self, action):
         return evoh.Observation("Committed.") if action.startswith("commit ") else super().step(action)
@@ -150,7 +156,7 @@ class Customer(evoh.Policy):
 class Components:
     @evoh.hookimpl
     def evoh_environments(self):
-        return {each.__name__: each for each in (Counter, Slow, Blocking, PartialList, Shop)}
+        return {each.__name__: each for each in (Counter, Slow, Blocking, PartialList, Shop, Helpline)}
 
     @evoh.hookimpl
     def evoh_policies(self):
@@ -216,6 +222,15 @@ def test_an_environments_model_calls_are_recorded_and_bought_once(run, tmp_path,
     assert episode.turns[0].result == "Heard 0: add"
     assert len(episode.calls) == GOAL - (resume == "reattach")
     assert (WORLD["bought"], evoh.StageFolder(tmp_path / "run").summary().usage["customer"].dollars) == (GOAL, 1.25)
+
+
+@pytest.mark.parametrize("resume", ["replay", "restore", "reattach"])
+def test_a_question_that_is_repeated_after_a_resume_gets_a_new_reply(run, resume):
+    info, WORLD["stop_at"] = {"roles": ["customer"], "resume": resume}, ("before", 3)
+    with pytest.raises(evoh.InputError, match="interrupted"):
+        run("Helpline", info, roles={"customer": "customer"})
+    run("Helpline", info, roles={"customer": "customer"})
+    assert WORLD["bought"] == GOAL
 
 
 def test_an_environments_role_needs_its_own_policy(run):

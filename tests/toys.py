@@ -234,9 +234,12 @@ class Caller(evoh.Policy):
         self._signatures = itertools.count()
 
     async def reply(self, request):
+        view = request.situation.view
+        if not view.shed:
+            self._number = sum(not turn.call_index for turn in view.history)
         if len(request.prompt.messages) > self.most_messages:
             raise evoh.PromptTooLong("too long")
-        number = sum(not turn.call_index for turn in request.situation.view.history)
+        number = self._number
         calls = tuple(map(evoh.ToolCall.from_action, json.loads(self.replies[min(number, len(self.replies) - 1)])))
         usage, blocks = evoh.Usage(3, output_tokens=2), ({"signature": str(next(self._signatures))},)
         return evoh.Reply("", f"Thought {number}.", self.finish, usage, tool_calls=calls, blocks=blocks)

@@ -265,8 +265,9 @@ class Episode(Struct, kw_only=True):
 
     def all_calls(self) -> list[Call]:
         """Every model call of the episode, the turns' first. Turns that share a reply are one call."""
-        asked = (turn for turn in self.turns if not turn.call_index)
-        return [Call(self.role, turn.prompt, turn.reply, "act", not turn.well_formed) for turn in asked] + self.calls
+        asked = ((index, turn) for index, turn in enumerate(self.turns) if not turn.call_index)
+        spoilt = {index - turn.call_index for index, turn in enumerate(self.turns) if not turn.well_formed}
+        return [Call(self.role, turn.prompt, turn.reply, "act", index in spoilt) for index, turn in asked] + self.calls
 
 
 class Edit(Struct, frozen=True, omit_defaults=True):

@@ -29,6 +29,8 @@ class TurnView(Struct, frozen=True, kw_only=True):
     seed: int = 0
     oracle: tuple[str, ...] = ()
     """Empty unless the teacher is privileged."""
+    shed: int = 0
+    """The oldest turns that `history` leaves out, because the policy refused a prompt as too long."""
 
 
 class Teacher(ABC):

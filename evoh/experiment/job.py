@@ -211,6 +211,8 @@ class Job:
         """Log an episode, and return its offset in the file. One that ended in an error goes to `errors.jsonl`."""
         offset = self._log.episode(episode)
         if self._journaled and episode.stop != "error":
+            # With neither record nor journal, the episode would be played again.
+            self.folder.episodes.sync()
             Journal(self.folder.path, episode.task_id, episode.repeat).discard()
         return offset
 

@@ -1,6 +1,6 @@
 """The one episode loop. Evaluation, collection, training, baselines and `evoh play` all run it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -51,7 +51,7 @@ async def play_episode(
         max_steps=settings.max_steps,
     )
     models = environment.models = RecordedModels(roles, episode.seed, episode.calls.append)
-    journaled = JournaledEnvironment(environment, journal, episode) if journal else None
+    journaled = JournaledEnvironment(environment, journal, episode, models) if journal else None
     info = environment.info
     try:
         # Repeats share their start, as the members of a GRPO group must.
@@ -193,8 +193,8 @@ async def _ask_journaled(
     game: _Game, journaled: JournaledEnvironment, models: RecordedModels, info: EnvironmentInfo
 ) -> tuple[Prompt, Reply, int]:
     if recorded := journaled.recorded_reply():
-        (reply, shed), view = recorded, game.view()
-        return game.agent.prompt(replace(view, history=view.history[shed:])), reply, shed
+        reply, shed = recorded
+        return game.agent.prompt(_without_oldest(game.view(), shed)), reply, shed
     prompt, reply, shed = await _ask(game, models, info)
     journaled.replied(reply, shed)
     return prompt, reply, shed
@@ -213,12 +213,22 @@ async def _ask(game: _Game, models: RecordedModels, info: EnvironmentInfo) -> tu
             situation = Situation(info, view, game.observation.oracle, agent.write, agent.as_reply)
             try:
                 reply = await models.act(game.episode.role, prompt, played, agent.stop, situation)
-                return prompt, reply, played - len(view.history)
+                return prompt, reply, view.shed
             except PromptTooLong as error:
                 refused = prompt, error
         if not view.history:
             raise refused[1]
-        view = replace(view, history=view.history[(len(view.history) + 1) // 2 :])
+        view = _without_oldest(view, _turns_to_shed(view.history))
+
+
+def _turns_to_shed(history: Sequence[Turn]) -> int:
+    """Half of them. The latest reply's turns go last, since the model has yet to see their results."""
+    half, older = (len(history) + 1) // 2, len(history) - 1 - history[-1].call_index
+    return min(half, older) if older > 0 else half
+
+
+def _without_oldest(view: TurnView, turns: int) -> TurnView:
+    return replace(view, history=view.history[turns:], shed=view.shed + turns)
 
 
 def _repeats_invalid_action(turns: list[Turn]) -> bool:

@@ -12,6 +12,7 @@ from evoh.contracts.environment import Observation
 from evoh.contracts.errors import EpisodeError, InputError
 from evoh.contracts.records import Episode, Prompt, Reply, Task, Turn
 from evoh.runtime.environments import LiveEnvironment
+from evoh.runtime.roles import RecordedModels
 from evoh.storage.journal import Answer, Entry, Journal
 
 UNKNOWN_OUTCOME = (
@@ -23,8 +24,10 @@ UNKNOWN_OUTCOME = (
 class JournaledEnvironment:
     """Stands between the loop and an environment whose `resume` is not "restart"."""
 
-    def __init__(self, environment: LiveEnvironment, journal: Journal, episode: Episode) -> None:
-        self._environment, self._journal, self._episode = environment, journal, episode
+    def __init__(
+        self, environment: LiveEnvironment, journal: Journal, episode: Episode, models: RecordedModels
+    ) -> None:
+        self._environment, self._journal, self._episode, self._models = environment, journal, episode, models
         self._mode = environment.info.resume
         past = list(journal)
         self._replies = deque((entry.reply, entry.shed) for entry in past if entry.reply)
@@ -120,6 +123,10 @@ class JournaledEnvironment:
     def _recorded_answer(self) -> Observation:
         answer = self._answers.popleft()
         self._episode.calls += answer.calls
+        if self._mode != "replay":
+            # Use up their seeds, or a repeat of one of these prompts would get its earlier reply from the ledger.
+            for call in answer.calls:
+                self._models.next_seed(call.role, call.prompt)
         self._outcome_unknown = answer.unknown
         return answer.observation
 

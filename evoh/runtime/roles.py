@@ -205,6 +205,12 @@ class RecordedModels:
         seed = derive_seed(self._seed, turn)
         return await self._roles.call(Request(prompt, role, seed=seed, stop=stop, situation=situation))
 
+    def next_seed(self, role: str, prompt: Prompt) -> int:
+        """Seeds follow content and not order, since calls may be made side by side. A repeat gets a new one."""
+        content = derive_seed(self._seed, role, prompt.system, *(each.text for each in prompt.all_messages))
+        self._asked[content] += 1
+        return derive_seed(content, self._asked[content])
+
     async def ask(
         self,
         role: str,
@@ -216,14 +222,11 @@ class RecordedModels:
         max_tokens: int | None = None,
         accept_cut_off: bool = False,
     ) -> T | None:
-        # Seeded by content and not by order, since calls may be made side by side.
-        content = derive_seed(self._seed, role, prompt.system, *(each.text for each in prompt.all_messages))
-        self._asked[content] += 1
         request = Request(
             prompt,
             role,
             purpose,
-            seed=derive_seed(content, self._asked[content]),
+            seed=self.next_seed(role, prompt),
             temperature=None if self._roles.sets(role, "temperature") else temperature,
             max_tokens=None if self._roles.sets(role, "max_tokens") else max_tokens,
         )

@@ -1,7 +1,6 @@
 """The journal of one unfinished episode: what happened in each turn, written as it happens."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -46,11 +45,6 @@ class Journal(Log[Entry]):
 
     def __init__(self, stage: Path, task_id: str, repeat: int) -> None:
         super().__init__(stage / JOURNALS / f"{digest((task_id, repeat))}.jsonl", Entry)
-
-    def sync(self) -> None:
-        """Wait until the lines are on the disk, so that they outlast a power cut."""
-        with self.path.open("rb") as file:
-            os.fsync(file.fileno())
 
     def discard(self) -> None:
         self.path.unlink(missing_ok=True)

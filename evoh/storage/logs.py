@@ -86,6 +86,11 @@ class Log(Generic[T]):
             self._base_offsets.setdefault(self._encoder.base.name, offset)
         return offset
 
+    def sync(self) -> None:
+        """Wait until the lines are on the disk, so that they outlast a power cut."""
+        with self.path.open("rb") as file:
+            os.fsync(file.fileno())
+
     def rewrite(self, records: Iterable[T]) -> None:
         """Replace the file atomically. The records may be read from it meanwhile."""
         self._encoder = compact.Encoder()

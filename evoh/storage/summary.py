@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from evoh.contracts.records import FORMAT_VERSION, Call, Episode, Usage
+from evoh.contracts.records import FORMAT_VERSION, Call, Episode, Reply, Turn, Usage
 from evoh.contracts.seeds import digest
 from evoh.storage.intervals import success_interval
 
@@ -36,7 +36,7 @@ class Summary(Struct, kw_only=True):
     games_hash: str = ""
     """Equal for runs that were given the same games."""
     instructions_hash: str = ""
-    """Equal for runs whose first episodes were given the same fixed instructions."""
+    """Equal for runs whose first episodes were given the same fixed instructions and tools."""
     scored: bool = True
     """False for play that feeds training, such as a collection."""
     learned: bool = False
@@ -65,7 +65,7 @@ class Summary(Struct, kw_only=True):
     memory: dict[str, int] = {}
     """Entries by category at the end."""
     truncated_share: float | None = None
-    """The share of the turns whose reply was cut off by `max_tokens`."""
+    """The share of the acting model's replies that were cut off by `max_tokens`."""
     shed_prompts: int = 0
     repaired_actions: int = 0
     seconds: dict[str, float] = {}
@@ -80,11 +80,11 @@ def summarize(episodes: Iterable[Episode], other_calls: Iterable[Call] = ()) -> 
     kinds: Counter[str] = Counter()
     actions: Counter[str] = Counter()
     scores: list[tuple[bool, float]] = []
-    truncated = cut_before_action = 0
+    replies = truncated = cut_before_action = 0
     for episode in episodes:
         summary.episodes += 1
         if episode.turns and not summary.instructions_hash:
-            summary.instructions_hash = digest(episode.turns[0].prompt.system)
+            summary.instructions_hash = digest(episode.turns[0].prompt.readable().system)
         summary.won += episode.won
         summary.memory_reads += bool(episode.retrieved)
         summary.stops[episode.stop] = summary.stops.get(episode.stop, 0) + 1
@@ -95,8 +95,10 @@ def summarize(episodes: Iterable[Episode], other_calls: Iterable[Call] = ()) -> 
         scores.append((episode.won, episode.score))
         kinds.update(turn.kind for turn in episode.turns)
         actions.update(turn.verb for turn in episode.turns if turn.kind == "harness")
-        truncated += sum(turn.reply.finish == "length" for turn in episode.turns)
-        cut_before_action += sum(turn.reply.finish == "length" and not turn.well_formed for turn in episode.turns)
+        for reply, last_turn in _replies(episode):
+            replies += 1
+            truncated += reply.finish == "length"
+            cut_before_action += reply.finish == "length" and not last_turn.well_formed
         summary.shed_prompts += sum(turn.shed > 0 for turn in episode.turns)
         summary.repaired_actions += sum(turn.repaired for turn in episode.turns)
         _count_calls(summary, episode.all_calls())
@@ -109,9 +111,9 @@ def summarize(episodes: Iterable[Episode], other_calls: Iterable[Call] = ()) -> 
         summary.turns, summary.score = kinds.total() / count, sum(score for _, score in scores) / count
         summary.partial_scores = scores_say_more(scores)
         summary.harness_calls, summary.invalid_turns = kinds["harness"] / count, kinds["invalid"] / count
-        summary.truncated_share = truncated / max(kinds.total(), 1)
-        if cut_before_action > HIGH_TRUNCATED_SHARE * kinds.total():
-            share = cut_before_action / kinds.total()
+        summary.truncated_share = truncated / max(replies, 1)
+        if cut_before_action > HIGH_TRUNCATED_SHARE * replies:
+            share = cut_before_action / replies
             summary.warnings.append(f"{share:.0%} of replies reached the policy's max_tokens before their action.")
         if kinds["invalid"] > HIGH_INVALID_SHARE * kinds.total():
             share = kinds["invalid"] / kinds.total()
@@ -124,6 +126,12 @@ def scores_say_more(episodes: Iterable[tuple[bool, float]]) -> bool:
     # Rounded, since a win's steps may add up to 1 only within a rounding error.
     distinct = {(won, round(score, 6)) for won, score in episodes} - {(False, 0.0)}
     return len(distinct) > 1 or any(not won for won, _ in distinct)
+
+
+def _replies(episode: Episode) -> Iterable[tuple[Reply, Turn]]:
+    """Each reply with the last turn that it led to, which is the one that a cut-off spoils."""
+    last_turns = {index - turn.call_index: turn for index, turn in enumerate(episode.turns)}
+    return [(episode.turns[first].reply, last) for first, last in last_turns.items()]
 
 
 def _count_calls(summary: Summary, calls: Iterable[Call]) -> None:

@@ -29,7 +29,7 @@ class StyledAgent(Agent):
         tools = self._native.tools if self._native else ()
         if self._style.layout == "turn":
             return Prompt(self._whole_turn(view), self._system, tools=tools)
-        messages = self._continued(view)
+        messages = None if view.shed else self._continued(view)
         if messages is None or conversation.growth(messages) > self._style.compact_at:
             # Compaction starts afresh. No old reply is kept, as services refuse signed thinking after an edited start.
             messages = (Message("user", self._whole_turn(view)),)

@@ -1,6 +1,5 @@
 """The conversation layout: each prompt is the one before it, then its reply, then what came of that reply."""
 
-import itertools
 from collections.abc import Sequence
 
 from evoh import Message, Turn
@@ -16,15 +15,10 @@ def latest_turns(history: Sequence[Turn]) -> Sequence[Turn]:
 def continued(history: Sequence[Turn], results: Sequence[str], status: str) -> tuple[Message, ...] | None:
     """The messages of the next prompt. `results` has a text for each of `latest_turns`, and `status` follows them.
 
-    None means that a new conversation must start, because `history` does not reach back to where this one did. That
-    is how the loop asks for a shorter prompt.
+    None means that there is no conversation to continue.
     """
     turns = latest_turns(history)
     if not turns or not (before := turns[0].prompt.messages):
-        return None
-    replies = 1 + sum(message.role == "assistant" for message in before)
-    first_calls = (turn for turn in reversed(history) if not turn.call_index)
-    if len(list(itertools.islice(first_calls, replies))) < replies:
         return None
     texts = [result if result.strip() else NO_OUTPUT for result in results]
     # The status joins the last result, since many chat templates take no user message after a tool's.

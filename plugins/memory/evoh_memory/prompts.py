@@ -22,6 +22,7 @@ NATIVE_FORMAT = (
     "Each turn, reason briefly, then act by calling a tool. A reply may make several calls. They run in order, each "
     "uses up a step, and their results come with the next turn."
 )
+CALLS_LEFT_OUT = "Your last reply's calls were made, but not all are shown here, since their results are too long."
 
 
 @dataclass(frozen=True)
@@ -74,20 +75,16 @@ class PromptStyle:
         """
         grammar = grammar or Grammar()
         own = list(sections)
-        last = view.history[-1] if view.history else None
-        # The environment's answer is the observation, and a store's may already stand in a section.
-        # Some environments refuse a command by showing the observation again.
-        elsewhere = [view.observation, *(text for _, text in own)]
-        answered = last and last.kind != "environment" and last.result not in elsewhere
         early, late = self._commands(view, grammar)
         parts = [
             ("Objective", view.objective),
             self._steps_used(view),
             *own,
             ("Also admissible", self._joined(early, grammar)),
+            ("Left out", CALLS_LEFT_OUT if self._lacks_latest_calls(view) else ""),
             ("Recent actions", self._history(view.history)),
             ("Observation", self._cut(view.observation)),
-            ("Result", last.result if last and answered else ""),
+            ("Result", self._last_result(view, own)),
             ("Admissible commands", self._joined(late, grammar)),
         ]
         return Prompt(_titled(parts), system if self.instructions else "")
@@ -105,6 +102,23 @@ class PromptStyle:
 
     def write(self, decision: Decision) -> str:
         return write_reply(decision if self.reasoning else Decision("", decision.action))
+
+    def _last_result(self, view: TurnView, sections: Sequence[tuple[str, str]]) -> str:
+        """The latest turn's result, unless it is the observation or stands in a section."""
+        if not view.history:
+            return ""
+        last = view.history[-1]
+        # The refusal of a listed command is not the observation. The default form omits it, so that stored replies
+        # still match its prompts.
+        if last.kind == "environment" and (self.calls, self.layout) == ("text", "turn"):
+            return ""
+        return "" if last.result in (view.observation, *(text for _, text in sections)) else self.result_of(last)
+
+    def _lacks_latest_calls(self, view: TurnView) -> bool:
+        """A model that saw no trace of its calls would make them again."""
+        if self.calls != "native" or not view.shed:
+            return False
+        return not view.history or view.history[-1].call_index >= len(view.history)
 
     def _steps_used(self, view: TurnView) -> tuple[str, str]:
         return "Steps used", f"{view.step} of {view.max_steps}" if self.steps else ""

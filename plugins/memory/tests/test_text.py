@@ -99,6 +99,14 @@ def test_a_refusal_that_repeats_the_observation_is_not_shown_again():
     assert "the page" not in PromptStyle(words=0).render(view, "").text
 
 
+@pytest.mark.parametrize("style", [PromptStyle(calls="native"), PromptStyle(layout="conversation")])
+def test_the_refusal_of_a_listed_command_is_shown(style):
+    refused = TurnView(objective="buy", observation="the page", history=(turn("pay", "No funds.", "environment"),))
+    assert "Result: No funds." in style.render(refused, "").text
+    accepted = TurnView(objective="buy", observation="Paid.", history=(turn("pay", "Paid.", "environment"),))
+    assert style.render(accepted, "").text.count("Paid.") == 1
+
+
 def test_the_environments_grammar_says_what_a_verb_a_subject_and_a_number_are():
     commands = ("click[red cup]", "click[blue pan]", "pay euros 1", "pay euros 2")
     grammar = Grammar(command=r"(?P<verb>\w+)\W(?P<subject>[^]]*)", numbered=False)

@@ -111,7 +111,9 @@ def _terms(rewards: dict[str, float]) -> str:
 def _print_turn(console: Console, turn: Turn, prompts: bool) -> None:
     if prompts or not turn.well_formed:
         _field(console, "reply", turn.reply.text)
-    _field(console, "reasoning", "\n".join(filter(None, (turn.reply.reasoning, turn.thought))), "italic")
+    # A reply with no thought in its text has its reasoning as its thought.
+    thinking = dict.fromkeys(filter(None, (turn.reply.reasoning.strip(), turn.thought)))
+    _field(console, "reasoning", "\n".join(thinking), "italic")
     _field(console, "result", turn.result)
     _field(console, "score", f"{turn.score:g}" if turn.score else "")
     _field(console, "reward", _terms(turn.rewards))

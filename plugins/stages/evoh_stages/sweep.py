@@ -3,9 +3,9 @@
 import asyncio
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from evoh import Call, InputError, Job, Method, Observation, Summary, Task, Turn, gather, progress, summarize
+from evoh import Call, Episode, InputError, Job, Method, Observation, Summary, Task, Turn, gather, progress, summarize
 from evoh.toolkit import digest, remove_folder
 
 Play = tuple[Task, int]
@@ -132,10 +132,21 @@ class Sweep:
     def _finished(self, plays: Sequence[Play]) -> Iterator[int]:
         return (self._offsets[task.id, repeat] for task, repeat in plays if (task.id, repeat) in self._offsets)
 
+    def _failed(self) -> Iterable[Episode]:
+        """The failed tries whose calls no other record has. A try that resumes a journal holds the earlier ones'."""
+        errors = self._job.folder.errors
+        if self._job.environment.resume == "restart":
+            return errors
+        longest: dict[tuple[str, int], tuple[int, int]] = {}
+        for offset, episode in errors.with_offsets():
+            if (play := (episode.task_id, episode.repeat)) not in self._offsets:
+                longest[play] = max(longest.get(play, (0, 0)), (len(episode.turns), offset))
+        return (errors.at(offset) for _, offset in longest.values())
+
     def _summary(self) -> Summary:
         job, folder = self._job, self._job.folder
         unscored: Iterator[Call] = (
-            call for episode in itertools.chain(folder.attempts, folder.errors) for call in episode.all_calls()
+            call for episode in itertools.chain(folder.attempts, self._failed()) for call in episode.all_calls()
         )
         summary = summarize(folder.episodes, itertools.chain(folder.calls, unscored))
         for role, paid in job.paid().items():

@@ -17,7 +17,7 @@ function fold(name, title, ...content) {
 
 function turnDetail(record, page, index) {
   const turn = page.turns[index - page.first];
-  const reasoning = [turn.reply.reasoning, turn.thought].filter(Boolean).join("\n\n");
+  const reasoning = [...new Set([turn.reply.reasoning?.trim(), turn.thought])].filter(Boolean).join("\n\n");
   const remarks = [
     turn.kind === "invalid" && turn.well_formed && "not admissible",
     turn.kind === "environment" && !turn.had_effect && "had no effect",
