@@ -13,9 +13,9 @@ from evoh_train.messages import (
     Message,
     for_tool_template,
     messages_of,
-    thinking_apart,
     tool_schemas,
     with_thinking,
+    without_thinking,
 )
 from evoh_train.tool_calls import CallReader
 
@@ -53,8 +53,6 @@ class Chat:
 
     def tool_reply_ids(self, prompt: Sequence[Message], reply: Message, tools: Sequence[evoh.Tool]) -> tuple[int, ...]:
         """What this model would have to sample to give a reply where tools are offered: what its template renders."""
-        if self._opening.endswith(END_THINK):
-            reply = reply._replace(content=thinking_apart(reply.content)[1])
         before, after = self._render(prompt, tools), self._render([*prompt, reply], tools, opens_reply=False)
         if not after.startswith(before):
             raise self._no_tools("writes a reply with another start than the one that it gives the model")
@@ -95,7 +93,8 @@ class Chat:
     def _tried_reader(self) -> CallReader:
         """Templates drop what they do not know without a word, so one call is tried from its offer to its result."""
         tools, asked = [_TRIAL_TOOL], [Message("user", "?")]
-        reply = Message("assistant", "", (_TRIAL_CALL,))
+        # Some templates open a reply's thinking in the prompt, and write a reply without any in another way.
+        reply = Message("assistant", f"{THINK}THOUGHT TEXT{END_THINK}", (_TRIAL_CALL,))
         whole = self._render([*asked, reply, Message("tool", "RESULT TEXT", call_id=_TRIAL_CALL.id)], tools)
         for part, text in {"tools": "TOOL TEXT", "tool calls": "CALL TEXT", "tools' results": "RESULT TEXT"}.items():
             if text not in whole:
@@ -120,6 +119,9 @@ class Chat:
     def _render(self, messages: Sequence[Message], tools: Sequence[evoh.Tool] = (), opens_reply: bool = True) -> str:
         if not self.tokenizer.chat_template:
             return "\n\n".join(message.content for message in messages if message.content) + "\n"
+        if tools and self._opening.endswith(END_THINK):
+            # This model does not think, so its own conversations will not hold the thinking that a teacher's do.
+            messages = [without_thinking(message) for message in messages]
         if not self._takes_system and len(messages) > 1 and messages[0].role == "system":
             system, first, *rest = messages
             messages = [Message(first.role, f"{system.content}\n\n{first.content}"), *rest]

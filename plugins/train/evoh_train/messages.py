@@ -45,6 +45,10 @@ def thinking_apart(text: str) -> tuple[str, str]:
     return thinking.replace(THINK, "", 1).removesuffix(END_THINK).strip(), answer.strip()
 
 
+def without_thinking(message: Message) -> Message:
+    return message._replace(content=thinking_apart(message.content)[1]) if message.role == "assistant" else message
+
+
 def for_tool_template(messages: Sequence[Message]) -> list[dict[str, Any]]:
     """With the reasoning in a field of its own, so that the template decides where it stands and how long it stays."""
     conversation, names = [], {}

@@ -5,8 +5,10 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 import evoh
-from evoh_train.messages import thinking_apart, tool_schemas
+from evoh_train.messages import END_THINK, THINK, thinking_apart, tool_schemas
 
 
 class CallReader:
@@ -15,8 +17,21 @@ class CallReader:
     def __init__(self, tokenizer: Any, opening: str) -> None:
         self._tokenizer, self._opening = tokenizer, opening
         self._template = _lenient(tokenizer.response_template or _known_template(tokenizer))
+        _keep_whitespace(self._template["fields"].get("tool_calls", {}).get("content_args", {}))
 
     def read(self, text: str, tools: Sequence[evoh.Tool]) -> evoh.Reply:
+        """A call within thinking is only thought of. Not every response template sees to that."""
+        opens_thinking = self._opening.rstrip().endswith(THINK) or text.lstrip().startswith(THINK)
+        if opens_thinking and END_THINK not in text:
+            return evoh.Reply("", text.replace(THINK, "", 1).strip())
+        reply = self._parsed(text, tools)
+        if END_THINK in reply.text and not opens_thinking:
+            # A model may think without the opening tag, and then make the call that it has just drafted.
+            reasoning, _, answer = text.partition(END_THINK)
+            return replace(self._parsed(answer, tools), reasoning=reasoning.strip())
+        return reply
+
+    def _parsed(self, text: str, tools: Sequence[evoh.Tool]) -> evoh.Reply:
         """What cannot be parsed becomes a call without a name, which makes an invalid turn."""
         try:
             parsed = self._tokenizer.parse_response(
@@ -50,6 +65,13 @@ def _lenient(template: dict[str, Any]) -> dict[str, Any]:
     if not content.get("repeats"):
         content |= {"repeats": True, "join": "\n"}
     return template
+
+
+def _keep_whitespace(arguments: dict[str, Any]) -> None:
+    """Arguments in tags would lose their indentation and last newline. Only the newline beside each tag is markup."""
+    if arguments.get("value_parser") == {"name": "text"} and "tag_pattern" in arguments:
+        arguments["value_parser"] = {"name": "text", "args": {"strip": False}}
+        arguments["tag_pattern"] = arguments["tag_pattern"].replace(r"\s*(?P<value>.*?)\s*", r"\n?(?P<value>.*?)\n?")
 
 
 def _call(parsed: Any) -> evoh.ToolCall:

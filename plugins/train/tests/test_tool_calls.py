@@ -114,6 +114,38 @@ def test_a_call_that_is_only_thought_of_or_cut_off_does_not_run():
     assert (cut.finish, [call.name for call in cut.tool_calls]) == ("length", ["read", ""])
 
 
+@pytest.mark.parametrize("thinking", [True, False])
+def test_a_call_drafted_in_thinking_that_has_no_opening_tag_runs_once(thinking):
+    reply = answer(chat_with(QWEN3, thinking), f"Perhaps {ONE}\n</think>\n\nYes.\n{ONE}")
+    assert (reply.reasoning, reply.text, len(reply.tool_calls)) == (f"Perhaps {ONE}", "Yes.", 1)
+    quoting = '<tool_call>{"name": "read", "arguments": {"id": "</think>"}}</tool_call>'
+    assert answer(chat_with(QWEN3, thinking), quoting).tool_calls[0].parse() == {"id": "</think>"}
+
+
+def test_a_template_that_opens_the_thinking_is_accepted_and_runs_no_call_before_it_closes():
+    chat = chat_with(templates.glm4_7_chat_template)
+    call = "<tool_call>read<arg_key>id</arg_key><arg_value>1</arg_value></tool_call>"
+    assert [each.action for each in answer(chat, f"One row.</think>{call}").tool_calls] == ['read {"id": 1}']
+    assert answer(chat, f"Perhaps {call}").tool_calls == ()
+
+
+@pytest.mark.parametrize("template", [templates.qwen3_5_think_chat_template, templates.glm4_7_chat_template], ids="QG")
+def test_an_argument_in_tags_keeps_its_whitespace(template):
+    chat = chat_with(template, thinking=False)
+    tools = [evoh.Tool("write", "", {"type": "object", "properties": {"text": {"type": "string"}}})]
+    for text in ("    return 1\n", "\n\nx \n\n", " ", ""):
+        taught = Message("assistant", "", (evoh.ToolCall("write", json.dumps({"text": text})),))
+        written = chat.text(chat.tool_reply_ids(messages_of(ASKED), taught, tools))
+        assert [call.parse() for call in chat.read_tool_reply(written, tools).tool_calls] == [{"text": text}]
+
+
+def test_a_model_that_does_not_think_is_not_shown_its_teachers_thinking():
+    thoughtful, plain = (after(evoh.Reply("Both.", reasoning, tool_calls=CALLS)) for reasoning in ("Why.", ""))
+    thinker, other = chat_with(QWEN3, thinking=True), chat_with(QWEN3, thinking=False)
+    assert other.prompt_ids(thoughtful) == other.prompt_ids(plain)
+    assert "Why." in thinker.text(thinker.prompt_ids(thoughtful))
+
+
 def test_any_sampled_text_can_be_recorded_and_shown_again():
     rng, chat = random.Random(0), chat_with(QWEN3)
     odd = '<tool_call>{"name": "\\ud800", "arguments": {"a": "\\ud800", "b": NaN}}'
