@@ -25,14 +25,21 @@ class ChatRow(NamedTuple):
     reply: str
     tool_calls: tuple[evoh.ToolCall, ...] = ()
     tools: tuple[evoh.Tool, ...] = ()
+    joinable: bool = False
+    """Joining changes what a batch holds, so plain prompts and chat files without tools keep a row for each reply."""
 
     @property
     def answer(self) -> Message:
         return Message("assistant", self.reply, self.tool_calls)
 
     def record(self) -> dict[str, Any]:
-        """The row as a line of a chat file: its `messages`, and its `tools` if it has any."""
-        return {"messages": self.messages()} | ({"tools": tool_schemas(self.tools)} if self.tools else {})
+        """The row as a line of a chat file: its `messages`, and its `tools` if it has any.
+
+        Earlier replies get OpenAI's `"weight": 0`. Each has a row of its own, unless it must not be imitated at all.
+        """
+        *prompt, answer = self.messages()
+        prompt = [each | {"weight": 0} if each["role"] == "assistant" else each for each in prompt]
+        return {"messages": [*prompt, answer]} | ({"tools": tool_schemas(self.tools)} if self.tools else {})
 
     def messages(self) -> list[dict[str, Any]]:
         """The row as TRL and LLaMA-Factory read it: `[{"role": "user", "content": "..."}, ...]`."""
@@ -70,10 +77,17 @@ def read_chat_file(path: Path) -> Iterator[ChatRow]:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise evoh.InputError(f"Cannot train on {place} of {path}: {cause}. {FORMS}") from None
         evoh.check_training_split(record.get("split") or "train", f"A stage that trains on {path}")
-        for message in imitated:
-            if message.role == "assistant":
-                yield ChatRow(tuple(context), message.content, message.tool_calls, tools)
+        skipped = _without_weight(record)
+        for index, message in enumerate(imitated):
+            if message.role == "assistant" and index not in skipped:
+                yield ChatRow(tuple(context), message.content, message.tool_calls, tools, joinable=bool(tools))
             context.append(message)
+
+
+def _without_weight(record: dict[str, Any]) -> set[int]:
+    """The positions of the `messages` that have `"weight": 0`, which makes them context alone."""
+    messages = enumerate(record.get("messages") or ())
+    return {index for index, message in messages if isinstance(message, dict) and message.get("weight") == 0}
 
 
 def _records(path: Path) -> Iterator[tuple[str, Any]]:

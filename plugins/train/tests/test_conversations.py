@@ -7,6 +7,7 @@ import random
 import runpy
 import statistics
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -14,7 +15,11 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import evoh
+from evoh.cli.main import main
+from evoh.contracts.records import Metrics
 from evoh.toolkit import load_config
+from evoh_preflight.forecasts import Measurement, Work
+from evoh_train.forecasts.stages import SftForecast
 from evoh_train.grpo import trainer as grpo
 from evoh_train.grpo_rows import TrainingRow, joined
 from evoh_train.sft.rows import chat_rows
@@ -105,7 +110,7 @@ def test_sft_on_joined_rows_has_the_gradient_of_separate_ones(workshop, taught, 
         torch.testing.assert_close(step[trained][1], expected.grad, atol=1e-5, rtol=1e-3)
 
 
-def test_sft_imitates_each_valid_reply_once_and_only_the_calls_that_ran(taught, tmp_path):
+def test_sft_imitates_each_valid_reply_once_and_only_the_calls_that_ran(taught):
     replies = []
     for turn in (turn for episode in taught["collect"].episodes for turn in episode.turns):
         replies += [] if turn.call_index else [(turn.reply, [])]
@@ -117,8 +122,24 @@ def test_sft_imitates_each_valid_reply_once_and_only_the_calls_that_ran(taught, 
     commands = [[call.parse()["command"] for call in row.tool_calls] for row in rows]
     assert commands == [[turn.action for turn in turns] for _, turns in valid]
 
-    (exported := tmp_path / "chat.jsonl").write_text("\n".join(json.dumps(row.record()) for row in rows[:1]))
-    assert chat_rows([exported]) == rows[:1]
+
+def test_exported_conversations_are_read_back_as_the_same_rows(taught, tmp_path):
+    """A line repeats its earlier replies, invalid ones too, and they must not be imitated from there."""
+    with pytest.raises(SystemExit, match="0"):
+        main(["export", str(taught["sft"].path.parent), str(exported := tmp_path / "chat.jsonl")])
+    records = [json.loads(line) for line in exported.read_text().splitlines()]
+    assert all("act" in [tool["function"]["name"] for tool in record["tools"]] for record in records)
+    assert any("dance" in json.dumps(record["messages"][:-1]) for record in records)
+    read, recorded = chat_rows([exported]), chat_rows([taught["collect"].path], wins_only=False)
+    assert sorted(map(repr, read)) == sorted(map(repr, recorded))
+
+
+def test_the_projection_of_sft_counts_joined_rows(tmp_path):
+    folder = evoh.StageFolder(tmp_path)
+    folder.metrics.append(Metrics(0, {"rows": 10, "calls_joined": 30, "seconds/step": 1.0}))
+    planned, work = SimpleNamespace(stage=evoh.create("stage", "sft", batch=10)), Work(input_turns=4000)
+    # Four calls make a row, so there are 100 steps. The rehearsal took 12 of them.
+    assert SftForecast().projected_seconds(planned, work, folder, Measurement(12.0)) == 100
 
 
 @pytest.mark.parametrize("engine", ["transformers", *VLLM_WEIGHTS])

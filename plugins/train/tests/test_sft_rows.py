@@ -114,6 +114,28 @@ def test_each_reply_of_a_conversation_is_a_row(tmp_path):
     assert rows_of(path) == [CHAT, longer]
     path.write_text(json.dumps({"prompt": longer[:-1], "completion": longer[-1:]}))
     assert rows_of(path) == [longer]
+    path.write_text(json.dumps({"system": "S", "messages": [longer[1], longer[2] | {"weight": 0}, *longer[3:]]}))
+    assert rows_of(path) == [longer]
+
+
+def test_calls_after_one_whose_outcome_is_unknown_are_not_imitated(tmp_path):
+    calls = (evoh.ToolCall("write", "{}", "a"), evoh.ToolCall("write", "{broken", "b"))
+    facts = {
+        "action": "",
+        "observation": "",
+        "result": "",
+        "well_formed": True,
+        "admissible": True,
+        "had_effect": False,
+    }
+    prompt, reply = evoh.Prompt("Q", tools=(evoh.Tool("write"),)), evoh.Reply("", tool_calls=calls)
+    turns = [
+        evoh.Turn(prompt=prompt, reply=reply, kind="environment", outcome_unknown=True, **facts),
+        evoh.Turn(prompt=evoh.Prompt(""), reply=evoh.Reply(""), kind="thought", call_index=1, **facts),
+    ]
+    evoh.StageFolder(tmp_path).episodes.append(evoh.Episode(task_id="t", split="train", won=True, turns=turns))
+    ((_, assistant),) = rows_of(tmp_path)
+    assert [call["id"] for call in assistant["tool_calls"]] == ["a"]
 
 
 @pytest.mark.parametrize(
@@ -145,6 +167,14 @@ def test_exported_rows_train_the_same_weights_as_their_episodes(workshop, tmp_pa
         tmp_path / "run", {"a": sft | {"episodes": workshop.collect}, "b": sft | {"episodes": str(exported)}}
     )
     torch.testing.assert_close(weights_of(run["a"]), weights_of(run["b"]), atol=0, rtol=0)
+
+
+def test_a_chat_file_without_tools_has_a_row_in_the_batch_for_each_reply(workshop, tmp_path):
+    """Each reply's prompt extends the reply before, so the ids alone would join the three into one row."""
+    (path := tmp_path / "chat.jsonl").write_text(json.dumps({"messages": CHAT[1:] * 3}))
+    stage = {"episodes": str(path), "weights": workshop.init, "batch": 1}
+    sizes, *steps = workshop.run(tmp_path / "run", {"sft": stage})["sft"].metrics
+    assert (sizes.values["rows"], [line.step for line in steps]) == (3, [1, 2, 3])
 
 
 def test_sft_does_not_train_on_what_a_teacher_invented(workshop, tmp_path):

@@ -63,7 +63,8 @@ class SftForecast(_TrainingForecast):
         self, planned: PlannedStage, work: Work, rehearsed: evoh.StageFolder, measured: Measurement
     ) -> float:
         values = {name: value for line in rehearsed.metrics for name, value in line.values.items()}
-        steps = _sft_steps(cast(SftOptions, planned.stage), work.input_turns or values["rows"])
+        calls = values["rows"] + values.get("calls_joined", 0)
+        steps = _sft_steps(cast(SftOptions, planned.stage), work.input_turns or calls, calls / values["rows"])
         return measured.seconds + values["seconds/step"] * (steps - SFT_STEPS)
 
 
@@ -137,8 +138,9 @@ def _billions(planned: PlannedStage) -> float:
     return billions(policy.build()) if policy.entry.load() is Transformers else 0.0
 
 
-def _sft_steps(stage: SftOptions, rows: float) -> int:
-    return stage.steps or math.ceil(stage.epochs * min(rows, stage.max_rows or rows) / stage.batch)
+def _sft_steps(stage: SftOptions, calls: float, calls_per_row: float = 1.0) -> int:
+    rows = min(calls, stage.max_rows or calls) / calls_per_row
+    return stage.steps or math.ceil(stage.epochs * rows / stage.batch)
 
 
 def _arithmetic_seconds(planned: PlannedStage, work: Work, rows: float, passes: int) -> float | None:

@@ -77,4 +77,5 @@ def _candidates(source: Path) -> Iterator[tuple[str, ChatRow | None, bool]]:
 def _row(prompt: evoh.Prompt, reply: evoh.Reply) -> ChatRow | None:
     if reply.finish != "stop":
         return None
-    return ChatRow(messages_of(prompt), with_thinking(reply), reply.tool_calls, prompt.tools)
+    joinable = bool(prompt.messages or prompt.tools)
+    return ChatRow(messages_of(prompt), with_thinking(reply), reply.tool_calls, prompt.tools, joinable)

@@ -18,7 +18,9 @@ def executed_reply(turns: Sequence[evoh.Turn]) -> evoh.Reply | None:
     # Only the method could spell a repaired action as a call.
     if any(turn.repaired for turn in turns):
         return None
-    return replace(reply, tool_calls=reply.tool_calls[: len(turns)])
+    # The calls after one whose outcome is unknown have turns, but were neither run nor checked.
+    ran = next((index + 1 for index, turn in enumerate(turns) if turn.outcome_unknown), len(turns))
+    return replace(reply, tool_calls=reply.tool_calls[:ran])
 
 
 def executed_text(turn: evoh.Turn) -> str:

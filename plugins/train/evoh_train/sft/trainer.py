@@ -108,7 +108,7 @@ def _tokenize(rows: Sequence[ChatRow], drawn: Sequence[int], setup: Setup) -> li
         if len(prompt) > most_prompt or len(reply) > most_reply:
             continue
         example = Example.of(prompt, reply)
-        if first >= 0 and example.extends(by_first_call[first]):
+        if first >= 0 and rows[index].joinable and example.extends(by_first_call[first]):
             example = example.after(by_first_call[first])
         else:
             first = index
