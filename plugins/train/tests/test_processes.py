@@ -23,6 +23,8 @@ def test_two_processes_make_the_update_of_one(workshop, tmp_path, weights_of):
     }
     # From an empty bank, the first wins are sure to give edits to compare.
     stages["grpo"] |= {"weights": "sft", "memory": None}
+    # Two ranks round differently. A large step leaves so many tokens likely that this would change one that is drawn.
+    stages["grpo"]["learning_rate"] = 3e-4
     one = workshop.run(tmp_path / "one", stages)
     done = workshop.launch(tmp_path / "two", stages, processes=2)
     assert done.returncode == 0, done.stderr
