@@ -6,5 +6,7 @@ reference: full
 rows:
   full: {extends: unfiltered}
   sft-only: {extends: unfiltered, score: evaluate-sft}
+  # GRPO changes the weights and grows the bank. This row has only the second.
+  sft-with-final-bank: {extends: unfiltered, stages.evaluate.weights: sft}
   no-harness: {extends: unfiltered, method.mode: env_only}
   no-harness-sft: {extends: unfiltered, method.mode: env_only, score: evaluate-sft}
