@@ -13,14 +13,15 @@ stages:
   init: {copying: 100}
   sft: {epochs: 12, learning_rate: 5e-3, weight_decay: 0.05}
   grpo:
-    updates: 80
+    updates: 200
     games: 16
     group: 4
     max_steps: 30
     mini_batch: 64
-    learning_rate: 8e-4
+    # At 8e-4 the policy forgets about as much as it learns.
+    learning_rate: 3e-4
     kl: 0
-    # The reward is the paper's, but these three options for a weak policy are not in the paper.
+    # The reward terms are the paper's. These three options for a weak policy are not.
     advantage: {name: episode, scale: false}
     skip_lost_groups: true
     stop_on_loop: true
