@@ -6,6 +6,8 @@ reference: full
 rows:
   full: {extends: unfiltered}
   sft-only: {extends: unfiltered, score: evaluate-sft}
+  # GRPO should beat more imitation too.
+  sft-24-epochs: {extends: unfiltered, score: evaluate-sft, stages.sft.epochs: 24}
   # GRPO changes the weights and grows the bank. This row has only the second.
   sft-with-final-bank: {extends: unfiltered, stages.evaluate.weights: sft}
   no-harness: {extends: unfiltered, method.mode: env_only}
