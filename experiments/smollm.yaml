@@ -1,5 +1,5 @@
 # SFT of a pretrained model on a CPU: SmolLM2-135M-Instruct on 87 scripted games, as many as the paper's teacher won.
-# The commands are not filtered. It needs the official games and downloads the model. It has not been run at this size.
+# The commands are not filtered. It needs the official games and downloads the model.
 extends: tiny
 env: alfworld
 holdout: 200
