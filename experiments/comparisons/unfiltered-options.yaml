@@ -1,6 +1,6 @@
 # What stops a weak policy from learning to avoid penalties instead of winning? `paper` is `unfiltered` without its options:
 # the paper's reward terms and advantage, at this model's sizes. The comparison is for choosing settings, so it plays
-# `holdout` alone. It has not been run.
+# `holdout` alone. docs/results.md gives the results of the first three rows.
 note: A tiny policy trained from scratch on 200 games of a scripted teacher. It says little about a large model.
 splits: [holdout]
 seeds: [0]
