@@ -60,6 +60,7 @@ class Service:
             for tool in self._stores.tools("anthropic")
         }
         self._episodes: dict[str, _Open] = {}
+        self._ended = 0
         self._lock = threading.RLock()
         # Its own generator, since a host that seeds the global one would put every process in the same group.
         self._random = random.Random()
@@ -137,9 +138,13 @@ class Service:
                 self._finish(name, request)
             except evoh.InputError as error:
                 raise ToolError(str(error)) from None
+            self._ended += 1
+            fills_batch = self._ended % self._settings.batch == 0
         if request.wait and (failure := self._catch_up()):
             return f"{ENDED} {failure}"
-        self._wake.set()
+        # Each wake lists the whole queue. A batch that fills at another moment is found by the periodic check.
+        if fills_batch:
+            self._wake.set()
         return ENDED
 
     def _finish(self, name: str, outcome: End) -> None:

@@ -72,6 +72,17 @@ def test_episodes_wait_for_a_full_batch_even_across_a_restart(tmp_path):
             assert knows(memory.begin("Again.")) == expected
 
 
+def test_a_batch_that_two_processes_fill_is_learned_without_anyone_asking(tmp_path):
+    with Memory(tmp_path, batch=2) as first, Memory(tmp_path, batch=2) as second:
+        teach(first, wait=False)
+        teach(second, wait=False)
+        deadline = time.monotonic() + 300
+        while not load_bank(tmp_path).lessons():
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+        assert LESSON in (tmp_path / "bank.json").read_text()
+
+
 def test_a_frozen_bank_is_left_as_it_is(tmp_path):
     with Memory(tmp_path, learn=False) as memory:
         teach(memory)
