@@ -60,6 +60,21 @@ def test_the_bank_loads_and_saves_whole(tmp_path):
     assert json.loads((tmp_path / "bank.json").read_text()) == stored
 
 
+def test_a_version_in_quotes_is_the_same_version(run):
+    bank = run / "collect/memory/bank.json"
+    config = run.parent / "quoted.yaml"
+    config.write_text((STORED / "experiment.yaml").read_text().replace("version: 1", 'version: "1"'))
+    assert evoh.run(config, out=run).summary.won == 2
+
+    stored = json.loads(bank.read_text())
+    stored["meta"]["version"] = "1"
+    bank.write_text(json.dumps(stored))
+    quoted, plain = evoh.create("method", "bpe"), evoh.create("method", "bpe")
+    quoted.load(bank.parent)
+    plain.load(STORED / "run/collect/memory")
+    assert quoted.sizes() == plain.sizes()
+
+
 @pytest.mark.parametrize("reuse", ["resume", "cache"])
 def test_stored_replies_are_not_bought_again(fake_service, tmp_path, reuse):
     paid = Path(shutil.copytree(STORED / "paid", tmp_path / "paid"))

@@ -107,5 +107,5 @@ def remove_folder(folder: Path) -> None:
 
 
 def check_version(version: object, source: object) -> None:
-    if version != FORMAT_VERSION:
+    if version not in (FORMAT_VERSION, str(FORMAT_VERSION)):
         raise InputError(f"{source} has format version {version}, and this evoh reads {FORMAT_VERSION}. Upgrade evoh.")

@@ -164,7 +164,7 @@ def _bank_from(data: dict[str, Any]) -> Bank:
     )
     bank.pinned_priors = _typed(bank.meta.pop("pinned_priors", []), list[str], "meta.pinned_priors")
     bank.removals = _typed(bank.meta.pop("removals", []), list[Removal], "meta.removals")
-    if (version := bank.meta.get("version", BANK_VERSION)) != BANK_VERSION:
+    if (version := bank.meta.get("version", BANK_VERSION)) not in (BANK_VERSION, str(BANK_VERSION)):
         raise ValueError(f"it has format version {version}, and this evoh reads {BANK_VERSION}. Upgrade evoh.")
     if repeated := [name for name, count in Counter(lesson.id for lesson in bank.lessons()).items() if count > 1]:
         raise ValueError(f"two entries have the id {repeated[0]!r}. Give one another.")
