@@ -17,7 +17,7 @@ class Observation(Struct, frozen=True):
 
     text: str
     objective: str = ""
-    """The task in words. Only the first observation needs it."""
+    """The task in words. The first observation gives it, and a later one replaces it by giving another."""
     admissible: tuple[str, ...] | None = None
     """The commands that would be accepted now, or None if the environment has no such list."""
     score: float = 0.0

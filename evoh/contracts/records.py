@@ -192,6 +192,8 @@ class Turn(Struct, kw_only=True, omit_defaults=True):
     score: float = 0.0
     """The environment's score for this step."""
     store_reply: StoreReply | None = None
+    new_objective: str = ""
+    """The objective from the next turn on, if this step changed it."""
     changes: dict[str, str] = {}
     """The new view of each store that this turn changed."""
     findings: tuple[Finding, ...] = ()
@@ -215,8 +217,8 @@ class Turn(Struct, kw_only=True, omit_defaults=True):
 class Episode(Struct, kw_only=True):
     """The record of one play of one task: one line of `episodes.jsonl`.
 
-    `objective` is the task in words, and `repeat` numbers the plays of one task from 0. `stop` says why it ended. If
-    that is "error", the environment or an API failed, `error` has the message, and the episode is not a loss.
+    `objective` is the task in words at the start, and `repeat` numbers the plays of one task from 0. `stop` says why
+    it ended. If that is "error", the environment or an API failed, `error` has the message, and it is not a loss.
     `score` sums the environment's scores over the turns, and `harness_calls` counts the turns that went to a store.
     """
 

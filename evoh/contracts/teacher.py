@@ -14,6 +14,7 @@ class TurnView(Struct, frozen=True, kw_only=True):
     """What the agent can know at the start of a turn. Prompts and teachers' decisions are made from it."""
 
     objective: str
+    """The latest objective that the environment gave."""
     observation: str
     """The environment's answer to the last command that it accepted."""
     admissible: tuple[str, ...] | None = None

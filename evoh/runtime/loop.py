@@ -94,7 +94,7 @@ class _Game:
         repair: bool,
     ) -> None:
         self.episode, self.agent, self.observation, self.steps = episode, agent, start, 0
-        self._environment, self._repair = environment, repair
+        self._environment, self._repair, self._objective = environment, repair, episode.objective
         self._views: dict[str, str] = {}
         self._retrieved: dict[str, None] = {}
         self._prompt, self._reply, self._shed, self._calls_played = _NO_PROMPT, _NO_REPLY, 0, 0
@@ -108,7 +108,7 @@ class _Game:
         shown = self.agent.shown()
         self._retrieved |= dict.fromkeys(entry for reply in shown for entry in reply.retrieved)
         return TurnView(
-            objective=self.episode.objective,
+            objective=self._objective,
             observation=self.observation.text,
             admissible=self.observation.admissible,
             history=tuple(self.episode.turns),
@@ -171,7 +171,10 @@ class _Game:
         admissible = listed or after.accepted
         # After a refused command the agent keeps seeing the scene, and gets the refusal as feedback.
         self.observation = after if after.accepted else replace(after, text=before.text)
+        new_objective = "" if after.objective == self._objective else after.objective
+        self._objective = new_objective or self._objective
         return {
+            "new_objective": new_objective,
             "kind": "environment" if admissible else "invalid",
             "result": after.text,
             "admissible": admissible,

@@ -90,11 +90,12 @@ class PromptStyle:
         return Prompt(_titled(parts), system if self.instructions else "")
 
     def status(self, view: TurnView, sections: Iterable[tuple[str, str]], grammar: Grammar | None) -> str:
-        """What a conversation adds to the latest results: the steps, the sections that changed and the commands."""
+        """What a conversation adds to the latest results: the steps, whatever else changed, and the commands."""
         grammar = grammar or Grammar()
         early, late = self._commands(view, grammar)
         commands = self._joined(early + late, grammar)
-        return _titled([self._steps_used(view), *sections, ("Admissible commands", commands)])
+        objective = view.objective if any(turn.new_objective for turn in latest_turns(view.history)) else ""
+        return _titled([("Objective", objective), self._steps_used(view), *sections, ("Admissible commands", commands)])
 
     def result_of(self, turn: Turn) -> str:
         """A result that the agent sees for the first time. Only the environment's are cut."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from evoh import Agent, Briefing, Decision, Episode, Handled, Observation, Prompt, Reply, StoreReply, TurnView
-from evoh_baselines.shared.transcripts import THOUGHT, one_line, opening, opening_of, transcript
+from evoh_baselines.shared.transcripts import THOUGHT, answer, one_line, opening, opening_of, transcript
 from evoh_memory.parsing import without_reasoning
 
 LONGEST_LINE = 2000
@@ -50,7 +50,9 @@ class LineAgent(Agent):
         self._free_thoughts, self._thoughts_in_a_row = free_thoughts, 0
 
     def prompt(self, view: TurnView) -> Prompt:
-        played = "".join(f"\n> {turn.action}\n{turn.result}" for turn in view.history)
+        played = "".join(f"\n> {turn.action}\n{answer(turn)}" for turn in view.history)
+        if view.objective.strip() not in self._start + played:  # The turn that brought it was shed.
+            played = f"\nYour task: {view.objective}{played}"
         return Prompt(f"{self._start}{played}\n>", self._system)
 
     def read(self, reply: Reply) -> Decision:

@@ -17,7 +17,15 @@ class Transcript(str):
 
 def opening(observation: str, objective: str) -> str:
     """The first observation without a TextWorld banner, and with the task if it does not state it."""
-    text = _BANNER.sub("", observation).strip()
+    return _with_task(_BANNER.sub("", observation).strip(), objective)
+
+
+def answer(turn: Turn) -> str:
+    """A turn's result, with the new task if it brought one."""
+    return _with_task(turn.result, turn.new_objective)
+
+
+def _with_task(text: str, objective: str) -> str:
     return text if objective.strip() in text else f"{text}\nYour task: {objective}"
 
 
@@ -32,7 +40,7 @@ def steps(turns: Sequence[Turn], *, thoughts: bool) -> list[str]:
         if thoughts and turn.thought:
             lines += [f"> {THOUGHT} {one_line(turn.thought)[:LONGEST_THOUGHT]}", "OK."]
         if turn.kind != "thought":
-            lines += [f"> {turn.action}".rstrip(), turn.result]
+            lines += [f"> {turn.action}".rstrip(), answer(turn)]
     return lines
 
 
