@@ -17,6 +17,7 @@ from evoh import (
     Finding,
     Grammar,
     Models,
+    Observation,
     StoreReply,
     Verb,
 )
@@ -95,6 +96,10 @@ class Experience(evoh.Store):
         episode._notes = [] if recalls_notes else None
         return episode
 
+    def watch(self, action: str, observation: Observation) -> Sequence[Finding]:
+        self._objective = observation.objective or self._objective
+        return ()
+
     def act(self, verb: str, argument: str) -> StoreReply:
         if verb == NOTE.name:
             if self._notes is not None and argument not in self._notes:
@@ -135,11 +140,11 @@ class Experience(evoh.Store):
         for episode in episodes:
             evidence = evidence_of(episode, self._skills.counts.updates)
             # In the mode `always_on` no turn recalls, so each entry that was shown counts as recalled once.
-            self._skills.count_recalls(evidence.retrieved or episode.retrieved)
-            for finding in evidence.findings:
+            self._skills.count_recalls([name for each in evidence for name in each.retrieved] or episode.retrieved)
+            for finding in (finding for each in evidence for finding in each.findings):
                 edits += self._skills.priors.count_finding(finding, episode.task_id)
             if self.consolidator:
-                self._pending.evidence.append(evidence)
+                self._pending.evidence += evidence
         self._start_round(models)
         return edits if self.background else edits + await self._finish_round(models)
 

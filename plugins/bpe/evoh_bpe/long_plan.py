@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from evoh import Briefing, Store, StoreReply, Verb
+from evoh import Briefing, Finding, Observation, Store, StoreReply, Verb
 
 COMMIT = Verb(
     "commit",
@@ -65,6 +66,10 @@ class LongPlan(Store):
         episode = LongPlan(self.capacity, self.top, self.page)
         episode._objective = briefing.observation.objective
         return episode
+
+    def watch(self, action: str, observation: Observation) -> Sequence[Finding]:
+        self._objective = observation.objective or self._objective
+        return ()
 
     def act(self, verb: str, argument: str) -> StoreReply:
         match = _OPERATION.fullmatch(argument)

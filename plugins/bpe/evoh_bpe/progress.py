@@ -1,11 +1,12 @@
 """The Progress store: a short list of subgoals."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
 from msgspec import Meta
 
-from evoh import Briefing, Store, StoreReply, Verb
+from evoh import Briefing, Finding, Observation, Store, StoreReply, Verb
 
 COMMIT = Verb(
     "commit",
@@ -32,6 +33,10 @@ class Progress(Store):
         episode = Progress(self.capacity)
         episode._objective = briefing.observation.objective
         return episode
+
+    def watch(self, action: str, observation: Observation) -> Sequence[Finding]:
+        self._objective = observation.objective or self._objective
+        return ()
 
     def act(self, verb: str, argument: str) -> StoreReply:
         self._open = argument.casefold()
