@@ -22,6 +22,8 @@ class Decision(Struct, frozen=True):
     action: str
     problem: str = ""
     """Why an action was not taken from the reply. The agent is shown this as the result of its turn."""
+    for_environment: bool = False
+    """The reply named the environment as the action's destination, so `Agent.handle` is not asked."""
 
 
 def split_thinking(text: str) -> tuple[str, str]:

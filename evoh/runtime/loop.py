@@ -139,7 +139,7 @@ class _Game:
         elif not action:
             result = decision.problem or UNREADABLE
             outcome = {"kind": "invalid", "result": result, "admissible": False, "had_effect": False}
-        elif not listed and (handled := self.agent.handle(action)):
+        elif not listed and not decision.for_environment and (handled := self.agent.handle(action)):
             valid, cost = handled.kind != "invalid", int(not handled.free)
             outcome = {"kind": handled.kind, "result": handled.reply.text, "admissible": valid, "had_effect": valid}
             outcome["store_reply"] = handled.reply if handled.kind == "harness" else None

@@ -25,8 +25,8 @@ rows:
   expel: {label: ExpeL, extends: expel, method.retriever: bm25}
   reasoningbank: {label: ReasoningBank, method: {name: reasoningbank, retriever: bm25}}
   memp: {label: MemP, method: {name: memp, retriever: bm25}, stages.evaluate.batch: 2}
-  dynamic-cheatsheet: {label: Dynamic Cheatsheet, method: {name: dynamic-cheatsheet, retriever: bm25}}
-  ace: {label: ACE, method: {name: ace, retriever: bm25}, stages.evaluate.batch: 2}
+  dynamic-cheatsheet: {label: Dynamic Cheatsheet, method: dynamic-cheatsheet}
+  ace: {label: ACE, method: ace, stages.evaluate.batch: 2}
   skillos-base: {label: SkillOS-base, method: skillos}
   evoharness-base: {label: EvoHarness-Base, extends: harness-base, method.experience.consolidator: rules}
 

@@ -10,11 +10,10 @@ from msgspec import Struct
 from evoh import Agent, Briefing, Count, Edit, Episode, Lab, Method, Models, Task, read_text
 from evoh_baselines.shared.files import load_memory, save_memory
 from evoh_baselines.shared.helpers import Helper, some_text
-from evoh_baselines.shared.options import MPNET
+from evoh_baselines.shared.options import MPNET, refuse_unused
 from evoh_baselines.shared.practice import finished, practise
-from evoh_baselines.shared.tag_form import TagAgent
-from evoh_baselines.shared.transcripts import Transcript, transcript
-from evoh_memory.prompts import PromptStyle
+from evoh_baselines.shared.transcripts import Transcript, task_of, transcript
+from evoh_memory import PromptStyle, StyledAgent
 from evoh_memory.retrieval import search
 
 SHEET_FACT = "cheatsheet/sheet"
@@ -51,7 +50,7 @@ class _Memory(Struct):
     attempts: list[Attempt] = []
 
 
-class _SheetAgent(TagAgent):
+class _SheetAgent(StyledAgent):
     synthesised: str | None = None
 
     async def finish(self, episode: Episode, models: Models) -> None:
@@ -73,6 +72,8 @@ class DynamicCheatsheet(Method):
     """`bm25`, or a sentence-transformers model."""
 
     def __post_init__(self) -> None:
+        if self.variant == "cumulative":
+            refuse_unused(self, ["top_k", "retriever"], "variant=retrieval")
         self._memory = _Memory()
 
     @property
@@ -116,7 +117,9 @@ class DynamicCheatsheet(Method):
                 edits.append(Edit("add", "attempts", memory.attempts[-1].id, task, evidence=evidence))
                 sheet: str | None = str(episode.facts.get(SHEET_FACT, ""))
             else:
-                sheet = await REWRITE.ask(lab.models, read_sheet, old_sheet=memory.sheet, task=task, transcript=output)
+                sheet = await REWRITE.ask(
+                    lab.models, read_sheet, old_sheet=memory.sheet, task=task_of(episode), transcript=output
+                )
             if sheet and sheet != memory.sheet:
                 edits.append(Edit("update" if memory.sheet else "add", "sheet", "sheet", sheet, evidence=evidence))
                 memory.sheet = sheet

@@ -11,12 +11,11 @@ from msgspec import Struct
 from evoh import Agent, Briefing, Count, Edit, Episode, Lab, Method, Models, Task, gather
 from evoh_baselines.shared.files import load_memory, save_memory
 from evoh_baselines.shared.helpers import Helper, some_text
-from evoh_baselines.shared.options import MPNET, Share
+from evoh_baselines.shared.options import MPNET, Share, refuse_unused
 from evoh_baselines.shared.practice import finished, from_training, play
-from evoh_baselines.shared.tag_form import TagAgent
-from evoh_baselines.shared.transcripts import one_line, outcome, transcript
-from evoh_memory.prompts import PromptStyle
-from evoh_memory.retrieval import search
+from evoh_baselines.shared.transcripts import one_line, outcome, task_of, transcript
+from evoh_memory import PromptStyle, StyledAgent
+from evoh_memory.retrieval import BM25, search
 
 GAMES_PER_UPDATE = 10
 HITS_BEFORE_DELETION = 3
@@ -73,6 +72,8 @@ class MemP(Method):
     """With embeddings, how near a past task must be."""
 
     def __post_init__(self) -> None:
+        if self.retriever == BM25:
+            refuse_unused(self, ["min_cosine"], "an embedding model as the retriever")
         self._memory = _Memory()
 
     @property
@@ -99,7 +100,7 @@ class MemP(Method):
         matches = search(briefing.observation.objective, keys, self.retriever, self.min_cosine)
         found = [stored[match.position] for match in matches[: self.top_k]]
         memory = "\n\n".join(["Procedures from similar tasks:", *map(self._show, found)]) if found else ""
-        return TagAgent(briefing, self.prompt, memory, [procedure.id for procedure in found])
+        return StyledAgent(briefing, self.prompt, memory, [procedure.id for procedure in found])
 
     def _show(self, procedure: Procedure) -> str:
         shown = f"Task: {procedure.query}\nProcedure: {procedure.script}"
@@ -157,7 +158,7 @@ class MemP(Method):
         script = await REVISE.ask(
             models,
             read_procedure,
-            task=episode.objective,
+            task=task_of(episode),
             shown=procedure.script,
             outcome=outcome(episode.won),
             transcript=transcript(episode),

@@ -1,5 +1,6 @@
 """The method `no-retrieval`: the control that shows whether a method's wins come from its memory."""
 
+import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +45,12 @@ class NoRetrieval(Method):
 
     def most_calls(self, episodes: int, batches: int) -> int | None:
         return self.of.most_calls(episodes, batches)
+
+    def fit_bounds(self, tasks: int, recorded: int) -> tuple[int, int | None]:
+        return self.of.fit_bounds(tasks, recorded)
+
+    def stream(self, task: Task, tasks: Sequence[Task], rng: random.Random) -> Sequence[Task]:
+        return self.of.stream(task, tasks, rng)
 
     async def fit(self, tasks: Sequence[Task], episodes: Sequence[Episode], lab: Lab) -> Sequence[Edit]:
         return await self.of.fit(tasks, episodes, lab)

@@ -1,5 +1,8 @@
 """What this plugin registers."""
 
+from collections.abc import Mapping
+from pathlib import Path
+
 from evoh import Components, hookimpl
 
 
@@ -31,3 +34,8 @@ def evoh_rewards() -> Components:
 @hookimpl
 def evoh_policies() -> Components:
     return {"stand-in": "evoh_baselines.stand_in:StandIn", "rule-helper": "evoh_baselines.rule_helper:RuleHelper"}
+
+
+@hookimpl
+def evoh_experiments() -> Mapping[str, Path]:
+    return {path.stem: path for path in (Path(__file__).parent / "experiments").glob("*.yaml")}

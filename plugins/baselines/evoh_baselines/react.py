@@ -9,9 +9,9 @@ from typing import Literal
 from evoh import Agent, Briefing, Count, Edit, Episode, Lab, Method, Models, Task
 from evoh_baselines.shared.files import load_memory, save_memory
 from evoh_baselines.shared.line_form import Example, LineAgent
+from evoh_baselines.shared.options import refuse_unused
 from evoh_baselines.shared.practice import from_training, play
-from evoh_baselines.shared.tag_form import TagAgent
-from evoh_memory.prompts import PromptStyle
+from evoh_memory import PromptStyle, StyledAgent
 
 
 @dataclass
@@ -26,6 +26,13 @@ class ReAct(Method):
     """Demonstrations kept and shown for each task family, in the few-shot form."""
 
     def __post_init__(self) -> None:
+        if self.form == "tags":
+            refuse_unused(self, ["examples"], "form=few-shot")
+        elif changed := [name for name, value in vars(self.prompt).items() if value != getattr(PromptStyle, name)]:
+            raise ValueError(
+                f"prompt.{changed[0]} has no effect with form=few-shot, whose prompt is one transcript in plain text. "
+                "Set form=tags, or leave prompt out."
+            )
         self._demonstrations: list[Example] = []
 
     def fit_bounds(self, tasks: int, recorded: int) -> tuple[int, int]:
@@ -33,14 +40,14 @@ class ReAct(Method):
 
     async def begin(self, briefing: Briefing, models: Models) -> Agent:
         if self.form == "tags":
-            return TagAgent(briefing, self.prompt)
+            return StyledAgent(briefing, self.prompt)
         return LineAgent(briefing, examples_for(briefing.task, self._demonstrations)[: self.examples])
 
     async def fit(self, tasks: Sequence[Task], episodes: Sequence[Episode], lab: Lab) -> Sequence[Edit]:
         """Keep each family's first wins. Given no episodes, the actor plays the tasks in the tag form."""
         if self.form == "tags":
             return ()
-        played = from_training(episodes) if episodes else await play(ReAct(prompt=self.prompt), tasks, lab)
+        played = from_training(episodes) if episodes else await play(ReAct(), tasks, lab)
         return add_demonstrations(self._demonstrations, played, self.examples)
 
     def sizes(self) -> Mapping[str, int]:

@@ -14,9 +14,8 @@ from evoh_baselines.shared.helpers import Helper
 from evoh_baselines.shared.judging import Verdict, judge
 from evoh_baselines.shared.options import MPNET
 from evoh_baselines.shared.practice import finished, practise
-from evoh_baselines.shared.tag_form import TagAgent
-from evoh_baselines.shared.transcripts import outcome, transcript
-from evoh_memory.prompts import PromptStyle
+from evoh_baselines.shared.transcripts import outcome, task_of, transcript
+from evoh_memory import PromptStyle, StyledAgent
 from evoh_memory.retrieval import search
 
 MOST_ITEMS = 3
@@ -95,7 +94,7 @@ class ReasoningBank(Method):
         records = [self._records[match.position] for match in matches[: self.top_k]]
         lines = [f"- {item.title}: {item.content}" for record in records for item in record.items]
         memory = "\n".join([_INTRODUCTION, *lines]) if lines else ""
-        return TagAgent(briefing, self.prompt, memory, [record.id for record in records])
+        return StyledAgent(briefing, self.prompt, memory, [record.id for record in records])
 
     async def fit(self, tasks: Sequence[Task], episodes: Sequence[Episode], lab: Lab) -> Sequence[Edit]:
         return await practise(self, tasks, episodes, lab)
@@ -122,7 +121,7 @@ class ReasoningBank(Method):
         if verdict is None:
             return None
         items = await (FROM_SUCCESS if verdict.success else FROM_FAILURE).ask(
-            models, read_items, task=episode.objective, transcript=transcript(episode), rationale=verdict.rationale
+            models, read_items, task=task_of(episode), transcript=transcript(episode), rationale=verdict.rationale
         )
         return (verdict.success, items) if items else None
 

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 import evoh
-from evoh import Briefing, Decision, Edit, Episode, Handled, Lab, Models, Store, StoreReply, Task
+from evoh import Briefing, Edit, Episode, Handled, Lab, Models, Store, StoreReply, Task
 from evoh_bpe.experience import Experience
 from evoh_bpe.grammar import share_grammar
 from evoh_bpe.harness import BadCall, Emptied, Harness
@@ -170,24 +170,18 @@ class _Agent(StyledAgent):
         stores = {slot: Emptied(store) if slot in method.emptied else store for slot, store in method.stores.items()}
         self._harness = Harness(stores, briefing, prefix=method.prefix, hidden=method.hidden)
         self._free_calls, self._inline = method.free_calls, method.mode == "inline"
-        self._sent_to_environment = False
         offered = list(self._harness.verbs.values()) if self._inline else []
         _refuse_clashes(briefing.environment, offered, method.prompt)
         titles = [] if self._inline else [title_of(slot) for slot in self._harness.stores]
         system = instructions(briefing, method.prompt, offered, method.free_calls, titles)
-        super().__init__(briefing, method.prompt, system, offered)
+        super().__init__(briefing, method.prompt, verbs=offered, system=system)
 
     def sections(self) -> list[tuple[str, str]]:
         return [(title_of(slot), reply.text) for slot, reply in self._active().items()]
 
-    def read(self, reply: evoh.Reply) -> Decision:
-        # A native call says where it goes, so `act {"command": "note this"}` is never taken for a harness action.
-        self._sent_to_environment = any(call.name not in self.verbs for call in reply.tool_calls)
-        return super().read(reply)
-
     def handle(self, action: str) -> Handled | None:
         try:
-            reply = self._harness.call(action) if self._inline and not self._sent_to_environment else None
+            reply = self._harness.call(action) if self._inline else None
         except BadCall as error:
             return Handled(StoreReply(str(error)), "invalid")
         if reply is None:

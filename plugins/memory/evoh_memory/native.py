@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from evoh import Decision, Reply, Tool, ToolCall, Verb, read_call, read_reply
 
 COMMAND = Verb("act", "command", "sends one command to the environment.")
@@ -57,14 +59,16 @@ class NativeCalls:
             return Decision(decision.thought, "", decision.problem or NO_CALL)
         verb = self._verbs.get(reply.tool_calls[0].name)
         if verb is None or not decision.action:
-            return decision
+            return replace(decision, for_environment=True)
         try:
             argument = "".join(read_call(decision.action, self.tools)[1].values())
         except ValueError as error:
             return Decision(decision.thought, "", str(error))
         if verb.argument and not argument.strip():
             return Decision(decision.thought, "", f"The {parameter_of(verb)} of {verb.name} cannot be empty.")
-        return Decision(decision.thought, argument.strip() if verb is COMMAND else f"{verb.name} [{argument}]")
+        if verb is COMMAND:
+            return Decision(decision.thought, argument.strip(), for_environment=True)
+        return Decision(decision.thought, f"{verb.name} [{argument}]")
 
     def write(self, decision: Decision) -> Reply:
         """The reply that `read` reads back as this decision."""

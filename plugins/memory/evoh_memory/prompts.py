@@ -27,7 +27,7 @@ CALLS_LEFT_OUT = "Your last reply's calls were made, but not all are shown here,
 
 @dataclass(frozen=True)
 class PromptStyle:
-    """The defaults suit a language model. A tiny policy learns far sooner from short prompts."""
+    """The options under `method.prompt`. The defaults suit a language model. A tiny policy needs short prompts."""
 
     instructions: bool = True
     """Send the fixed instructions."""
@@ -109,10 +109,6 @@ class PromptStyle:
         if not view.history:
             return ""
         last = view.history[-1]
-        # The refusal of a listed command is not the observation. The default form omits it, so that stored replies
-        # still match its prompts.
-        if last.kind == "environment" and (self.calls, self.layout) == ("text", "turn"):
-            return ""
         return "" if last.result in (view.observation, *(text for _, text in sections)) else self.result_of(last)
 
     def _lacks_latest_calls(self, view: TurnView) -> bool:

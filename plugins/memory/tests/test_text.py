@@ -99,7 +99,7 @@ def test_a_refusal_that_repeats_the_observation_is_not_shown_again():
     assert "the page" not in PromptStyle(words=0).render(view, "").text
 
 
-@pytest.mark.parametrize("style", [PromptStyle(calls="native"), PromptStyle(layout="conversation")])
+@pytest.mark.parametrize("style", [PromptStyle(), PromptStyle(calls="native"), PromptStyle(layout="conversation")])
 def test_the_refusal_of_a_listed_command_is_shown(style):
     refused = TurnView(objective="buy", observation="the page", history=(turn("pay", "No funds.", "environment"),))
     assert "Result: No funds." in style.render(refused, "").text

@@ -12,11 +12,10 @@ from evoh_baselines.ace import prompts
 from evoh_baselines.ace.playbook import CATEGORY, Playbook, read_playbook
 from evoh_baselines.shared.files import load_memory, save_memory
 from evoh_baselines.shared.helpers import json_as, some_text
-from evoh_baselines.shared.options import MPNET, Amount, Share
+from evoh_baselines.shared.options import MPNET, Amount, Share, refuse_unused
 from evoh_baselines.shared.practice import Playing, batches, finished, from_training, play, report_errors
-from evoh_baselines.shared.tag_form import TagAgent
-from evoh_baselines.shared.transcripts import outcome, transcript
-from evoh_memory.prompts import PromptStyle
+from evoh_baselines.shared.transcripts import outcome, task_of, transcript
+from evoh_memory import PromptStyle, StyledAgent
 from evoh_memory.retrieval import BM25, search
 
 WINDOW = 15
@@ -46,7 +45,11 @@ class Ace(Method):
     """The most `holdout` games in one validation."""
 
     def __post_init__(self) -> None:
-        if self.merge_above is not None and self.retriever == BM25:
+        if self.validate_every is None:
+            refuse_unused(self, ["validation_games"], "validate_every")
+        if self.merge_above is None:
+            refuse_unused(self, ["retriever"], "merge_above")
+        elif self.retriever == BM25:
             raise ValueError("merge_above is a cosine, so it needs an embedding model as the retriever.")
         self._playbook = Playbook()
 
@@ -81,7 +84,7 @@ class Ace(Method):
         bullets = self._playbook.bullets
         parts = [prompts.CITE, self._playbook.text()] if bullets else []
         parts += ["A reflection on your last try at this task:", reflection] if reflection else []
-        return TagAgent(briefing, self.prompt, "\n".join(parts), [bullet.id for bullet in bullets])
+        return StyledAgent(briefing, self.prompt, "\n".join(parts), [bullet.id for bullet in bullets])
 
     async def fit(self, tasks: Sequence[Task], episodes: Sequence[Episode], lab: Lab) -> Sequence[Edit]:
         """Learn from the episodes or, given none, from each task in turn, played with the playbook so far."""
@@ -121,7 +124,7 @@ class Ace(Method):
             reflection = await prompts.REFLECT.ask(
                 lab.models,
                 json_as(prompts.Reflection),
-                task=episode.objective,
+                task=task_of(episode),
                 transcript=transcript(episode),
                 outcome=outcome(episode.won),
                 cited_bullets="\n".join(bullet.line for bullet in cited),
@@ -148,7 +151,7 @@ class Ace(Method):
             statistics=playbook.statistics(),
             budget=f"{self.token_budget} tokens",
             progress=f"{playbook.tasks_seen} tasks curated so far",
-            task=episode.objective,
+            task=task_of(episode),
             reflection=reflection,
         )
         if curation is None:

@@ -18,7 +18,7 @@ from evoh_baselines.shared.helpers import Helper, some_text
 from evoh_baselines.shared.line_form import Example, LineAgent
 from evoh_baselines.shared.options import MPNET, Amount
 from evoh_baselines.shared.practice import Playing, batches, finished, from_training, report_errors
-from evoh_baselines.shared.transcripts import Transcript, one_line, opening, transcript
+from evoh_baselines.shared.transcripts import Transcript, one_line, opening, task_of, transcript
 from evoh_memory.retrieval import search
 
 FREE_THOUGHTS = 2
@@ -81,7 +81,7 @@ class ExpeL(Method):
             self._memory.successes.append(example)
             edits.append(Edit("add", "successes", example.task_id, example.text, evidence=(example.task_id,)))
             for failure in failures:
-                pair = {"task": success.objective, "success": transcript(success), "failure": transcript(failure)}
+                pair = {"task": task_of(success), "success": transcript(success), "failure": transcript(failure)}
                 edits += await self._extract(prompts.COMPARE, pair, [success], lab.models)
         successes = [attempts[-1] for attempts in solved]
         random.Random(derive_seed(lab.seed, "expel")).shuffle(successes)
@@ -100,7 +100,7 @@ class ExpeL(Method):
                 break
             if episode.stop != "error" and number < self.retries:
                 plan = await prompts.REFLECT.ask(
-                    lab.models, some_text, task=episode.objective, failure=transcript(episode)
+                    lab.models, some_text, task=task_of(episode), failure=transcript(episode)
                 )
                 plans += [one_line(plan)] if plan else []
         return attempts

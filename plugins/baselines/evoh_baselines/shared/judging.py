@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from evoh import Episode, Models
 from evoh_baselines.shared.helpers import Helper, json_as
-from evoh_baselines.shared.transcripts import transcript
+from evoh_baselines.shared.transcripts import task_of, transcript
 
 JUDGE = Helper(
     "judge",
@@ -25,4 +25,4 @@ class Verdict(Struct, frozen=True):
 async def judge(episode: Episode, models: Models) -> Verdict | None:
     """The judge sees commands and answers, but neither the agent's own claims nor the true outcome."""
     trace = transcript(episode, thoughts=False)
-    return await JUDGE.ask(models, json_as(Verdict), task=episode.objective, transcript=trace)
+    return await JUDGE.ask(models, json_as(Verdict), task=task_of(episode), transcript=trace)

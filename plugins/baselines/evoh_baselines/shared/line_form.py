@@ -47,11 +47,13 @@ class LineAgent(Agent):
         task = opening(briefing.observation.text, briefing.observation.objective)
         parts = [*(f"A solved example:\n{example.text}" for example in examples), advice, f"Your turn:\n{task}"]
         self._start = "\n\n".join(part for part in parts if part)
+        self._objective = briefing.observation.objective
         self._free_thoughts, self._thoughts_in_a_row = free_thoughts, 0
 
     def prompt(self, view: TurnView) -> Prompt:
         played = "".join(f"\n> {turn.action}\n{answer(turn)}" for turn in view.history)
-        if view.objective.strip() not in self._start + played:  # The turn that brought it was shed.
+        if view.objective != self._objective and not any(turn.new_objective for turn in view.history):
+            # The turn that brought it was shed.
             played = f"\nYour task: {view.objective}{played}"
         return Prompt(f"{self._start}{played}\n>", self._system)
 

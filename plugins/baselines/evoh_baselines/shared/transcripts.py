@@ -29,6 +29,11 @@ def _with_task(text: str, objective: str) -> str:
     return text if objective.strip() in text else f"{text}\nYour task: {objective}"
 
 
+def task_of(episode: Episode) -> str:
+    """Every objective that the episode was given, in order."""
+    return "\nThen: ".join([episode.objective, *(turn.new_objective for turn in episode.turns if turn.new_objective)])
+
+
 def opening_of(episode: Episode) -> str:
     return opening(episode.turns[0].observation if episode.turns else "", episode.objective)
 

@@ -8,10 +8,9 @@ from msgspec import Struct
 from evoh import Briefing, Episode, EpisodeError, Models
 from evoh_baselines.shared.helpers import Helper, json_as
 from evoh_baselines.shared.judging import judge
-from evoh_baselines.shared.tag_form import TagAgent
-from evoh_baselines.shared.transcripts import outcome, transcript
+from evoh_baselines.shared.transcripts import outcome, task_of, transcript
 from evoh_baselines.skillos.repository import Repository, apply, read_calls, show
-from evoh_memory.prompts import PromptStyle
+from evoh_memory import PromptStyle, StyledAgent
 
 JUDGED = "skillos/judged_success"
 TOOL_CALLS = "skillos/tool_calls"
@@ -56,7 +55,7 @@ class Review(Struct, frozen=True):
     good: bool
 
 
-class Executor(TagAgent):
+class Executor(StyledAgent):
     """Acts with the retrieved skills. Its copy of the repository only measures the curator's calls."""
 
     def __init__(
@@ -72,7 +71,7 @@ class Executor(TagAgent):
         # A tiny curator, like a tiny actor, learns its task from training and not from instructions.
         curate = CURATE if self._style.instructions else dataclasses.replace(CURATE, instructions="")
         sections = {
-            "task": episode.objective,
+            "task": task_of(episode),
             "skills": show(self._shown),
             "transcript": transcript(episode),
             "verdict": f"{outcome(verdict.success)}. {verdict.rationale}".strip(),
@@ -99,7 +98,7 @@ async def _review(episode: Episode, written: Repository, models: Models) -> bool
         # Asked again at temperature 0, it would give the same reply.
         reviewer = dataclasses.replace(REVIEW, temperature=1.0) if tried else REVIEW
         review = await reviewer.ask(
-            models, json_as(Review), task=episode.objective, transcript=transcript(episode), skills=show(written)
+            models, json_as(Review), task=task_of(episode), transcript=transcript(episode), skills=show(written)
         )
         if review:
             return review.good

@@ -13,7 +13,7 @@ from evoh_baselines.shared.files import load_memory, save_memory
 from evoh_baselines.shared.practice import finished, practise
 from evoh_baselines.skillos.curation import REVIEW_TRIES, TOOL_CALLS, Executor
 from evoh_baselines.skillos.repository import CATEGORY, Repository, ToolCall, apply
-from evoh_memory.prompts import PromptStyle
+from evoh_memory import PromptStyle
 from evoh_memory.retrieval import BM25, search
 
 

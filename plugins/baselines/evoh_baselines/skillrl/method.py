@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Literal
 
 from evoh import Agent, Briefing, Count, Edit, Episode, Lab, Method, Models, Task, derive_seed, say
-from evoh_baselines.shared.options import Amount, Share
+from evoh_baselines.shared.options import Amount, Share, refuse_unused
 from evoh_baselines.shared.practice import from_training, play
-from evoh_baselines.shared.tag_form import TagAgent
 from evoh_baselines.skillrl.retrieval import by_similarity, by_template, category_of
 from evoh_baselines.skillrl.writing import distil, grow
+from evoh_memory import PromptStyle, StyledAgent
 from evoh_memory.bank import BY_TASK, GENERAL, MISTAKES, Bank, load_bank, save_bank
-from evoh_memory.prompts import PromptStyle
 
 
 @dataclass
@@ -39,6 +38,10 @@ class SkillRL(Method):
     """New skills are asked for if any family's success is below this."""
 
     def __post_init__(self) -> None:
+        if self.retrieval == "template":
+            refuse_unused(self, ["retriever"], "retrieval=similarity")
+        if self.evolve_every is None:
+            refuse_unused(self, ["validation_games", "weak_below"], "evolve_every")
         self._bank = Bank()
         self._warned = False
 
@@ -67,7 +70,7 @@ class SkillRL(Method):
             shown = by_template(bank, category, self.top_k, self.mistakes)
         else:
             shown = by_similarity(bank, goal, self.retriever, self.top_k, self.mistakes)
-        return TagAgent(briefing, self.prompt, shown.text, shown.ids)
+        return StyledAgent(briefing, self.prompt, shown.text, shown.ids)
 
     def _warn_if_unmatched(self, category: str, families: Sequence[str]) -> None:
         """A bank from elsewhere may file its skills under names that are no family of this environment."""

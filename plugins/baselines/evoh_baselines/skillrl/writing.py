@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from evoh import Edit, Episode, Models, gather
 from evoh_baselines.shared.helpers import Helper, Text, json_as
-from evoh_baselines.shared.transcripts import Transcript, outcome, steps
+from evoh_baselines.shared.transcripts import Transcript, outcome, steps, task_of
 from evoh_baselines.skillrl.retrieval import ANY_TASK, GROWN, category_of
 from evoh_memory.bank import BY_TASK, GENERAL, MISTAKES, Bank, Lesson
 
@@ -96,7 +96,7 @@ async def grow(bank: Bank, failures: Mapping[str, Sequence[Episode]], models: Mo
     cases = []
     for episode, category in zip(shown, categories, strict=True):
         ending = steps(episode.turns[-LAST_STEPS_SHOWN:], thoughts=False)
-        cases.append("\n".join([f"Goal: {episode.objective}", f"Category: {category}", *ending]))
+        cases.append("\n".join([f"Goal: {task_of(episode)}", f"Category: {category}", *ending]))
     titles = "\n".join(lesson.title for kind in (GENERAL, BY_TASK) for lesson in bank.lessons(kind))
     skills = await GROW.ask(models, _read_skills, existing_skills=titles, episodes=Transcript("\n\n".join(cases)))
     return [
@@ -136,7 +136,7 @@ def _condensed(episodes: Sequence[Episode]) -> Transcript:
         worked = [turn.action for turn in episode.turns if turn.had_effect][-KEY_STEPS:]
         refused = list(dict.fromkeys(turn.action for turn in episode.turns if turn.kind == "invalid" and turn.action))
         parts.append(
-            f"Goal: {episode.objective}\nOutcome: {outcome(episode.won)} after {len(episode.turns)} steps\n"
+            f"Goal: {task_of(episode)}\nOutcome: {outcome(episode.won)} after {len(episode.turns)} steps\n"
             f"Key steps: {'; '.join(worked) or 'none'}\nRefused: {'; '.join(refused[:KEY_STEPS]) or 'none'}"
         )
     return Transcript("\n\n".join(parts))

@@ -6,7 +6,7 @@ roles: {teacher: scripted}
 max_steps: 49
 split: [valid_seen, valid_unseen]
 stages:
-  # In the tag form, so that the teacher's thoughts are recorded.
-  collect: {method: {name: react, form: tags}, limit: 60}
+  # In the tag form, so that the teacher's thoughts are recorded. That form takes no other number of examples.
+  collect: {method: {name: react, form: tags, examples: 2}, limit: 60}
   fit: {episodes: collect}
   evaluate: {memory: fit}
