@@ -37,7 +37,7 @@ class Settings:
     holdout: Annotated[int, Meta(ge=0)] = 0
     """Take this many tasks out of `train`, as the split `holdout`."""
     max_steps: Count = 70
-    """Steps in an episode. Harness calls and invalid turns count."""
+    """Steps in an episode, or in each part of a task that has several. Harness calls and invalid turns count."""
     repair: bool = False
     """Take an action that differs from an admissible command only in case and spacing as that command."""
     seed: int = 0

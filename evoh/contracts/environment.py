@@ -33,6 +33,8 @@ class Observation(Struct, frozen=True):
     """Commands that would win from here. Only privileged teachers see them, and they are not recorded."""
     difficulty: float | None = None
     """How hard the task is, by a measure that is the same for every policy. Give it at reset. No agent sees it."""
+    parts: int = 1
+    """How many jobs of the usual length the task holds. Give it at reset. The episode gets `max_steps` for each."""
 
 
 class Grammar(Struct, frozen=True):
@@ -86,6 +88,8 @@ class EnvironmentInfo(Struct, frozen=True):
     """How an interrupted episode goes on: from its start, by sending its commands again, or by that method."""
     tools: tuple[Tool, ...] = ()
     """Its commands, if they are tools. `step` gets a call as text, and `read_call` parses and checks it."""
+    most_parts: int = 1
+    """The largest `Observation.parts` of any task, for forecasts."""
 
     def __post_init__(self) -> None:
         names = [tool.name for tool in self.tools]

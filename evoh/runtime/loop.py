@@ -57,6 +57,7 @@ async def play_episode(
         # Repeats share their start, as the members of a GRPO group must.
         start = await (journaled or environment).reset(task, derive_seed(settings.seed, task.id))
         episode.objective, episode.difficulty = start.objective or start.text, start.difficulty
+        episode.max_steps *= start.parts
         visible = replace(start, objective=episode.objective, oracle=(), difficulty=None)
         briefing = Briefing(task, visible, with_tools_in_words(info), episode.seed, info.instructions)
         agent = await method.begin(briefing, models)
@@ -65,7 +66,7 @@ async def play_episode(
         while True:
             if on_turn:
                 on_turn(turn, game.observation)
-            if game.observation.won or game.observation.ended or game.steps >= settings.max_steps:
+            if game.observation.won or game.observation.ended or game.steps >= episode.max_steps:
                 break
             if settings.stop_on_loop and _repeats_invalid_action(episode.turns):
                 break

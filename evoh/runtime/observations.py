@@ -16,6 +16,9 @@ def plain_observation(given: Any) -> Observation:
     difficulty = _number(given.difficulty)
     if difficulty is None and given.difficulty is not None:
         raise TypeError(f"{given.difficulty!r:.40} as an Observation's `difficulty`, which takes a number.")
+    parts = _number(given.parts)
+    if parts is None or parts < 1 or not parts.is_integer():
+        raise TypeError(f"{given.parts!r:.40} as an Observation's `parts`, which takes a whole number from 1.")
     return Observation(
         text=_text(given.text, "text"),
         objective=_text(given.objective, "objective"),
@@ -27,6 +30,7 @@ def plain_observation(given: Any) -> Observation:
         had_effect=_flag(given.had_effect, "had_effect"),
         oracle=_texts(given.oracle, "oracle"),
         difficulty=difficulty,
+        parts=int(parts),
     )
 
 
