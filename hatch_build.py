@@ -32,7 +32,7 @@ class Metadata(MetadataHookInterface):
     def update(self, metadata: dict[str, Any]) -> None:
         layout, plugins = _layout(self.root)
         required = set(layout["kernel-dependencies"])
-        entry_points: dict[str, str] = {}
+        entry_points = {"evoh": "evoh.builtin"}
         extras: dict[str, set[str]] = defaultdict(set)
         for name, project in plugins.items():
             (extras[name] if name in layout["as-extras"] else required).update(_outside(project["dependencies"]))
@@ -45,7 +45,7 @@ class Metadata(MetadataHookInterface):
         extras["dev"] = set(layout["dev-dependencies"])
         metadata["dependencies"] = sorted(required)
         metadata["optional-dependencies"] = {extra: sorted(wanted) for extra, wanted in extras.items()}
-        metadata["entry-points"] = {"evoh": entry_points} if entry_points else {}
+        metadata["entry-points"] = {"evoh": entry_points}
 
 
 class Build(BuildHookInterface):

@@ -11,7 +11,7 @@ import evoh
 import evoh.testing
 import evoh.toolkit
 from evoh.config.settings import EVALUATION_ONLY, Settings
-from evoh.plugins.hookspecs import Hooks
+from evoh.hooks import Hooks
 from evoh.plugins.options import options_of
 from evoh.plugins.registry import Plugin, registry
 from evoh.runtime.reward import Weighting

@@ -1,6 +1,7 @@
 """evoh trains and compares long-horizon LLM agents. The public API is this, `evoh.toolkit` and `evoh.testing`."""
 
-from typing import Any
+import importlib
+from typing import TYPE_CHECKING
 
 from evoh.contracts.environment import Environment, EnvironmentInfo, Grammar, Observation
 from evoh.contracts.errors import EpisodeError, EpisodesFailed, EvohError, InputError, PromptTooLong, unknown
@@ -21,21 +22,22 @@ from evoh.contracts.records import (
     Turn,
     Usage,
 )
+from evoh.contracts.redaction import hide
 from evoh.contracts.replies import Decision, read_reply, split_thinking, write_reply
 from evoh.contracts.reward import AdvantageEstimator, Group, RewardTerm, Rollout, Row, State, TrainingProgress
 from evoh.contracts.seeds import derive_seed
 from evoh.contracts.splits import check_training_split
 from evoh.contracts.store import Briefing, Consolidator, Entry, Evidence, Store, Verb
 from evoh.contracts.teacher import Teacher, TurnView
+from evoh.contracts.text import storable
 from evoh.contracts.tools import Tool, ToolCall, read_call
-from evoh.display import printable, progress, say
+from evoh.display import printable, progress, say, warn
 from evoh.experiment.api import evaluate, run
 from evoh.experiment.job import Job
 from evoh.experiment.runner import RunResult
 from evoh.experiment.stage import Stage
 from evoh.plugins.components import create
 from evoh.plugins.hookspecs import Command, Components, Diagnosis, Kind, hookimpl
-from evoh.plugins.moved import forward
 from evoh.plugins.options import Count, Operational, Secret, use
 from evoh.plugins.registry import use_plugin
 from evoh.runtime.gathering import gather
@@ -120,6 +122,7 @@ __all__ = [
     "evaluate",
     "frame",
     "gather",
+    "hide",
     "hookimpl",
     "open_run",
     "printable",
@@ -134,23 +137,26 @@ __all__ = [
     "run",
     "say",
     "split_thinking",
+    "storable",
     "summarize",
     "unknown",
     "use",
     "use_plugin",
+    "warn",
     "write_json",
     "write_reply",
     "write_text",
 ]
 
-_IN_COMPARE_PLUGIN = ("Cell", "ComparedRow", "Comparison", "ComparisonResult", "compare", "frame", "read_comparison")
+if TYPE_CHECKING:
+    from evoh_compare.public import Cell, ComparedRow, Comparison, ComparisonResult, compare, frame, read_comparison
+else:
+    # Hidden from type checkers, which would otherwise accept any name. The import is slow, so it waits for first use.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module("evoh_compare.public"), name)
 
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _IN_COMPARE_PLUGIN:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return forward(__name__, name, "evoh_compare.public")

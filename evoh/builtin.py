@@ -1,4 +1,4 @@
-"""The kernel's own kinds and commands, registered as any plugin's are."""
+"""The kernel's own plugin, which is loaded first: the hooks, the kinds of component and the commands."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,7 +9,10 @@ from evoh.contracts.reward import AdvantageEstimator, RewardTerm
 from evoh.contracts.store import Consolidator, Store
 from evoh.contracts.teacher import Teacher
 from evoh.experiment.stage import Stage
+from evoh.hooks import Hooks
 from evoh.plugins.hookspecs import Command, Kind, hookimpl
+
+HOOKS = Hooks
 
 
 @hookimpl

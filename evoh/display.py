@@ -1,11 +1,14 @@
 """Messages and progress bars, on standard error. Text from models and users is never read as markup."""
 
 import contextlib
+import logging
 import re
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+
+from evoh.contracts.redaction import redacted
 
 SECONDS_BETWEEN_LINES = 30.0
 SECONDS_OF_SILENCE = 10.0
@@ -26,7 +29,23 @@ def say(message: str) -> None:
     """Tell the user something that is not a result."""
     if sys.stderr is not None:
         with contextlib.suppress(OSError):
-            print(printable(message), file=sys.stderr, flush=True)
+            print(printable(redacted(message)), file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    """Print a warning. To capture warnings in Python, add a handler to the logger "evoh"."""
+    _LOGGER.warning(message)
+
+
+class _Saying(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"warning: {record.getMessage()}")
+
+
+_LOGGER = logging.getLogger("evoh")
+_LOGGER.addHandler(_Saying())
+_LOGGER.setLevel(logging.WARNING)
+_LOGGER.propagate = False  # A library that configures the root logger would have each warning printed twice.
 
 
 @contextlib.contextmanager

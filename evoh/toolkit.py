@@ -22,14 +22,13 @@ from evoh.plugins.blame import explain
 from evoh.plugins.components import Spec, specify
 from evoh.plugins.extras import install_command, installed_version, requirements
 from evoh.plugins.local import is_local
-from evoh.plugins.lookup import find, kinds, offered, plugins
 from evoh.plugins.options import Option, convert, member_classes, options_of
-from evoh.plugins.registry import Plugin, Registration
+from evoh.plugins.registry import Plugin, Registration, find, kinds, offered, plugins
 from evoh.runtime.budget import CapReached
 from evoh.runtime.environments import environments_at_work
 from evoh.runtime.ledger import spent
 from evoh.runtime.ranks import launcher_rank
-from evoh.runtime.roles import is_service
+from evoh.runtime.roles import is_service, open_policy
 from evoh.runtime.worker_process import WorkerProcess, importable_target
 from evoh.storage.claims import is_writable
 from evoh.storage.files import remove_folder
@@ -73,6 +72,7 @@ __all__ = [
     "locate",
     "member_classes",
     "offered",
+    "open_policy",
     "options_of",
     "overlay",
     "plan",

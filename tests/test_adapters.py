@@ -21,7 +21,7 @@ class Room(evoh.Environment):
         self.isolated, self.won, self.act, self.task = isolated, won, act, task
 
     def describe(self):
-        return evoh.EnvironmentInfo(("train", "valid"), isolated=self.isolated)
+        return evoh.EnvironmentInfo(("train", "valid"), isolated=self.isolated, resume="restart")
 
     def tasks(self, split):
         return [evoh.Task(eval(self.task), split)]

@@ -123,14 +123,15 @@ def test_a_hook_wrapper_can_change_add_and_hide_components():
     episode, progress = evoh.Episode(task_id="t"), evoh.TrainingProgress()
     with evoh.use_plugin(Wrapper()):
         assert [evoh.create("reward", name).score(episode, progress) for name in ("success", "double")] == [2, 2]
-        assert toolkit.find("reward", "success").plugin.name == "rewards"
+        assert toolkit.find("reward", "success").plugin.name == "Wrapper"
+        assert toolkit.find("reward", "efficiency").plugin.name == "rewards"
         with pytest.raises(evoh.InputError, match="Unknown reward 'spam'"):
             evoh.create("reward", "spam")
     assert evoh.create("reward", "success").score(episode, progress) == 0
 
 
 def test_plugins_reach_only_public_names_through_attributes():
-    """The import rules cannot see `evoh.runtime` after `import evoh`, and mypy allows any name of a lazy module."""
+    """The import rules cannot see `evoh.runtime` after `import evoh`."""
     used = {
         node.attr
         for path in ROOT.glob("plugins/*/evoh_*/**/*.py")

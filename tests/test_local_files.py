@@ -13,7 +13,7 @@ Text = TEXT
 
 class World(evoh.Environment):
     def describe(self):
-        return evoh.EnvironmentInfo(("train", "test"), teacher=TEACHER, recycle_after=1)
+        return evoh.EnvironmentInfo(("train", "test"), teacher=TEACHER, recycle_after=1, resume="restart")
 
     def tasks(self, split):
         return (evoh.Task(ID, split) for n in range(3))

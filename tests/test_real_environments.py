@@ -33,7 +33,7 @@ class Counter(evoh.Environment):
 
     def describe(self):
         info = {key: tuple(each) if isinstance(each, list) else each for key, each in (self.info or {}).items()}
-        return evoh.EnvironmentInfo(("train", "test"), **{"isolated": False} | info)
+        return evoh.EnvironmentInfo(("train", "test"), **{"isolated": False, "resume": "restart"} | info)
 
     def tasks(self, split):
         numbers = itertools.count() if self.describe().endless else range(4)

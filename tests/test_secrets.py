@@ -30,7 +30,7 @@ class Vault(evoh.Environment):
     headers: dict[str, str] = field(default_factory=dict)
 
     def describe(self):
-        return evoh.EnvironmentInfo(("train", "valid"), isolated=False)
+        return evoh.EnvironmentInfo(("train", "valid"), isolated=False, resume="restart")
 
     def tasks(self, split):
         return [evoh.Task(f"{split}/{n}", split) for n in range(2)]

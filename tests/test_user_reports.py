@@ -98,7 +98,7 @@ import evoh
 
 class World(evoh.Environment):
     def describe(self):
-        return evoh.EnvironmentInfo(("train", "valid"), isolated=False)
+        return evoh.EnvironmentInfo(("train", "valid"), isolated=False, resume="restart")
 
     def tasks(self, split):
         return [evoh.Task(f"{split}/0", split)]

@@ -29,7 +29,11 @@ class Corridor(evoh.Environment):
 
     def describe(self):
         return evoh.EnvironmentInfo(
-            ("train", "valid"), families=("even", "odd"), isolated=self.isolated, recycle_after=self.recycle_after
+            ("train", "valid"),
+            families=("even", "odd"),
+            isolated=self.isolated,
+            recycle_after=self.recycle_after,
+            resume="restart",
         )
 
     def tasks(self, split):
@@ -176,7 +180,9 @@ class Till(evoh.Environment):
         number = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
         tools = [evoh.Tool("add", "Adds to the total.", number), evoh.Tool("close", "Ends the day.")]
         tools += [evoh.Tool(self.also, "Does nothing.")] if self.also else []
-        return evoh.EnvironmentInfo(("valid", "train"), "You keep a till.", isolated=self.isolated, tools=tuple(tools))
+        return evoh.EnvironmentInfo(
+            ("valid", "train"), "You keep a till.", isolated=self.isolated, tools=tuple(tools), resume="restart"
+        )
 
     def tasks(self, split):
         return [evoh.Task(f"{split}/0", split)]

@@ -54,6 +54,8 @@ class Settings:
     """The most worker processes for an isolated environment. Each holds one episode."""
     isolate: Operational[bool | None] = None
     """Overrides whether the environment plays in worker processes."""
+    restart: Operational[bool] = False
+    """Say that commands may be sent again, for an environment that does not say how an episode resumes."""
     timeout: Operational[Annotated[float, Meta(gt=0)]] = 120.0
     """Seconds that an isolated environment may take over one reset or step."""
     max_dollars: Operational[Annotated[float, Meta(ge=0)] | None] = None

@@ -13,7 +13,7 @@ from evoh.contracts.tools import Tool
 
 
 class Observation(Struct, frozen=True):
-    """What an environment shows after a reset or a step. Running out of steps is the loop's business."""
+    """What an environment shows after a reset or a step."""
 
     text: str
     objective: str = ""
@@ -35,6 +35,13 @@ class Observation(Struct, frozen=True):
     """How hard the task is, by a measure that is the same for every policy. Give it at reset. No agent sees it."""
     parts: int = 1
     """How many jobs of the usual length the task holds. Give it at reset. The episode gets `max_steps` for each."""
+    truncated: bool = False
+    """The environment's own limit on steps or time cut the game short. Unless won, it stops as `out_of_steps`."""
+
+    @property
+    def is_last(self) -> bool:
+        """Whether the game is won, ended or truncated."""
+        return self.won or self.ended or self.truncated
 
 
 class Grammar(Struct, frozen=True):
@@ -84,12 +91,22 @@ class EnvironmentInfo(Struct, frozen=True):
     """The roles that it calls with `ask_model`, such as a simulated customer. It then plays in the main process."""
     endless: tuple[str, ...] = ()
     """The splits whose `tasks` never end. A run takes the first `limit` of them."""
-    resume: Literal["restart", "replay", "restore", "reattach"] = "restart"
-    """How an interrupted episode goes on: from its start, by sending its commands again, or by that method."""
+    resume: Literal["never", "restart", "replay", "restore", "reattach"] = "never"
+    """How an interrupted episode goes on: not at all, from its start, by sending its commands again, or by that method.
+
+    A game says "restart". With "never", an episode that was interrupted after a command stays an error.
+    """
     tools: tuple[Tool, ...] = ()
     """Its commands, if they are tools. `step` gets a call as text, and `read_call` parses and checks it."""
     most_parts: int = 1
     """The largest `Observation.parts` of any task, for forecasts."""
+    concurrent: bool = True
+    """False plays one episode at a time, whatever `workers` says, for instances that share one system."""
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether evoh may send commands that nobody asked for, or send them again, as a retry or a rehearsal does."""
+        return self.resume in ("restart", "replay", "restore")
 
     def __post_init__(self) -> None:
         names = [tool.name for tool in self.tools]

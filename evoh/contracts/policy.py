@@ -25,7 +25,7 @@ TOOL_USE_TOKENS = 1024
 
 
 class Situation(Struct, frozen=True):
-    """The turn that a prompt describes, as typed data for scripted policies. `oracle` lists winning commands."""
+    """The turn that a prompt describes, as typed data for scripted policies. `oracle` is for privileged ones."""
 
     environment: EnvironmentInfo
     view: TurnView
@@ -98,6 +98,10 @@ class Policy(ABC):
     @abstractmethod
     async def reply(self, request: Request) -> Reply:
         """Raise `EpisodeError` for a fault that may pass, and `InputError` for one that the user must fix."""
+
+    def is_privileged(self, environment: EnvironmentInfo) -> bool:
+        """Whether it knows more than an agent can see. Only then does it get the `oracle`, and its results say so."""
+        return False
 
     def price(self, usage: Usage) -> float | None:
         """What these tokens cost in dollars, or None if they may cost something and the prices are not set."""

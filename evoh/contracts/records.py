@@ -230,6 +230,8 @@ class Episode(Struct, kw_only=True):
     seed: int = 0
     role: str = "actor"
     """The role whose policy chose the actions."""
+    privileged: bool = False
+    """That policy knew more than an agent can see, such as the winning commands."""
     objective: str = ""
     difficulty: float | None = None
     """The environment's measure of how hard the task is, if it has one."""

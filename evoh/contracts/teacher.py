@@ -38,7 +38,7 @@ class Teacher(ABC):
     """Plays for demonstrations. One instance serves every episode, so it keeps no state of its own."""
 
     privileged: ClassVar[bool] = False
-    """A privileged teacher sees the environment's `oracle`."""
+    """A privileged teacher gets the environment's `oracle`, or knows the answer otherwise. Its results say so."""
 
     @abstractmethod
     def decide(self, view: TurnView) -> Decision:

@@ -6,7 +6,7 @@ import functools
 import importlib
 import importlib.metadata
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +14,12 @@ import pluggy
 
 from evoh.contracts.errors import InputError, unknown
 from evoh.plugins.extras import missing_extra
-from evoh.plugins.hookspecs import Hooks, Kind, hookspec
+from evoh.plugins.hookspecs import Kind, hookspec
 from evoh.plugins.local import import_file, is_local
 
 # Plugins offer these by name too, but config does not build them, so they are not kinds of component.
 _OTHER_OFFERS = {"experiment": "evoh_experiments", "command": "evoh_commands", "check": "evoh_doctor_checks"}
+_KERNEL = "evoh"
 
 
 @dataclass(frozen=True)
@@ -60,18 +61,23 @@ class Registry:
 
     def __init__(self) -> None:
         self.manager = pluggy.PluginManager("evoh")
-        self.manager.add_hookspecs(Hooks)
         self.plugins: list[Plugin] = []
         self.kinds: dict[str, Kind] = {}
+        self._reserved: set[str] = set()
+        self._owners: dict[int, Plugin] = {}
         self._offers: list[Registration] = []
         self._entries: dict[str, list[Registration]] = {}
 
     def load_installed(self) -> None:
-        # The kernel's own plugin is loaded by name like any other, since it builds on the layers above this one.
-        builtin = importlib.import_module("evoh.builtin")
-        self.add(builtin, Plugin("evoh", "evoh.builtin", "evoh", kernel_version()))
+        points = _entry_points()
+        kernel = next((point for point in points if point.name == _KERNEL), None)
+        if kernel is None:
+            raise InputError("evoh is imported but not installed. In a clone of evoh, run `pip install .`")
+        self.manager.add_hookspecs(kernel.load().HOOKS)
+        self.add(kernel.load(), Plugin(kernel.name, kernel.module, *_origin(kernel)))
+        self._reserved = set(vars(self.manager.hook))
         modules = {}
-        for point in _entry_points():
+        for point in (point for point in points if point is not kernel):
             plugin = Plugin(point.name, point.module, *_origin(point))
             with self._recording_failure(plugin):
                 modules[plugin] = point.load()
@@ -81,19 +87,17 @@ class Registry:
                 self.add(modules[plugin], plugin)
 
     def add(self, source: object, plugin: Plugin) -> None:
-        """Register all of a plugin's hooks, or none of them."""
+        """Register all of a plugin's hooks, or none of them. What it offers is asked for once, here."""
         kinds_before = dict(self.kinds)
         try:
             self.manager.register(source)
-            for kinds in self._call_alone(source, "evoh_kinds"):
-                for kind in kinds:
-                    self._add_kind(kind)
+            for kind in self._ask(source, "evoh_kinds") or ():
+                self._add_kind(kind)
             self._check_hook_names(source)
             offers = [
                 Registration(kind, name, target, plugin)
                 for kind, hook in self._hooks().items()
-                for offered in self._call_alone(source, hook)
-                for name, target in offered.items()
+                for name, target in (self._ask(source, hook) or {}).items()
             ]
         except BaseException:
             self.kinds = kinds_before
@@ -101,6 +105,7 @@ class Registry:
                 self.manager.unregister(source)
             raise
         self.plugins.append(plugin)
+        self._owners[id(source)] = plugin
         self._offers += offers
         self._entries.clear()
 
@@ -115,6 +120,7 @@ class Registry:
             yield
         finally:
             self.manager.unregister(source)
+            del self._owners[id(source)]
             self.plugins = [each for each in self.plugins if each is not plugin]
             self.kinds = {name: kind for name, kind in self.kinds.items() if name not in own_kinds}
             self._offers = [offer for offer in self._offers if offer.plugin is not plugin]
@@ -125,11 +131,31 @@ class Registry:
         if kind not in self._entries:
             if kind not in self._hooks():
                 raise unknown("kind of component", kind, self.kinds)
-            results = getattr(self.manager.hook, self._hooks()[kind])()
-            unclaimed = [offer for offer in self._offers if offer.kind == kind]
-            found = [_attribute(kind, name, target, unclaimed) for each in results for name, target in each.items()]
+            found = [offer for offer in self._offers if offer.kind == kind]
+            for each in self._implementations(self._hooks()[kind]):
+                if each.wrapper or each.hookwrapper:
+                    found = self._through_wrapper(each.plugin, kind, found)
             self._entries[kind] = sorted(found, key=lambda entry: (entry.name, entry.plugin.name))
         return self._entries[kind]
+
+    def wrappers(self, hook: str, inner: str = "", outer: str = "") -> list[Callable[..., Any]]:
+        """The implementations of an `evoh_wrap_` hook from the inside out, to be called with keywords.
+
+        The plugins named `inner` and `outer` have their places. The others go between, in the order of their names.
+        """
+
+        def place(each: pluggy.HookImpl) -> tuple[bool, bool, str]:
+            name = self._owners[id(each.plugin)].name
+            return name != inner, name == outer, name
+
+        return [functools.partial(_call, each) for each in sorted(self._implementations(hook), key=place)]
+
+    def require(self, name: str, needed_by: str) -> None:
+        """Refuse what only this plugin can do, if it is absent or failed to load."""
+        found = [plugin for plugin in self.plugins if plugin.name == name]
+        if all(plugin.error for plugin in found):
+            state = f"failed to load: {found[0].error}" if found else "is not installed"
+            raise InputError(f"{needed_by} needs the plugin {name!r}, which {state}. Install evoh again.")
 
     def broken(self) -> list[Plugin]:
         return [plugin for plugin in self.plugins if plugin.error]
@@ -160,7 +186,7 @@ class Registry:
         return {name: kind.hook for name, kind in self.kinds.items()} | _OTHER_OFFERS
 
     def _add_kind(self, kind: Kind) -> None:
-        if kind.name in self._hooks() or kind.hook in (*self._hooks().values(), *vars(Hooks)):
+        if kind.name in self._hooks() or kind.hook in self._hooks().values() or kind.hook in self._reserved:
             raise InputError(f"The kind {kind.name!r} or its hook {kind.hook!r} exists already. Choose another name.")
         self.kinds[kind.name] = kind
         caller = getattr(self.manager.hook, kind.hook, None)
@@ -169,12 +195,28 @@ class Registry:
             setattr(specs, kind.hook, hookspec(lambda: None))
             self.manager.add_hookspecs(specs)
 
-    def _call_alone(self, source: object, hook: str) -> list[Any]:
-        """Call one plugin's implementation of a hook, so that a failure can be blamed on that plugin."""
-        if getattr(self.manager.hook, hook) not in (self.manager.get_hookcallers(source) or ()):
-            return []
+    def _implementations(self, hook: str) -> list[pluggy.HookImpl]:
+        return list(getattr(self.manager.hook, hook).get_hookimpls())
+
+    def _ask(self, source: object, hook: str) -> Any:
+        own = (each for each in self._implementations(hook) if each.plugin is source)
+        return next((each.function() for each in own if not each.wrapper and not each.hookwrapper), None)
+
+    def _through_wrapper(self, source: object, kind: str, offers: list[Registration]) -> list[Registration]:
+        """Show a hook wrapper each plugin's offers. What it adds or replaces becomes its own."""
+        by_plugin: dict[Plugin, dict[str, Any]] = {}
+        for offer in offers:
+            by_plugin.setdefault(offer.plugin, {})[offer.name] = offer.target
         others = [plugin for plugin in self.manager.get_plugins() if plugin is not source]
-        return list(self.manager.subset_hook_caller(hook, others)())
+        results: list[Mapping[str, Any]] = self.manager.subset_hook_caller(self._hooks()[kind], others).call_extra(
+            [lambda offered=offered: offered for offered in by_plugin.values()], {}
+        )
+        owners = {(offer.name, id(offer.target)): offer.plugin for offer in offers}
+        return [
+            Registration(kind, name, target, owners.get((name, id(target)), self._owners[id(source)]))
+            for offered in results
+            for name, target in offered.items()
+        ]
 
     def _check_hook_names(self, source: object) -> None:
         for caller in self.manager.get_hookcallers(source) or ():
@@ -219,14 +261,29 @@ def import_target(target: str) -> Any:
     return functools.reduce(getattr, attribute.split("."), module)
 
 
-def _attribute(kind: str, name: str, target: Any, unclaimed: list[Registration]) -> Registration:
-    """Find the plugin behind one of pluggy's results, which do not say where they came from."""
-    same_name = [offer for offer in unclaimed if offer.name == name]
-    if not same_name:
-        return Registration(kind, name, target, Plugin("a hook wrapper", "", "unknown"))
-    offer = next((each for each in same_name if each.target == target), same_name[0])
-    unclaimed.remove(offer)
-    return dataclasses.replace(offer, target=target)
+def plugins() -> list[Plugin]:
+    """The installed plugins, the kernel first, with those that failed to load."""
+    return list(registry().plugins)
+
+
+def kinds() -> dict[str, Kind]:
+    """The kinds of component, by name."""
+    return dict(registry().kinds)
+
+
+def offered(kind: str) -> list[Registration]:
+    """What plugins offer of a kind of component, or of "experiment", "command" or "check"."""
+    return list(registry().entries(kind))
+
+
+def find(kind: str, name: str) -> Registration:
+    """One of `offered(kind)`, or "file.py:attribute" in a local file. An unknown name's error lists the choices."""
+    return registry().find(kind, name)
+
+
+def _call(implementation: pluggy.HookImpl, **arguments: object) -> Any:
+    """As pluggy does, pass only the arguments that the implementation names."""
+    return implementation.function(*(arguments[name] for name in implementation.argnames))
 
 
 def _entry_points() -> list[importlib.metadata.EntryPoint]:

@@ -95,7 +95,8 @@ class EnvironmentPool:
             raise InputError(f"The environment {spec.name!r} calls models, so it cannot play with isolate=true.")
         wanted = info.isolated and not info.roles if settings.isolate is None else settings.isolate
         self._target = importable_target(spec) if wanted else None
-        self._slots = asyncio.Semaphore(min(settings.workers, settings.processes) if self._target else settings.workers)
+        slots = min(settings.workers, settings.processes) if self._target else settings.workers
+        self._slots = asyncio.Semaphore(slots if info.concurrent else 1)
         self._idle: list[LiveEnvironment] = []
         self._turnstile = asyncio.Lock()
 

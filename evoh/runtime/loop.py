@@ -53,6 +53,7 @@ async def play_episode(
     models = environment.models = RecordedModels(roles, episode.seed, episode.calls.append)
     journaled = JournaledEnvironment(environment, journal, episode, models) if journal else None
     info = environment.info
+    episode.privileged = roles.policy(role).is_privileged(info)
     try:
         # Repeats share their start, as the members of a GRPO group must.
         start = await (journaled or environment).reset(task, derive_seed(settings.seed, task.id))
@@ -66,7 +67,7 @@ async def play_episode(
         while True:
             if on_turn:
                 on_turn(turn, game.observation)
-            if game.observation.won or game.observation.ended or game.steps >= episode.max_steps:
+            if game.observation.is_last or game.steps >= episode.max_steps:
                 break
             if settings.stop_on_loop and _repeats_invalid_action(episode.turns):
                 break
@@ -189,7 +190,7 @@ class _Game:
     def close(self) -> None:
         episode, last = self.episode, self.observation
         episode.won = last.won
-        episode.stop = "won" if last.won else "ended" if last.ended else "out_of_steps"
+        episode.stop = "won" if last.won else "ended" if last.ended and not last.truncated else "out_of_steps"
         episode.retrieved = list(dict.fromkeys(self.agent.retrieved) | self._retrieved)
 
 
@@ -207,14 +208,14 @@ async def _ask_journaled(
 async def _ask(game: _Game, models: RecordedModels, info: EnvironmentInfo) -> tuple[Prompt, Reply, int]:
     """Get the turn's reply. A prompt that is too long loses its oldest history, half at a time."""
     agent, view = game.agent, game.view()
-    played = len(view.history)
+    played, oracle = len(view.history), game.observation.oracle if game.episode.privileged else ()
     refused: tuple[Prompt, PromptTooLong] | None = None
     while True:
         prompt = agent.prompt(view)
         if not isinstance(prompt, Prompt):
             raise InputError(f"{type(agent).__name__}.prompt gave a {type(prompt).__name__}, not an evoh.Prompt.")
         if refused is None or prompt != refused[0]:
-            situation = Situation(info, view, game.observation.oracle, agent.write, agent.as_reply)
+            situation = Situation(info, view, oracle, agent.write, agent.as_reply)
             try:
                 reply = await models.act(game.episode.role, prompt, played, agent.stop, situation)
                 return prompt, reply, view.shed

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Iterable
 from typing import Any
 
 from evoh.contracts.environment import Observation
+from evoh.contracts.text import storable
 
 
 def plain_observation(given: Any) -> Observation:
@@ -30,13 +31,9 @@ def plain_observation(given: Any) -> Observation:
         had_effect=_flag(given.had_effect, "had_effect"),
         oracle=_texts(given.oracle, "oracle"),
         difficulty=difficulty,
+        truncated=_flag(given.truncated, "truncated"),
         parts=int(parts),
     )
-
-
-def storable(text: str) -> str:
-    """Escape what UTF-8 cannot hold, such as the undecodable bytes of a file name."""
-    return text.encode(errors="backslashreplace").decode()
 
 
 def _number(value: Any) -> float | None:

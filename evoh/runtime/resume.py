@@ -30,6 +30,10 @@ class JournaledEnvironment:
         self._environment, self._journal, self._episode, self._models = environment, journal, episode, models
         self._mode = environment.info.resume
         past = list(journal)
+        self._commands = [entry.sent for entry in past if entry.sent]
+        if self._mode == "never" and not self._commands:
+            journal.discard()
+            past = []
         self._replies = deque((entry.reply, entry.shed) for entry in past if entry.reply)
         self._sent = deque(entry.sent for entry in past if entry.sent)
         self._answers = deque(entry.answer for entry in past if entry.answer)
@@ -43,7 +47,7 @@ class JournaledEnvironment:
             self._journal.path.parent.mkdir(exist_ok=True)
             return self._write(answer, header)
         last = self._answers[-1].observation
-        if not last.won and not last.ended:
+        if not last.is_last and self._mode != "never":
             await self._catch_up(task, seed)
         return self._recorded_answer()
 
@@ -55,11 +59,13 @@ class JournaledEnvironment:
             if self._answers:
                 return self._recorded_answer()
             # Otherwise it was interrupted, and the environment has been taken back to the state before it.
+            self._check_may_go_on()
         elif len(self._episode.turns) < self._turns_recorded:
             raise self._changed_method()
         else:
+            self._check_may_go_on()
             self._journal.append(Entry(sent=action))
-            if self._mode == "reattach":
+            if not self._environment.info.repeatable:
                 self._journal.sync()
         return self._write(await self._answer(self._environment.step(action)))
 
@@ -67,6 +73,8 @@ class JournaledEnvironment:
         """The next turn's reply and how much history its prompt shed, if that turn is in the journal."""
         if not self._replies and self._sent:
             raise self._changed_method()
+        if not self._replies:
+            self._check_may_go_on()
         return self._replies.popleft() if self._replies else None
 
     def replied(self, reply: Reply, shed: int) -> None:
@@ -111,7 +119,7 @@ class JournaledEnvironment:
     async def _answer(self, work: Awaitable[Observation]) -> Answer:
         calls = len(self._episode.calls)
         observation = await work
-        goes_on = self._mode == "restore" and not observation.won and not observation.ended
+        goes_on = self._mode == "restore" and not observation.is_last
         snapshot = await self._environment.snapshot() if goes_on else ""
         made = [replace(call, reply=replace(call.reply, tokens=None)) for call in self._episode.calls[calls:]]
         return Answer(observation, snapshot, made)
@@ -129,6 +137,13 @@ class JournaledEnvironment:
                 self._models.next_seed(call.role, call.prompt)
         self._outcome_unknown = answer.unknown
         return answer.observation
+
+    def _check_may_go_on(self) -> None:
+        if self._mode == "never" and self._commands:
+            raise EpisodeError(
+                f"{self._episode.task_id} was interrupted after it had sent {self._commands}. To start it over, which "
+                'sends them again, set restart=true, or say resume="restart" in the environment\'s EnvironmentInfo.'
+            )
 
     def _changed_method(self) -> InputError:
         return InputError(

@@ -1,9 +1,10 @@
 """Gives each role its policy. Every model call of a run passes through `Roles.call`."""
 
+import contextlib
 import functools
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -192,6 +193,24 @@ class Roles:
     def _fingerprints(self, role: str, weights: Path | None) -> tuple[str, str]:
         """Of a service's options, and of its server."""
         return digest((policy_spec(self._settings, role).identity(), str(weights))), server_of(self._settings, role)
+
+
+@contextlib.asynccontextmanager
+async def open_policy(
+    config: Any, folder: Path, max_dollars: float | None = None
+) -> AsyncIterator[Callable[[Request], Awaitable[Reply]]]:
+    """Yield `ask(request)` for calls outside any run, which are saved, priced and capped as a run's are.
+
+    The folder keeps the replies and the spending, for all the processes that name it. At the cap, `ask` raises
+    `CapReached`.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    roles = Roles(Settings(policy=config, max_dollars=max_dollars), {}, "actor", folder)
+    try:
+        roles.policy("actor")
+        yield roles.call
+    finally:
+        await roles.close()
 
 
 class RecordedModels:

@@ -9,7 +9,7 @@ from evoh.contracts.errors import InputError, unknown
 from evoh.contracts.records import Task
 from evoh.contracts.seeds import derive_seed
 from evoh.contracts.splits import HOLDOUT, TRAIN
-from evoh.runtime.observations import storable
+from evoh.contracts.text import storable
 
 MOST_GENERATED = 1_000_000
 """A generator that yields more tasks than this is taken to be endless."""

@@ -17,12 +17,13 @@ from msgspec import Struct
 from evoh.contracts.environment import Environment, Observation
 from evoh.contracts.errors import EpisodeError, EvohError, InputError
 from evoh.contracts.records import Prompt, Task
+from evoh.contracts.text import storable
 from evoh.plugins.blame import explain
 from evoh.plugins.components import Spec, specify
 from evoh.plugins.hookspecs import Components, hookimpl
 from evoh.plugins.local import LocalFile, is_local, pinned
 from evoh.plugins.registry import Plugin, registry
-from evoh.runtime.observations import plain_observation, storable
+from evoh.runtime.observations import plain_observation
 from evoh.runtime.streams import protect_streams
 
 

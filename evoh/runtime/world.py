@@ -2,6 +2,8 @@
 
 import functools
 
+from msgspec.structs import replace
+
 from evoh.config.settings import Settings
 from evoh.contracts.environment import Environment, EnvironmentInfo
 from evoh.plugins.components import specify
@@ -19,7 +21,8 @@ class World:
 
     @functools.cached_property
     def info(self) -> EnvironmentInfo:
-        return self._listing_instance().describe()
+        info = self._listing_instance().describe()
+        return replace(info, resume="restart") if self._settings.restart and info.resume == "never" else info
 
     @functools.cached_property
     def catalogue(self) -> Catalogue:

@@ -44,6 +44,7 @@ class Migration(evoh.Environment):
             belief="migration",
             teacher="migration",
             isolated=False,
+            resume="restart",
         )
 
     def tasks(self, split: str) -> list[Task]:

@@ -80,6 +80,7 @@ class AlfWorld(evoh.Environment):
             families=tuple(FAMILIES),
             belief="alfworld",
             teacher="alfworld",
+            resume="restart",
             fingerprint=_fingerprint(self._source),
             isolated=stock,
             recycle_after=STOCK_EPISODES_PER_PROCESS if stock else None,

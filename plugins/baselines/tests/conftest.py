@@ -20,7 +20,9 @@ class Doors(evoh.Environment):
 
     def describe(self):
         families = () if self.bare else ("red", "blue")
-        return evoh.EnvironmentInfo(("train", "test"), "Open doors.", families, teacher="puller", isolated=False)
+        return evoh.EnvironmentInfo(
+            ("train", "test"), "Open doors.", families, teacher="puller", isolated=False, resume="restart"
+        )
 
     def tasks(self, split):
         colours = [""] if self.bare else ["red", "blue"]

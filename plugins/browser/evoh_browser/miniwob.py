@@ -36,6 +36,7 @@ class MiniWob(Suite):
         return evoh.EnvironmentInfo(
             splits=tuple(split for split, families in by_split.items() if families),
             families=played,
+            resume="restart",
             teacher="miniwob" if set(played) <= set(FORMS) else None,
             fingerprint=", ".join(f"{name} {version(name)}" for name in ("miniwob", "browsergym-miniwob")),
         )

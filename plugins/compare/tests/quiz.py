@@ -16,7 +16,9 @@ reports = []
 
 class Quiz(evoh.Environment):
     def describe(self):
-        return evoh.EnvironmentInfo(("train", "easy", "hard"), families=("even", "odd"), isolated=False)
+        return evoh.EnvironmentInfo(
+            ("train", "easy", "hard"), families=("even", "odd"), isolated=False, resume="restart"
+        )
 
     def tasks(self, split):
         return [evoh.Task(f"{split}/{n}", split, ("even", "odd")[n % 2]) for n in range(GAMES)]

@@ -17,7 +17,7 @@ class Sums(evoh.Environment):
     tools = (evoh.Tool("add", "Adds to the total.", NUMBER),)
 
     def describe(self):
-        return evoh.EnvironmentInfo(("test",), isolated=False, tools=self.tools)
+        return evoh.EnvironmentInfo(("test",), isolated=False, resume="restart", tools=self.tools)
 
     def tasks(self, split):
         return [evoh.Task(f"{split}/0", split)]

@@ -71,7 +71,7 @@ def bound(plan: Plan, planned: PlannedStage) -> Bound:
         episodes, other_calls = planned.stage.bounds(job, recorded)
         other_calls = None if judged or job.environment.roles else other_calls
         turns = episodes * method.most_turns(settings.max_steps)
-        if job.environment.resume == "reattach":
+        if not job.environment.repeatable:
             # Its commands have lasting effects, so no episode is played to see how long the prompts are.
             free = _highest_price(list(services.values())) == 0
             return Bound(episodes, turns, other_calls, 0.0 if free else None, batches=batches)

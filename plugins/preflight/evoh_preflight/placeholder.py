@@ -17,7 +17,7 @@ class Placeholder(evoh.Environment):
     splits: tuple[str, ...]
 
     def describe(self) -> evoh.EnvironmentInfo:
-        return evoh.EnvironmentInfo(self.splits, isolated=False)
+        return evoh.EnvironmentInfo(self.splits, isolated=False, resume="restart")
 
     def tasks(self, split: str) -> Sequence[evoh.Task]:
         return [evoh.Task(f"{split}/{number}", split) for number in range(TASKS)]

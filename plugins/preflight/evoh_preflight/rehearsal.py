@@ -92,10 +92,10 @@ def _shrink(real: Plan, folder: Path) -> Plan:
 
 def _rehearsal_of(real: Plan, stage: PlannedStage) -> Rehearsal:
     with contextlib.closing(real.job(stage, with_memory=False)) as job:
-        if "env" in stage.stage.reads and job.environment.resume == "reattach":
+        if "env" in stage.stage.reads and not job.environment.repeatable:
             raise evoh.InputError(
-                f"{stage.name} cannot be rehearsed: its environment says resume='reattach', so its commands have "
-                "lasting effects. Run it with a small `limit` on a copy of the system instead."
+                f"{stage.name} cannot be rehearsed: its commands may have lasting effects. For a game or a copy of the "
+                "system, set restart=true, or say resume='restart' in its EnvironmentInfo."
             )
         return stage_forecast(stage).rehearsal(stage, job) or Rehearsal(small_play(stage, job))
 

@@ -70,6 +70,7 @@ class Probe(Environment):
             families=(IN_VIEW, NEEDS_STORE),
             belief="probe",
             teacher="probe",
+            resume="restart",
             isolated=False,
             tools=TOOLS if self.tools else (),
         )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from evoh import EpisodeError, InputError, Policy, Reply, Request, Teacher, create
+from evoh import EnvironmentInfo, EpisodeError, InputError, Policy, Reply, Request, Teacher, create
 from evoh.toolkit import explain
 
 
@@ -17,6 +17,10 @@ class Scripted(Policy):
 
     supports_messages = supports_tools = True
 
+    def is_privileged(self, environment: EnvironmentInfo) -> bool:
+        teacher = self._teacher_for(environment)
+        return teacher is not None and teacher.privileged
+
     async def reply(self, request: Request) -> Reply:
         situation = request.situation
         if situation is None:
@@ -24,15 +28,18 @@ class Scripted(Policy):
                 f"The role {request.role!r} needs a language model, and the policy 'scripted' can only play. "
                 f"Set roles.{request.role}=NAME to another policy."
             )
-        if self.teacher is None:
-            if situation.environment.teacher is None:
-                raise InputError("This environment brings no teacher. Choose another policy, or set policy.teacher.")
-            self.teacher = create("teacher", situation.environment.teacher)
-        view = replace(situation.view, oracle=situation.oracle) if self.teacher.privileged else situation.view
+        teacher = self._teacher_for(situation.environment)
+        if teacher is None:
+            raise InputError("This environment brings no teacher. Choose another policy, or set policy.teacher.")
         try:
-            decision = self.teacher.decide(view)
+            decision = teacher.decide(replace(situation.view, oracle=situation.oracle if teacher.privileged else ()))
         except InputError:
             raise
         except Exception as error:
             raise EpisodeError(f"The teacher failed: {explain(error)}") from error
         return situation.reply(decision)
+
+    def _teacher_for(self, environment: EnvironmentInfo) -> Teacher | None:
+        if self.teacher is None and environment.teacher:
+            self.teacher = create("teacher", environment.teacher)
+        return self.teacher

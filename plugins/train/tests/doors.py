@@ -19,7 +19,7 @@ class Doors(evoh.Environment):
     broken: tuple[str, ...] = ()
 
     def describe(self):
-        return evoh.EnvironmentInfo(("train", "test"), "Open doors.", isolated=False)
+        return evoh.EnvironmentInfo(("train", "test"), "Open doors.", isolated=False, resume="restart")
 
     def tasks(self, split):
         return [evoh.Task(f"{split}/{number}", split) for number in range(24)]

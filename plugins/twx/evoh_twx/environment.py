@@ -56,6 +56,7 @@ class TextWorldExpress(evoh.Environment):
             instructions=" ".join([INSTRUCTIONS, *(COMMANDS[game] for game in self._games if game in COMMANDS)]),
             families=self._games,
             teacher="twx-gold",
+            resume="restart",
             grammar=evoh.Grammar(search_verbs=("move", "open", "close", "look", "inventory")),
             fingerprint=f"textworld-express {version('textworld-express')}",
         )

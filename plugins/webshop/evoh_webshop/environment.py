@@ -60,6 +60,7 @@ class WebShop(evoh.Environment):
             families=_families(self._shop),
             belief="webshop",
             teacher="webshop",
+            resume="restart",
             fingerprint=_fingerprint(self._shop),
             isolated=False,
         )

@@ -14,6 +14,7 @@ from evoh import (
     Briefing,
     Decision,
     Edit,
+    EnvironmentInfo,
     Episode,
     EpisodeError,
     Finding,
@@ -50,6 +51,9 @@ class CannedPolicy(Policy):
     def __init__(self, replies: Mapping[str, str]) -> None:
         self.asked: set[str] = set()
         self._replies, self._teacher = replies, create("policy", "scripted")
+
+    def is_privileged(self, environment: EnvironmentInfo) -> bool:
+        return True
 
     async def reply(self, request: Request) -> Reply:
         situation = request.situation

@@ -31,7 +31,7 @@ class ToyWorld(Environment):
 
     def describe(self) -> EnvironmentInfo:
         instructions = "Search a room with `go to PLACE`, and pick a thing up with `take THING from PLACE`."
-        return EnvironmentInfo(("train", "test"), instructions, families=("fetch",), isolated=False)
+        return EnvironmentInfo(("train", "test"), instructions, families=("fetch",), isolated=False, resume="restart")
 
     def tasks(self, split: str) -> Sequence[Task]:
         return [Task(f"{split}/{number}", split, "fetch") for number in range(12)]

@@ -1,0 +1,115 @@
+"""Every hook that a plugin may implement. A plugin is a module named by an entry point in the group `evoh`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from evoh.contracts.records import Episode, Metrics, Turn
+from evoh.experiment.plan import Plan
+from evoh.experiment.planned import PlannedStage
+from evoh.plugins.hookspecs import Command, Components, Diagnosis, Kind, hookspec
+
+
+class Hooks:
+    """The first ten offer components by name, which only config turns on. A new `Kind` adds one more like them."""
+
+    @hookspec
+    def evoh_environments(self) -> Components | None:
+        """Worlds to act in, each an `Environment`. The setting `env` names one."""
+
+    @hookspec
+    def evoh_policies(self) -> Components | None:
+        """What answers prompts, each a `Policy`. The settings `policy` and `roles` name them."""
+
+    @hookspec
+    def evoh_teachers(self) -> Components | None:
+        """Scripted players, each a `Teacher`. An environment or the policy `scripted` names one."""
+
+    @hookspec
+    def evoh_stores(self) -> Components | None:
+        """What an agent reaches with harness actions, each a `Store`. A method's options name them."""
+
+    @hookspec
+    def evoh_consolidators(self) -> Components | None:
+        """What turns evidence into edits of a store, each a `Consolidator`. A store's options name one."""
+
+    @hookspec
+    def evoh_rewards(self) -> Components | None:
+        """Reward terms, each a function of an `Episode` or a `RewardTerm`. The setting `reward` names them."""
+
+    @hookspec
+    def evoh_methods(self) -> Components | None:
+        """Ways to prompt and to remember, each a `Method`. The setting `method` names one."""
+
+    @hookspec
+    def evoh_advantages(self) -> Components | None:
+        """What compares the rollouts of a group, each an `AdvantageEstimator`. A training stage names one."""
+
+    @hookspec
+    def evoh_stages(self) -> Components | None:
+        """The parts of an experiment, each a `Stage`. The section `stages` names them."""
+
+    @hookspec
+    def evoh_trackers(self) -> Components | None:
+        """Classes with event hooks, which listen to the runs that name them under `trackers`."""
+
+    @hookspec
+    def evoh_kinds(self) -> Sequence[Kind] | None:
+        """New kinds of component."""
+
+    @hookspec
+    def evoh_experiments(self) -> Mapping[str, Path] | None:
+        """YAML files that `evoh run`, `evoh compare` and `extends` find by name. Every run extends `defaults`."""
+
+    @hookspec
+    def evoh_commands(self) -> Mapping[str, Command] | None:
+        """Commands of the CLI. A name of two words, such as "data my-games", goes into a group."""
+
+    @hookspec
+    def evoh_doctor_checks(self) -> Mapping[str, str | Callable[[], Diagnosis]] | None:
+        """Functions that `evoh doctor` calls, each returning a `Diagnosis`."""
+
+    @hookspec
+    def evoh_wrap_stage(self, plan: Plan, stage: PlannedStage) -> AbstractContextManager[None] | None:
+        """Return a context that is entered before the stage's folder is looked at, and left when the stage stops."""
+
+    @hookspec
+    def evoh_turn_played(self, folder: Path, turn: Turn) -> None:
+        """A turn was played in the stage that writes to this folder."""
+
+    @hookspec
+    def evoh_complete_config(self, config: dict[str, Any]) -> dict[str, Any] | None:
+        """Given the user's config, return settings to lay over it, such as those stored beside weights it names."""
+
+    @hookspec(firstresult=True)
+    def evoh_broadcast(self, channel: str, message: str) -> str | None:
+        """Called on every rank of a launcher. Return the first rank's message."""
+
+    @hookspec
+    def evoh_episode_finished(self, folder: Path, episode: Episode) -> None:
+        """An episode was written to the stage's folder."""
+
+    @hookspec
+    def evoh_metrics_logged(self, folder: Path, metrics: Metrics) -> None:
+        """A line was written to `metrics.jsonl` in the stage's folder."""
+
+    @hookspec
+    def evoh_run_finished(self, folder: Path) -> None:
+        """The run in this folder has stopped, finished or not."""
+
+    @hookspec
+    def evoh_write_report(self, folder: Path) -> Path | None:
+        """Write a report on a run or a comparison, and return its path. `report=false` skips this."""
+
+    @hookspec(firstresult=True)
+    def evoh_describe_difference(self, reference: Path, other: Path) -> str | None:
+        """Say in one line how the evaluation in the folder `other` differs from that in `reference`, for `against`."""
+
+    @hookspec(firstresult=True)
+    def evoh_dry_run(self, experiment: str | None, overrides: Sequence[str], until: str | None) -> bool | None:
+        """Carry out `--dry-run`, and return True. `experiment` is None for `evoh eval`."""
+
+    @hookspec(firstresult=True)
+    def evoh_rehearse(self, experiment: str | None, overrides: Sequence[str], until: str | None) -> bool | None:
+        """Carry out `--rehearse`, and return True."""
