@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple
@@ -20,6 +21,7 @@ class File(NamedTuple):
 Files = Mapping[str, File]
 """By their path from the task's folder, with forward slashes."""
 
+_KEY_FILES = ("--exclude=.env", "--exclude=.env.local")
 _GIT_MODES: dict[bytes, Literal["file", "program", "link"]] = {b"100755": "program", b"120000": "link"}
 
 
@@ -39,11 +41,13 @@ def size_on_disk(files: Files) -> int:
     return sum(len(file.data) + PAGE_BYTES for file in files.values())
 
 
-def read_folder(folder: Path) -> Files:
+def read_folder(folder: Path, with_ignored: bool = False) -> Files:
     """All but Git's history, what Git ignores, Python's caches and evoh's runs. Links are not followed."""
-    files, ignored = {}, _ignored(folder)
+    files, ignored = {}, set()
     try:
         for parent, folders, names in os.walk(folder, onerror=_raise):
+            if not with_ignored and (Path(parent) == folder or ".git" in (*folders, *names)):
+                ignored |= _ignored(Path(parent))
             for entries in (folders, names):
                 entries[:] = [name for name in entries if not _is_left_out(Path(parent, name), ignored)]
             for path in (Path(parent, name) for name in [*folders, *names]):
@@ -58,11 +62,22 @@ def read_folder(folder: Path) -> Files:
 
 
 def _ignored(folder: Path) -> set[Path]:
-    """That is where people keep their keys and virtual environments."""
-    if not (folder / ".git").exists():
-        return set()
-    listing = _git(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", ".")
-    return {folder / os.fsdecode(name) for name in listing.split(b"\0") if name}
+    """That is where people keep their keys and virtual environments. `.env` goes too, unless it is committed."""
+    listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", *_KEY_FILES, ".")
+    if _is_under_git(folder):
+        names = _git(folder, *listing)
+    else:  # Its own .gitignore files still hold.
+        with tempfile.TemporaryDirectory(prefix="evoh-git-") as empty:
+            _git(Path(empty), "init", "--bare", "--template=", ".")
+            names = _git(folder, f"--git-dir={empty}", "--work-tree=.", *listing)
+    return {folder / os.fsdecode(name) for name in names.split(b"\0") if name}
+
+
+def _is_under_git(folder: Path) -> bool:
+    """Not if a repository above ignores the whole folder, since that says nothing of the files in it."""
+    if not any((each / ".git").exists() for each in (folder, *folder.parents)):
+        return False
+    return (folder / ".git").exists() or not _git(folder, "check-ignore", ".", statuses=(0, 1))
 
 
 def _is_left_out(path: Path, ignored: set[Path]) -> bool:
@@ -89,12 +104,12 @@ def read_commit(repository: Path, commit: str) -> Files:
     return files
 
 
-def _git(repository: Path, *arguments: str, given: bytes = b"") -> bytes:
+def _git(repository: Path, *arguments: str, given: bytes = b"", statuses: tuple[int, ...] = (0,)) -> bytes:
     try:
         done = subprocess.run(["git", "-C", repository, *arguments], input=given, capture_output=True, check=False)
     except FileNotFoundError:
-        raise evoh.InputError("A task in a Git repository needs Git. Install it, as with `apt install git`.") from None
-    if done.returncode:
+        raise evoh.InputError("Your own tasks need Git. Install it, as with `apt install git`.") from None
+    if done.returncode not in statuses:
         reason = done.stderr.decode(errors="replace").strip()
         raise evoh.InputError(f"Git cannot read {arguments[-1].removesuffix('^{commit}')} in {repository}: {reason}")
     return done.stdout

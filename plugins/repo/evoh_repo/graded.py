@@ -1,47 +1,82 @@
 """Which of the agent's files count when a repository is graded. The rest is taken from the task."""
 
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
 
 from evoh_repo.files import Files, folders_of
 
-_TESTS = ("test", "tests", "testing", "testdata", "__tests__", "spec", "conftest.py")
-_TEST_FILES = ("test*.py", "test_*", "*_test.*", "*_tests.*", "*.test.*", "*.spec.*")
+_TEST_FOLDERS = ("tests", "__tests__", "testdata", "__snapshots__")
+_AMBIGUOUS_FOLDERS = ("test", "testing", "spec")
+"""`django/test` and `numpy/testing` are code."""
+_TEST_FILES = ("conftest.py", "test_*", "*.test.*", "*.spec.*")
+_AMBIGUOUS_FILES = ("test*.py", "*_test.*", "*_tests.*", "*_spec.rb")
+"""`testimonials.py` and `ab_test.py` are code, so a Python file must also define a test."""
+_DEFINES_A_TEST = re.compile(rb"^\s*(async +)?def +test[_(A-Z0-9]", re.MULTILINE)
 _RUNNER_FILES = (
-    *(".*", "*.ini", "setup.cfg", "setup.py", "pyproject.toml", "pytest.toml", "noxfile.py"),
+    *(".*", "pytest.ini", "tox.ini", "setup.cfg", "pyproject.toml", "pytest.toml", "noxfile.py"),
     *("sitecustomize*", "usercustomize*", "*.pth", "*.pyc", "*.so", "*.dist-info", "*.egg-info"),
-    *("Makefile", "makefile", "GNUmakefile", "package.json", "Cargo.toml", "build.rs", "go.mod"),
+    *("Makefile", "makefile", "GNUmakefile", "Cargo.toml", "build.rs", "go.mod"),
+    *("package.json", "node_modules", "jest.config.*", "vitest.config.*", "vite.config.*", "babel.config.*"),
 )
-_RUNNER_MODULES = {*sys.stdlib_module_names, "pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments"}
 
 
-def is_test(path: str) -> bool:
-    return _any_part_matches(path, (*_TESTS, *_TEST_FILES))
+def tests_among(files: Files) -> set[str]:
+    """The files that are tests, or lie in a folder of tests."""
+    tests = {path for path, file in files.items() if _is_test_file(PurePosixPath(path).name, file.data)}
+    folders = {str(PurePosixPath(path).parent) for path in tests}
+    return tests | {path for path in files if any(_is_test_folder(each, folders) for each in folders_of(path))}
 
 
-def is_graded(path: str, original: Files, editable: Sequence[str] | None) -> bool:
-    """Without `editable`, only files that were there at the start count. A path that it spells out always does."""
-    if editable is not None and path in editable:
+def _is_test_file(name: str, content: bytes) -> bool:
+    if _matches(name, _TEST_FILES):
         return True
-    if is_test(path) or _any_part_matches(path, _RUNNER_FILES):
-        return False
-    if editable is None:
-        return path in original
-    return any(fnmatchcase(path, pattern) for pattern in editable) and not _shadows_a_module(path, original)
+    named_so = _matches(name, _AMBIGUOUS_FILES)
+    if not name.endswith(".py"):
+        return named_so
+    return (named_so or b"TestCase" in content) and bool(_DEFINES_A_TEST.search(content))
 
 
-def _any_part_matches(path: str, patterns: Sequence[str]) -> bool:
-    return any(fnmatchcase(part, pattern) for part in path.split("/") for pattern in patterns)
+def _is_test_folder(folder: str, folders_with_tests: set[str]) -> bool:
+    parent, _, name = folder.rpartition("/")
+    if name in _AMBIGUOUS_FOLDERS:
+        return parent in ("", "src") or folder in folders_with_tests
+    return _matches(name, (*_TEST_FOLDERS, "test_*"))
 
 
-def _shadows_a_module(path: str, original: Files) -> bool:
-    """A new file or folder such as `unittest.py`, outside any package, would be imported in place of the real one."""
-    if path in original:
-        return False
-    for each in (path, *folders_of(path)):
-        parent, _, name = each.rpartition("/")
-        in_a_package = f"{parent}/__init__.py" in original
-        if name.partition(".")[0] in _RUNNER_MODULES and not in_a_package and f"{each}/__init__.py" not in original:
+class Graded:
+    """`path in graded` says whether the agent's version of a file counts."""
+
+    def __init__(self, original: Files, hidden: Files, editable: Sequence[str] | None, installed: set[str]) -> None:
+        """`installed` are the modules that the sandbox's Pythons can import."""
+        self._original, self._hidden, self._editable = original, hidden, ("*",) if editable is None else editable
+        self._tests = tests_among({**original, **hidden})
+        self._test_folders = {str(PurePosixPath(path).parent) for path in self._tests}
+        helpers = {PurePosixPath(path).stem for path in (*self._tests, *hidden) if path.endswith(".py")}
+        self._taken = {*sys.stdlib_module_names, *installed, *helpers} - {"__init__"}
+
+    def __contains__(self, path: str) -> bool:
+        if path in self._hidden:
+            return False
+        if path in self._editable:
             return True
-    return False
+        if any(_matches(part, _RUNNER_FILES) for part in path.split("/")) or not _matches(path, self._editable):
+            return False
+        if path in self._original:
+            return path not in self._tests
+        return not self._is_new_test(path) and not self._shadows_a_module(path)
+
+    def _is_new_test(self, path: str) -> bool:
+        in_tests = any(_is_test_folder(folder, self._test_folders) for folder in folders_of(path))
+        return in_tests or _is_test_file(PurePosixPath(path).name, b"")
+
+    def _shadows_a_module(self, path: str) -> bool:
+        """A new `unittest.py` or `numpy/`, outside any package, would be imported in place of the real one."""
+        parent, _, name = path.removesuffix("/__init__.py").removesuffix(".py").rpartition("/")
+        return path.endswith(".py") and name in self._taken and f"{parent}/__init__.py" not in self._original
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)

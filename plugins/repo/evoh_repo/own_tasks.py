@@ -11,17 +11,20 @@ import msgspec
 
 import evoh
 from evoh.toolkit import typed_path
-from evoh_repo import graded
 from evoh_repo.files import Files, laid_over, read_commit, read_folder, resolve_commit, size_on_disk
+from evoh_repo.graded import Graded, tests_among
 from evoh_repo.problem import Problem, failure
+from evoh_repo.results import SKIPPED, UNFINISHED, Results, run_recorded
 from evoh_repo.sandbox import MB, Run, Sandbox
-from evoh_repo.summaries import Summary, read_summary
 
 Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
 NOT_STARTED = (126, 127)
 """The shell's statuses for a command that it cannot run or find."""
 _MISSING_MODULE = re.compile(r"No module named '?(\w+)'?$", re.MULTILINE)
-_NO_TESTS = Summary(passed=False, skipped=0, ran=0)
+_RECORDED_RUNNERS = (
+    "evoh follows pytest and unittest through PYTHONPATH, so leave out Python's -I, -E and -S, and have scripts add to "
+    "that variable. For another runner, give `passed`."
+)
 
 
 class Line(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -90,7 +93,7 @@ class OwnTasks:
                     f"{self._path}: {twin.split}/{twin.id} and {line.split}/{line.id} have the same files and "
                     "objective, so training would see a task of the evaluation. Remove one."
                 )
-            hidden, fix = line.hidden and state(line.hidden, None), line.fix and state(line.repository, line.fix)
+            hidden, fix = line.hidden and _digest(self._hidden(line)), line.fix and state(line.repository, line.fix)
             held.append(msgspec.structs.replace(line, repository="", commit=start, hidden=hidden, fix=fix))
         return hashlib.sha256(msgspec.json.encode(held)).hexdigest()[:16]
 
@@ -111,14 +114,18 @@ class OwnTasks:
                 inside = private.relative_to(repository)
                 files = {path: file for path, file in files.items() if not PurePosixPath(path).is_relative_to(inside)}
         fixed = read_commit(repository, line.fix) if line.fix else {}
-        hidden = read_folder(self._folder(line.hidden)) if line.hidden else {}
-        return _Repository(line, files, fixed, hidden, sandbox)
+        return _Repository(line, files, fixed, self._hidden(line), sandbox)
+
+    def _hidden(self, line: Line) -> Files:
+        """People have Git ignore these precisely because they are hidden."""
+        return read_folder(self._folder(line.hidden), with_ignored=True) if line.hidden else {}
 
 
 class _Repository(Problem):
     def __init__(self, line: Line, files: Files, fixed: Files, hidden: Files, sandbox: Sandbox) -> None:
         self._line, self._sandbox, self._command = line, sandbox, line.grade or line.test
-        self._hidden = laid_over({path: file for path, file in fixed.items() if graded.is_test(path)}, hidden)
+        self._hidden = laid_over({path: fixed[path] for path in sorted(tests_among(fixed))}, hidden)
+        self._graded = Graded(files, self._hidden, line.editable, sandbox.modules())
         self.objective, self.files = line.objective, files
         self.fix = {path: file for path, file in fixed.items() if file != files.get(path) and self.is_graded(path)}
         if (needed := 2 * size_on_disk(laid_over(files, self._hidden))) > sandbox.limits.disk_mb * MB:
@@ -131,53 +138,52 @@ class _Repository(Problem):
 
     def is_graded(self, path: str) -> bool:
         in_command = path in _words(self._command) and path not in (self._line.editable or ())
-        return not in_command and self._could_count(path)
+        return not in_command and path in self._graded
 
     def grade(self, changes: Files) -> str:
-        run = self._run(changes)
-        reason, summary = self._failure(run), _summary(run)
-        if reason or self._line.passed or summary.skipped <= self._usual.skipped:
+        run, results = self._run(changes)
+        reason = self._failure(run, results, self._usual)
+        if reason or not results or not self._usual or results.having("skipped") <= self._usual.having("skipped"):
             return reason
-        if summary.ran + summary.skipped > self._usual.ran + self._usual.skipped and not self._line.fix:
-            fault = "has tests that the untouched files never reach, so evoh cannot tell whether their skips are usual"
-            raise self._broken(fault, "Give it a `fix`, or the expected summary as `passed`.", run)
-        return "Tests were skipped."
-
-    def _could_count(self, path: str) -> bool:
-        return path not in self._hidden and graded.is_graded(path, self.files, self._line.editable)
+        if self._line.fix:
+            return SKIPPED
+        fault = "has tests that the untouched files never reach, so evoh cannot tell whether their skips are usual"
+        raise self._broken(fault, "Give it a `fix`.", run)
 
     def _check_named_files(self) -> None:
         """In `sh check.sh` the file is the test, and in `cc calc.c` it is the code. A wrong guess decides the grade."""
-        named = sorted(filter(self._could_count, _words(self._command)))
+        named = sorted(word for word in _words(self._command) if word in self.files and word in self._graded)
         if named and self._line.editable is None and not self._line.fix:
             raise evoh.InputError(
                 f"The command of the task {self._line.id!r} names {named[0]}, which may be a test or the code to fix. "
                 "List the files that the agent may change in `editable`."
             )
 
-    def _run(self, changes: Files) -> Run:
+    def _run(self, changes: Files) -> tuple[Run, Results | None]:
         counted = {path: file for path, file in changes.items() if self.is_graded(path)}
-        files = laid_over(laid_over(self.files, counted), self._hidden)
-        return self._sandbox.run(files, ["/bin/sh", "-c", self._command])
+        return run_recorded(self._sandbox, laid_over(laid_over(self.files, counted), self._hidden), self._command)
 
-    def _failure(self, run: Run) -> str:
+    def _failure(self, run: Run, results: Results | None, usual: Results | None) -> str:
+        """`passed` only adds to the runner's record. It stands alone for a runner that keeps none."""
         if reason := failure(run):
             return reason
-        finished = re.search(self._line.passed, run.output, re.MULTILINE) if self._line.passed else _summary(run).passed
-        return "" if finished else "The tests did not finish."
+        if results or usual or not self._line.passed:
+            reason = (results or Results()).failure(usual or Results())
+        return reason or ("" if re.search(self._line.passed or "", run.output, re.MULTILINE) else UNFINISHED)
 
-    def _try_out(self) -> Summary:
+    def _try_out(self) -> Results | None:
         """Grade the untouched files and the known fix, so that a broken task is an error and not a loss.
 
-        Return the summary that shows how many tests may be skipped.
+        Return the results that show which tests there are, and which may be skipped.
         """
-        run = self._run({})
-        if not self._failure(run):
+        run, results = self._run({})
+        if not self._failure(run, results, results):
             raise self._broken("passes untouched", "Give it a test that fails before the fix.", run)
         if self._line.fix:
-            run = self._run(self.fix)
-            if self._failure(run):
-                raise self._broken("fails with its own `fix`", "Check `editable`, env.mounts and env.limits.", run)
+            run, results = self._run(self.fix)
+            if self._failure(run, results, results):
+                advice = "Check `editable`, env.mounts and env.limits." if run.status else _RECORDED_RUNNERS
+                raise self._broken("fails with its own `fix`", advice, run)
         elif run.limit:
             advice = "Raise env.limits. If the bug is the cause, give a `fix`, which shows that the limits suffice."
             raise self._broken("passes a limit untouched", advice, run)
@@ -187,10 +193,9 @@ class _Repository(Problem):
                 "is to write it, name it in `editable`. If the import is the bug, give a `fix`."
             )
             raise self._broken(f"cannot import {module}", advice, run)
-        elif run.status in NOT_STARTED or not (_summary(run).ran or self._line.passed):
-            advice = "Add what it needs to env.mounts. For a runner other than pytest or unittest, give `passed`."
-            raise self._broken("runs no tests", advice, run)
-        return _summary(run)
+        elif run.status in NOT_STARTED or not (_ran_tests(results) or self._line.passed):
+            raise self._broken("runs no tests", f"Add what it needs to env.mounts. {_RECORDED_RUNNERS}", run)
+        return results
 
     def _missing_module(self, run: Run) -> str:
         """One that the agent is not meant to write."""
@@ -207,8 +212,9 @@ class _Repository(Problem):
         return evoh.EpisodeError(f"The task {self._line.id!r} {fault}. {advice} `{self._command}` {end}: {printed}")
 
 
-def _summary(run: Run) -> Summary:
-    return read_summary(run.output) or _NO_TESTS
+def _ran_tests(results: Results | None) -> bool:
+    """The bug itself may keep them from loading or finishing."""
+    return results is not None and (not results.finished or bool(results.tests.keys() - results.having("skipped")))
 
 
 def _words(command: str) -> set[str]:

@@ -50,6 +50,11 @@ class Limits:
     output_mb: evoh.Count = 8
     """A run that prints more is stopped."""
 
+    @property
+    def patience(self) -> float:
+        """Seconds on the clock, after which a run is an error of the machine's."""
+        return 60 + 20 * self.seconds
+
 
 @dataclass(frozen=True)
 class Run:
@@ -57,6 +62,7 @@ class Run:
     limit: str
     """What stopped it: "time", "memory", "processes", "disk" or "output". Empty if it ended by itself."""
     output: str
+    record: bytes = b""
 
 
 class Sandbox:
@@ -79,7 +85,7 @@ class Sandbox:
                         "Move it, or name narrower folders in env.mounts."
                     )
         try:
-            run = self._run({}, ["/bin/sh", "-c", "echo works | cat"], b"", Limits())
+            run = self._run({}, ["/bin/sh", "-c", "echo works | cat"], b"", Limits(), "")
         except evoh.EpisodeError as error:
             raise evoh.InputError(f"{error} The environment `repo` runs no code without it. {_ALLOW}") from None
         if run != Run(0, "", "works\n"):
@@ -87,11 +93,20 @@ class Sandbox:
                 f"The sandbox cannot run a shell: {run.output.strip()}. It needs Linux 5.14 or later."
             )
 
-    def run(self, files: Files, command: Sequence[str], given: bytes = b"") -> Run:
-        """`given` is the command's standard input. A fault of the sandbox itself raises an `EpisodeError`."""
-        return self._run(files, command, given, self.limits)
+    def run(self, files: Files, command: Sequence[str], given: bytes = b"", record: str = "") -> Run:
+        """`given` is the command's standard input, and `record` a file to bring back.
 
-    def _run(self, files: Files, command: Sequence[str], given: bytes, limits: Limits) -> Run:
+        A fault of the sandbox itself raises an `EpisodeError`.
+        """
+        return self._run(files, command, given, self.limits, record)
+
+    def modules(self) -> set[str]:
+        """The names of the packages that are installed where code can import them."""
+        prefixes = [Path(sys.base_prefix), *self._mounts]
+        found = (path for prefix in prefixes for path in prefix.glob("lib/python*/*-packages/*"))
+        return {path.name.partition(".")[0] for path in found}
+
+    def _run(self, files: Files, command: Sequence[str], given: bytes, limits: Limits, record: str) -> Run:
         most = {
             "time": limits.seconds,
             "memory": limits.memory_mb * MB,
@@ -99,8 +114,8 @@ class Sandbox:
             "disk": limits.disk_mb * MB,
             "output": limits.output_mb * MB,
         }
-        job = marshal.dumps(([(path, *file) for path, file in files.items()], list(command), given, most))
-        patience = 60 + 20 * limits.seconds
+        job = marshal.dumps(([(path, *file) for path, file in files.items()], list(command), given, most, record))
+        patience = limits.patience
         try:
             done = subprocess.run(
                 self._bubblewrap(), input=job, capture_output=True, env={}, timeout=patience, check=False
@@ -109,11 +124,12 @@ class Sandbox:
             raise evoh.EpisodeError(f"The sandbox took over {patience:g} s. Is the machine overloaded?") from None
         except OSError as error:
             raise evoh.EpisodeError(f"The sandbox did not start: {error}.") from None
-        answer = re.fullmatch(r"(-?\d+) (\w*)\n(.*)", done.stdout.decode(errors="replace"), re.DOTALL)
+        answer = re.fullmatch(rb"(-?\d+) (\w*) (\d+)\n(.*)", done.stdout, re.DOTALL)
         if done.returncode or not answer:
             reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2].rstrip(".")
             raise evoh.EpisodeError(f"The sandbox failed with status {done.returncode}: {reason or 'no message'}.")
-        return Run(int(answer[1]), answer[2], answer[3])
+        size, rest = int(answer[3]), answer[4]
+        return Run(int(answer[1]), answer[2].decode(), rest[size:].decode(errors="replace"), rest[:size])
 
     def _bubblewrap(self) -> list[str]:
         program = shutil.which("bwrap")

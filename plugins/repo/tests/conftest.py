@@ -79,7 +79,7 @@ def task_file(tmp_path):
 
     def write(**fields):
         line = {"id": "a", "objective": "Fix it.", "repository": "project", "hidden": "hidden"}
-        (tmp_path / "tasks.jsonl").write_text(json.dumps(line | {"test": "python -S -m unittest"} | fields) + "\n")
+        (tmp_path / "tasks.jsonl").write_text(json.dumps(line | {"test": "python -m unittest"} | fields) + "\n")
         return tmp_path / "tasks.jsonl"
 
     return write

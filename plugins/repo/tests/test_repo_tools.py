@@ -77,13 +77,32 @@ def test_other_tasks_hidden_tests_and_runs_inside_the_repository_stay_hidden(tas
     assert environment.describe().fingerprint == before
 
 
-def test_what_git_ignores_is_not_shown(project, tmp_path):
-    subprocess.run(["git", "init", "-q", tmp_path / "project"], check=True)
-    (tmp_path / "project/.gitignore").write_text(".env\nbuild/\n")
-    (tmp_path / "project/build").mkdir()
-    for name in (".env", "build/calc.py"):
-        (tmp_path / "project" / name).write_text("secret")
-    assert project(**QUICK)("list").text == ".gitignore\ncalc.py\ntest_calc.py"
+@pytest.mark.parametrize(
+    ("repository", "rules"),
+    [
+        ("project", {"project/.gitignore": "keys/"}),
+        (".", {".gitignore": "keys/\nhidden/*"}),
+        (".", {".gitignore": "project/\nhidden/", "project/.gitignore": "keys/"}),
+        ("project/lib", {"project/lib/.git/info/exclude": "keys/"}),
+        (None, {"project/lib/.gitignore": "keys/"}),
+    ],
+    ids=["its own", "a subfolder", "an ignored subfolder", "a nested one", "none"],
+)
+def test_keys_that_git_ignores_are_not_shown_and_hidden_tests_are_still_used(project, tmp_path, repository, rules):
+    (tmp_path / "project/lib/keys").mkdir(parents=True)
+    if repository:
+        subprocess.run(["git", "init", "-q", tmp_path / repository], check=True)
+    for name, text in (
+        rules | {"project/.env": "A=1", "project/lib/keys/a.pem": "key", "project/lib/a.py": ""}
+    ).items():
+        (tmp_path / name).write_text(text)
+    game = project(test="cat calc.py test_calc.py", passed="(?s)fixed.*4711", editable=["calc.py"])
+    assert [name for name in game("list").text.split() if "gitignore" not in name] == [
+        "calc.py",
+        "lib/a.py",
+        "test_calc.py",
+    ]
+    assert game.submit({"calc.py": "fixed"}).won
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])

@@ -1,7 +1,8 @@
 """Process 1 of the sandbox: writes the task's files, runs one command, and stops it at a limit.
 
-The job arrives on standard input. The answer, on standard output, is a line "STATUS LIMIT" and then what the command
-printed. Linux lets no process in the sandbox kill this one, and ends them all when this one ends.
+The job arrives on standard input. The answer, on standard output, is a line "STATUS LIMIT SIZE", then SIZE bytes of the
+job's record file, then what the command printed. Linux lets no process in the sandbox kill this one, and ends them all
+when this one ends.
 """
 
 # pathlib is slow to import.
@@ -19,6 +20,7 @@ PR_SET_DUMPABLE = 4
 POLL_SECONDS = 0.01
 KEPT_BYTES = 500_000
 """Of each end of the output."""
+MOST_RECORDED_BYTES = 64_000_000
 MOST_NEW_FILES = 50_000
 """Empty files take memory too, and the size of a tmpfs does not count them."""
 WRITABLE = ("/task", "/tmp", "/dev/shm")
@@ -145,7 +147,9 @@ def reap(command: int) -> int | None:
     return None
 
 
-def supervise(command: list[str], given: bytes, limits: dict[str, float]) -> bytes:
+def supervise(command: list[str], given: bytes, limits: dict[str, float], record_path: str) -> bytes:
+    # Opened now, since the command could put a link or a pipe in its place.
+    record = os.open(record_path or os.devnull, os.O_RDONLY | os.O_CREAT)
     meter = Meter(limits)
     pid, pipe = start(command, given, limits)
     output, limit = Output(pipe), ""
@@ -164,7 +168,8 @@ def supervise(command: list[str], given: bytes, limits: dict[str, float]) -> byt
         pass
     while output.open:
         output.read(POLL_SECONDS)
-    return f"{-1 if limit else status} {limit}\n".encode() + output.kept
+    recorded = os.read(record, min(os.fstat(record).st_size, MOST_RECORDED_BYTES))
+    return f"{-1 if limit else status} {limit} {len(recorded)}\n".encode() + recorded + output.kept
 
 
 def main() -> None:
@@ -173,9 +178,9 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Process 1 gets only the signals that it has a handler for.
     if ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0):  # Keeps this process's memory and pipes from the others.
         sys.exit("prctl(PR_SET_DUMPABLE) failed.")
-    files, command, given, limits = marshal.loads(sys.stdin.buffer.read())
+    files, command, given, limits, record_path = marshal.loads(sys.stdin.buffer.read())
     unpack(files)
-    sys.stdout.buffer.write(supervise(command, given, limits))
+    sys.stdout.buffer.write(supervise(command, given, limits, record_path))
 
 
 if __name__ == "__main__":
