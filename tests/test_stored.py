@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 import evoh
+from evoh.experiment.provenance import stored_identity
+from evoh.toolkit import plan
 
 STORED = Path(__file__).with_name("stored") / "v1"
 
@@ -88,6 +90,44 @@ def test_stored_replies_are_not_bought_again(fake_service, tmp_path, reuse):
         [turn.prompt for turn in each.turns] for each in before
     ]
     assert not fake_service.seen
+
+
+@pytest.fixture
+def second(tmp_path, monkeypatch):
+    """A copy of what the second release stored, as the working folder."""
+    shutil.copytree(STORED.with_name("v2"), tmp_path, symlinks=True, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("experiment", ["training.yaml", "served.yaml"])
+def test_stage_keys_and_stored_identities_are_those_of_the_release(second, monkeypatch, experiment):
+    monkeypatch.chdir("keys")
+    monkeypatch.setenv("SHOP_TOKEN", "sk-test-0123456789")
+    monkeypatch.setenv("SHOP_SIZE", "7")
+    released = json.loads(Path("keys.json").read_text())[experiment]
+    now = {stage.name: (stage.key, stored_identity(stage)) for stage in plan(experiment).stages}
+    assert now == {name: (stage["key"], stage["identity"]) for name, stage in released.items()}
+
+
+@pytest.mark.parametrize("config", ["experiment.yaml", "run/config.yaml"])
+def test_a_finished_stage_is_kept_and_a_half_finished_one_goes_on(second, capsys, config):
+    before = {name: list(stage.episodes) for name, stage in evoh.open_run("run").items()}
+    assert {name: len(episodes) for name, episodes in before.items()} == {"collect": 2, "evaluate": 1}
+    summary = evoh.run(config, out="run").summary
+    said = capsys.readouterr().err
+    assert ("collect: already done" in said, "warning" in said, summary.episodes) == (True, False, 3)
+    assert list(evoh.read_episodes("run/collect")) == before["collect"]
+    assert before["evaluate"][0] in evoh.read_episodes("run/evaluate")
+
+
+def test_a_stored_comparison_with_seeds_runs_nothing_again(second, capsys):
+    table = evoh.compare("comparison.yaml", out="comparison").table
+    assert [(row.cells["valid_unseen"].won, row.cells["valid_unseen"].episodes) for row in table.rows] == [
+        (2, 2),
+        (0, 2),
+    ]
+    assert capsys.readouterr().err.count("already done") == 4
 
 
 def test_compact_records_open_whole():
