@@ -13,7 +13,7 @@ from evoh.contracts.records import FORMAT_VERSION, TurnKind
 from evoh.contracts.redaction import redacted
 from evoh.contracts.seeds import digest
 from evoh.experiment.api import plan
-from evoh.experiment.inputs import tests_learned_from
+from evoh.experiment.inputs import mark_tests_learned_from, tests_learned_from
 from evoh.experiment.job import Inputs
 from evoh.experiment.plan import Plan
 from evoh.experiment.planned import PlannedStage
@@ -31,7 +31,7 @@ from evoh.runtime.ranks import launcher_rank
 from evoh.runtime.roles import is_service, open_policy
 from evoh.runtime.worker_process import WorkerProcess, importable_target
 from evoh.storage.claims import is_writable
-from evoh.storage.files import remove_folder
+from evoh.storage.files import remove_folder, replacing_file
 from evoh.storage.folder import StageRecord
 from evoh.storage.intervals import success_interval
 from evoh.storage.summary import FamilyResult, scores_say_more
@@ -70,6 +70,7 @@ __all__ = [
     "load_config",
     "load_layers",
     "locate",
+    "mark_tests_learned_from",
     "member_classes",
     "offered",
     "open_policy",
@@ -81,6 +82,7 @@ __all__ = [
     "read_overrides",
     "redacted",
     "remove_folder",
+    "replacing_file",
     "requirements",
     "run_plan",
     "scores_say_more",

@@ -43,7 +43,7 @@ def test_a_faulty_adapter_costs_one_episode_which_is_retried(corridor, tmp_path,
     settings = {"env": {"fault": fault, "isolated": isolated, "trigger": trigger, "pids": pids}, "workers": 1}
     result = evoh.evaluate(*corridor, settings, timeout=15 if fault == "hang" else 120)
     assert (result.summary.episodes, result.summary.won, result.summary.errors) == (5, 5, 1)
-    assert result.summary.success == 1
+    assert (result.summary.success, result.summary.bounds) == (None, (5 / 6, 1))
     assert message in result.summary.warnings[0]
     assert result.unfinished
     if isolated:

@@ -189,6 +189,21 @@ def test_memory_that_learned_in_a_test_is_marked_there_and_never_trained_on(corr
         evoh.run({"stages": {"collect": {"memory": str(tested)}}}, *corridor, out=tmp_path / "trained")
 
 
+def test_what_a_memory_has_seen_travels_in_its_copies_and_reaches_no_neighbour(corridor, tmp_path):
+    diary = evoh.evaluate(*corridor, "method.online=true").folder
+    bank = evoh.evaluate(*corridor, "method=bpe", "stages.evaluate.learn=true", out=tmp_path / "bpe").folder
+    copies = {
+        "method.online=false": shutil.copytree(diary / "memory", tmp_path / "copied"),
+        "method=bpe": shutil.copy(bank / "memory/bank.json", tmp_path / "mine.json"),
+    }
+    for method, copy in copies.items():
+        with pytest.raises(evoh.InputError, match="would learn from the split 'valid'"):
+            evoh.run({"stages": {"collect": {}}}, *corridor, method, memory=str(copy), out=tmp_path / "trained")
+    (bank / "beside.json").write_text('{"general_skills": []}')
+    beside = evoh.evaluate(*corridor, "method=bpe", memory=str(bank / "beside.json"), out=tmp_path / "beside")
+    assert beside.summary.memory_tested_on == []
+
+
 def test_a_lone_evaluation_takes_options_of_its_stage_in_the_same_folder(corridor):
     assert evoh.evaluate(*corridor, "workers=1", "policy.down_after=11").unfinished
     result = evoh.evaluate(*corridor, "policy.down_after=0", "stages.evaluate.max_errors=1")

@@ -50,6 +50,8 @@ def print_results(summaries: Mapping[str, Summary]) -> None:
     for split, games, digest in dict.fromkeys((s.split, s.games, s.games_hash) for s in scored.values()):
         print(printable(f"{split}: {games} games (list {digest[:8]})"))
     for name, summary in summaries.items():
+        if summary.scored and summary.privileged:
+            print(printable(f"{name}: privileged: a script that is shown the solution played, and no agent."))
         if summary.scored and summary.learned:
             print(printable(f"{name}: memory changed during this evaluation."))
         for warning in summary.warnings:
@@ -61,17 +63,22 @@ def _label(name: str, summary: Summary) -> str:
 
 
 def _result_row(name: str, summary: Summary) -> list[str]:
-    cells = ["-"] * 4
-    if summary.success is not None and summary.interval:
-        low, high = summary.interval
-        cells = [f"{100 * summary.success:.1f}", f"{100 * low:.1f} to {100 * high:.1f}"]
-        cells += [f"{summary.turns:.1f}", f"{summary.harness_calls:.2f}"]
-    return [_label(name, summary), summary.split, f"{summary.won}/{summary.episodes}", *cells, str(summary.errors)]
+    success = _span(summary.bounds) if summary.success is None else f"{100 * summary.success:.1f}"
+    means = [f"{summary.turns:.1f}", f"{summary.harness_calls:.2f}"] if summary.episodes else ["-", "-"]
+    won = f"{summary.won}/{summary.episodes + summary.errors}"
+    return [_label(name, summary), summary.split, won, success, _span(summary.interval), *means, str(summary.errors)]
+
+
+def _span(shares: tuple[float, float] | None) -> str:
+    return f"{100 * shares[0]:.1f} to {100 * shares[1]:.1f}" if shares else "-"
 
 
 def _family_cell(summary: Summary, family: str) -> str:
-    result = summary.families.get(family)
-    return f"{result.won}/{result.episodes}" if result else "-"
+    if (result := summary.families.get(family)) is None:
+        return "-"
+    return (
+        f"{result.won}{f' to {result.won + result.errors}' if result.errors else ''}/{result.episodes + result.errors}"
+    )
 
 
 def _cost_rows(name: str, summary: Summary) -> list[list[str]]:

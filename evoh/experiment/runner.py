@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evoh.contracts.errors import EpisodesFailed, InputError
+from evoh.contracts.errors import EpisodesFailed, EvohError, InputError
 from evoh.display import say
 from evoh.experiment.continuing import continue_stage, earlier_length
 from evoh.experiment.plan import Plan
@@ -43,6 +43,8 @@ class RunResult:
     @property
     def summary(self) -> Summary:
         """The last stage's summary, which for an evaluation is the only one."""
+        if waiting := [name for name in self.unfinished if name not in self.summaries]:
+            raise EvohError(f"There is no result yet: {waiting[-1]} {self.unfinished[waiting[-1]]} See `unfinished`.")
         return list(self.summaries.values())[-1]
 
 

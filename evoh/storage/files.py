@@ -66,6 +66,7 @@ def write_text(path: Path, text: str) -> None:
 
 @contextlib.contextmanager
 def replacing_file(path: Path) -> Iterator[Path]:
+    """Yield a path to write to, which takes this file's place when the block ends. Until then the old one is whole."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
         yield draft
@@ -83,8 +84,15 @@ def replacing_file(path: Path) -> Iterator[Path]:
 def replacing_folder(folder: Path) -> Iterator[Path]:
     """Yield an empty folder that takes this one's place when the block ends. A half-written one never has its name."""
     draft, old = (folder.with_name(f".{folder.name}.{suffix}") for suffix in ("draft", "old"))
-    for leftover in (draft, old):
-        shutil.rmtree(leftover, ignore_errors=True)
+
+    def tidy() -> None:
+        """A failure or a kill between the two renames leaves the old folder under another name."""
+        if old.exists() and not folder.exists():
+            old.rename(folder)
+        for leftover in (draft, old):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+    tidy()
     draft.mkdir(parents=True)
     try:
         yield draft
@@ -92,10 +100,7 @@ def replacing_folder(folder: Path) -> Iterator[Path]:
             folder.rename(old)
         draft.rename(folder)
     finally:
-        if old.exists() and not folder.exists():
-            old.rename(folder)
-        for leftover in (draft, old):
-            shutil.rmtree(leftover, ignore_errors=True)
+        tidy()
 
 
 def remove_folder(folder: Path) -> None:

@@ -2,11 +2,11 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from evoh.contracts.records import FORMAT_VERSION, Call, Episode, Reply, Turn, Usage
+from evoh.contracts.records import FORMAT_VERSION, Call, Episode, Reply, Task, Turn, Usage
 from evoh.contracts.seeds import digest
 from evoh.storage.intervals import success_interval
 
@@ -15,16 +15,18 @@ HIGH_TRUNCATED_SHARE = 0.05
 
 
 class FamilyResult(Struct):
-    """The finished episodes and the wins in one task family."""
+    """The finished episodes, the wins and the errors in one task family."""
 
     episodes: int = 0
     won: int = 0
+    errors: int = 0
 
 
 class Summary(Struct, kw_only=True):
     """A stage's results, as in `summary.json`. `success` is the share of wins, and `interval` its 95% interval.
 
-    Episodes that ended in an error are counted in `errors` and nowhere else, apart from their cost.
+    `episodes` counts those that finished. An error is neither a loss nor a win, so with `errors` there is no `success`
+    and no `score`, and `interval` spans every outcome that those episodes could have had.
     """
 
     version: int = FORMAT_VERSION
@@ -41,12 +43,16 @@ class Summary(Struct, kw_only=True):
     """False for play that feeds training, such as a collection."""
     learned: bool = False
     """Memory changed while these episodes were played."""
+    privileged: bool = False
+    """The policy was shown the winning commands, so the result says nothing about an agent."""
     memory_tested_on: list[str] = []
     """The evaluation splits that its memory had learned from before."""
     success: float | None = None
+    bounds: tuple[float, float] | None = None
+    """With errors: the share of wins if all of them were lost, and if all were won."""
     interval: tuple[float, float] | None = None
     turns: float | None = None
-    """Per episode, as are `harness_calls`, `invalid_turns` and `score`."""
+    """Per finished episode, as are `harness_calls`, `invalid_turns` and `score`."""
     harness_calls: float | None = None
     invalid_turns: float | None = None
     score: float | None = None
@@ -72,17 +78,27 @@ class Summary(Struct, kw_only=True):
     """Time awaited from the environment and from models, summed over episodes, since the last resume."""
     warnings: list[str] = []
 
+    def __post_init__(self) -> None:
+        if self.errors and self.success is not None:  # A stored summary that left its errors out.
+            outcomes = [True] * self.won + [False] * (self.episodes - self.won) + [None] * self.errors
+            _set_success(self, [[outcome] for outcome in outcomes])
 
-def summarize(episodes: Iterable[Episode], other_calls: Iterable[Call] = ()) -> Summary:
-    """Add finished episodes up in one pass. `other_calls` count towards cost alone."""
-    summary = Summary()
-    games: dict[str, list[bool]] = defaultdict(list)
+
+def summarize(episodes: Iterable[Episode], other_calls: Iterable[Call] = (), missing: Iterable[Task] = ()) -> Summary:
+    """Add episodes up in one pass. Each `missing` task counts as an error, and `other_calls` towards cost alone."""
+    summary, failed = Summary(), list(missing)
+    games: dict[str, list[bool | None]] = defaultdict(list)
     kinds: Counter[str] = Counter()
     actions: Counter[str] = Counter()
     scores: list[tuple[bool, float]] = []
     replies = truncated = cut_before_action = 0
     for episode in episodes:
+        _count_calls(summary, episode.all_calls())
+        if episode.stop == "error":
+            failed.append(episode.task)
+            continue
         summary.episodes += 1
+        summary.privileged |= episode.privileged
         if episode.turns and not summary.instructions_hash:
             summary.instructions_hash = digest(episode.turns[0].prompt.readable().system)
         summary.won += episode.won
@@ -101,13 +117,14 @@ def summarize(episodes: Iterable[Episode], other_calls: Iterable[Call] = ()) -> 
             cut_before_action += reply.finish == "length" and not last_turn.well_formed
         summary.shed_prompts += sum(turn.shed > 0 for turn in episode.turns)
         summary.repaired_actions += sum(turn.repaired for turn in episode.turns)
-        _count_calls(summary, episode.all_calls())
+    for task in failed:
+        summary.errors += 1
+        summary.families.setdefault(task.family, FamilyResult()).errors += 1
+        games[task.id].append(None)
     _count_calls(summary, other_calls)
     summary.calls_by_action = dict(actions.most_common())
     summary.games = len(games)
     if count := summary.episodes:
-        summary.success = statistics.fmean(statistics.fmean(plays) for plays in games.values())
-        summary.interval = success_interval(list(games.values()))
         summary.turns, summary.score = kinds.total() / count, sum(score for _, score in scores) / count
         summary.partial_scores = scores_say_more(scores)
         summary.harness_calls, summary.invalid_turns = kinds["harness"] / count, kinds["invalid"] / count
@@ -118,7 +135,21 @@ def summarize(episodes: Iterable[Episode], other_calls: Iterable[Call] = ()) -> 
         if kinds["invalid"] > HIGH_INVALID_SHARE * kinds.total():
             share = kinds["invalid"] / kinds.total()
             summary.warnings.append(f"{share:.0%} of turns were invalid: unreadable, or not admissible in these games.")
+    if games:
+        _set_success(summary, list(games.values()))
     return summary
+
+
+def _set_success(summary: Summary, games: Sequence[Sequence[bool | None]]) -> None:
+    """Each game is the outcomes of its plays, with None for an error."""
+    worst = [[won is True for won in plays] for plays in games]
+    best = [[won is not False for won in plays] for plays in games]
+    low, high = (statistics.fmean(map(statistics.fmean, each)) for each in (worst, best))
+    summary.interval = success_interval(worst)[0], success_interval(best)[1]
+    if summary.errors:
+        summary.success, summary.score, summary.bounds = None, None, (low, high)
+    else:
+        summary.success = low
 
 
 def scores_say_more(episodes: Iterable[tuple[bool, float]]) -> bool:

@@ -19,9 +19,9 @@ from evoh import (
     check_training_split,
     read_episodes,
     say,
+    warn,
     write_json,
 )
-from evoh.toolkit import redacted, tests_learned_from
 from evoh_stages.sweep import Sweep
 
 
@@ -36,7 +36,7 @@ class Evaluate(Stage):
     batch: Count | None = None
     """Episodes between two rounds of learning. By default, the method's choice."""
     max_errors: Operational[Annotated[int, Meta(ge=0)]] = 0
-    """Count the stage as done with at most so many episodes in error. They are still reported, and never losses."""
+    """Count the stage as done with at most so many episodes in error. Its success is then given as bounds."""
     retries: Operational[Annotated[int, Meta(ge=0)]] = 2
     """Play an episode that ended in an error again, up to so many times, before it counts as an error."""
     checkpoint: Count | Literal["all"] | None = None
@@ -64,11 +64,6 @@ class Evaluate(Stage):
     def run(self, job: Job) -> None:
         summary = Sweep(job, self.role, self._batch(job), self.max_errors, self.retries).run()
         summary.scored = self.is_evaluation()
-        if job.inputs.memory and (tested := tests_learned_from(job.inputs.memory)):
-            summary.memory_tested_on = tested
-            summary.warnings.append(
-                f"Its memory, {redacted(str(job.inputs.memory))}, has learned from {' and '.join(tested)}."
-            )
         write_json(job.folder.path / "summary.json", summary)
         if summary.errors > self.max_errors:
             raise EpisodesFailed(
@@ -95,7 +90,7 @@ class Collect(Evaluate):
 
     def run(self, job: Job) -> None:
         super().run(job)
-        say(f"{job.name}: {_describe_collection(job.folder.episodes)}")
+        say(f"{job.name}: {_describe_collection(job.folder.episodes, self.workload(job)[0])}")
 
 
 @dataclass
@@ -127,7 +122,7 @@ class Fit(Stage):
         job.log_metrics(1, {f"memory/{name}": count for name, count in sizes.items()})
         job.save_memory(job.folder.memory)
         if sizes and not any(sizes.values()):
-            say(f"{job.name}: warning: the method's memory was never written.")
+            warn(f"{job.name}: the method's memory was never written.")
 
 
 def _label(job: Job) -> str:
@@ -135,13 +130,12 @@ def _label(job: Job) -> str:
     return job.name.removesuffix(f"-{job.settings.split}")
 
 
-def _describe_collection(episodes: Iterable[Episode]) -> str:
+def _describe_collection(episodes: Iterable[Episode], played: int) -> str:
     """The wins of a collection, which are what SFT trains on."""
-    played = turns = 0
+    turns = 0
     families: Counter[str] = Counter()
     calls: Counter[str] = Counter()
     for episode in episodes:
-        played += 1
         if episode.won:
             turns += len(episode.turns)
             families[episode.family or "all"] += 1

@@ -4,16 +4,43 @@ import asyncio
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 
-from evoh import Call, Episode, InputError, Job, Method, Observation, Summary, Task, Turn, gather, progress, summarize
-from evoh.toolkit import digest, remove_folder
+from evoh import (
+    Call,
+    Edit,
+    Episode,
+    InputError,
+    Job,
+    Method,
+    Observation,
+    Summary,
+    Task,
+    Turn,
+    gather,
+    progress,
+    replacing_folder,
+    summarize,
+)
+from evoh.toolkit import digest, mark_tests_learned_from, redacted, remove_folder, tests_learned_from
 
 Play = tuple[Task, int]
 
 OUTAGE = 3
-"""So many errors in a row look like a service that is down, and not like a few bad games."""
+"""The fewest errors that count as an outage."""
 LONG_EPISODE = 100
 """With a higher `max_steps`, progress is shown within episodes too."""
+
+
+def is_outage(errors: int, finished: int, errors_before: int, max_errors: int) -> bool:
+    """Whether a batch's errors look like a service that is down, and not like a few bad games.
+
+    They do if they are many and half of the batch. Batches in a row that finished no episode count as one.
+    """
+    many = max(OUTAGE, max_errors + 1)
+    if finished:
+        return errors >= many and errors >= finished
+    return errors + errors_before >= many
 
 
 class Sweep:
@@ -26,7 +53,8 @@ class Sweep:
         self._plays = [(task, repeat) for repeat in range(job.settings.repeats) for task in self._tasks]
         self._snapshots = job.folder.path / "snapshots"
         self._offsets: dict[tuple[str, int], int] = {}
-        self._won = self._unlearned = 0
+        self._tested_on = tests_learned_from(job.inputs.memory) if job.inputs.memory else []
+        self._won = self._learned = self._unlearned = 0
         self._last_error = ""
         for offset, episode in job.folder.episodes.with_offsets():
             if (episode.task_id, episode.repeat) in self._offsets:
@@ -40,7 +68,7 @@ class Sweep:
             job.run(self._learn_in_batches(self._batch) if self._batch else self._play(self._plays, job.method))
         # In task order, so that the file does not depend on which worker finished first.
         job.folder.episodes.rewrite(job.folder.episodes.at(offset) for offset in self._finished(self._plays))
-        job.save_memory(job.folder.memory)
+        self._save_memory(job.folder.memory)
         summary = self._summary()
         if not summary.errors:
             remove_folder(self._snapshots)
@@ -90,27 +118,41 @@ class Sweep:
     async def _learn_in_batches(self, size: int) -> None:
         job, method = self._job, self._job.method
         batches = [self._plays[start : start + size] for start in range(0, len(self._plays), size)]
-        learned = await self._resume(batches)
-        patience, failing = max(OUTAGE, self._max_errors + 1), 0
-        for number, batch in enumerate([*batches, []][learned:], start=learned):
-            job.start_step(number + 1)
+        self._learned = await self._resume(batches)
+        passed_over = 0  # The errors in batches with no finished episode, since the method last learned.
+        for step, batch in enumerate(batches[self._learned :], start=self._learned + 1):
+            job.start_step(step)
             await self._play(batch, method)
             episodes = [job.folder.episodes.at(offset) for offset in self._finished(batch)]
-            missing = len(batch) - len(episodes)
-            # In an outage it stops before learning, so that running again gives the result of an unbroken run.
-            if missing and (not episodes or missing >= max(patience, len(episodes))):
-                failing += missing
-                if failing >= patience:
-                    return
+            errors = len(batch) - len(episodes)
+            if is_outage(errors, len(episodes), passed_over, self._max_errors):
+                return  # Before learning, so that running again gives the result of an unbroken run.
+            if not episodes:
+                passed_over += errors
                 continue
-            if not batch and failing > self._max_errors:
-                return
-            job.log_edits(await (method.learn(episodes, job) if batch else method.settle(job)))
-            job.log_metrics(number + 1, {f"memory/{name}": count for name, count in method.sizes().items()})
-            job.save_memory(self._snapshots / str(number + 1))
-            if not missing + failing:
-                remove_folder(self._snapshots / str(learned))
-            learned, failing = number + 1, 0
+            self._record_learning(step, await method.learn(episodes, job), has_errors=errors + passed_over > 0)
+            passed_over = 0
+        if self._learned <= len(batches) and passed_over <= self._max_errors:
+            job.start_step(len(batches) + 1)
+            self._record_learning(len(batches) + 1, await method.settle(job), has_errors=passed_over > 0)
+
+    def _record_learning(self, step: int, edits: Sequence[Edit], has_errors: bool) -> None:
+        """The snapshot before stays if episodes that were played with it have yet to be retried."""
+        job = self._job
+        job.log_edits(edits)
+        job.log_metrics(step, {f"memory/{name}": count for name, count in job.method.sizes().items()})
+        self._save_memory(self._snapshots / str(step))
+        if not has_errors:
+            remove_folder(self._snapshots / str(self._learned))
+        self._learned = step
+
+    def _save_memory(self, folder: Path) -> None:
+        """The evaluation splits that a memory has learned from are written into it, so that its copies have them."""
+        tested_on = {*self._tested_on, *([self._tasks[0].split] if self._batch else [])} - {"train", ""}
+        with replacing_folder(folder) as draft:
+            self._job.method.save(draft)
+            if tested_on:
+                mark_tests_learned_from(draft, sorted(tested_on))
 
     async def _resume(self, batches: Sequence[Sequence[Play]]) -> int:
         """Load the latest snapshot, and return how many batches it has learned from."""
@@ -125,7 +167,7 @@ class Sweep:
         if saved:
             job.method.load(self._snapshots / str(saved[-1]))
         else:
-            job.save_memory(self._snapshots / "0")
+            self._save_memory(self._snapshots / "0")
         job.rewind(max(saved, default=0))
         return max(saved, default=0)
 
@@ -148,10 +190,10 @@ class Sweep:
         unscored: Iterator[Call] = (
             call for episode in itertools.chain(folder.attempts, self._failed()) for call in episode.all_calls()
         )
-        summary = summarize(folder.episodes, itertools.chain(folder.calls, unscored))
+        missing = [task for task, repeat in self._plays if (task.id, repeat) not in self._offsets]
+        summary = summarize(folder.episodes, itertools.chain(folder.calls, unscored), missing)
         for role, paid in job.paid().items():
             summary.calls[role], summary.usage[role] = paid.calls, paid.usage
-        summary.errors = len(self._plays) - summary.episodes
         summary.split = self._tasks[0].split
         summary.games_hash = digest(sorted(task.id for task in self._tasks))
         summary.memory = dict(job.method.sizes())
@@ -165,8 +207,12 @@ class Sweep:
             fate = "the same command retries them" if summary.errors > self._max_errors else "max_errors allows them"
             summary.warnings.append(
                 f"{summary.errors} of {len(self._plays)} episodes ended in an error or wait on one. They are "
-                f"not counted as losses, and {fate}. The last one: {self._last_error}"
+                f"neither wins nor losses, and {fate}. The last one: {self._last_error}"
             )
+        if tested_on := self._tested_on:
+            summary.memory_tested_on = tested_on
+            source = redacted(str(job.inputs.memory))
+            summary.warnings.append(f"Its memory, {source}, has learned from {' and '.join(tested_on)}.")
         if self._unlearned:
             summary.warnings.append(f"{self._unlearned} retried episodes came too late to be learned from.")
         if summary.memory and summary.episodes:
