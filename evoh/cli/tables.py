@@ -76,9 +76,8 @@ def _span(shares: tuple[float, float] | None) -> str:
 def _family_cell(summary: Summary, family: str) -> str:
     if (result := summary.families.get(family)) is None:
         return "-"
-    return (
-        f"{result.won}{f' to {result.won + result.errors}' if result.errors else ''}/{result.episodes + result.errors}"
-    )
+    won = f"{result.won} to {result.won + result.errors}" if result.errors else result.won
+    return f"{won}/{result.episodes + result.errors}"
 
 
 def _cost_rows(name: str, summary: Summary) -> list[list[str]]:

@@ -22,6 +22,8 @@ class _File(Struct, Generic[T]):
     version: int
     method: str
     memory: T
+    meta: dict[str, object] = {}
+    """Where a stage notes the evaluation splits that the memory has learned from."""
 
 
 def save_memory(folder: Path, method: str, memory: object) -> None:
