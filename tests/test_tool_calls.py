@@ -49,6 +49,37 @@ def test_a_bad_call_is_explained_to_the_agent(action, complaint):
 
 
 @pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"pattern": r"^\p{L}+$"}, "Zoë", "Z03"),
+        ({"pattern": r"^(?<year>\d{4})\u{1F95A}$"}, "2026🥚", "2026"),
+        ({"pattern": r"(?i)^(?P<word>\w+)\Z"}, "Zoë", "Z o"),
+        ({"pattern": "^(", "type": "string"}, "any", 1),
+        ({"$ref": "#/definitions/name"}, "Zoë", "Z03"),
+        ({"$ref": "#"}, {"x": {"name": "Zoë"}}, {"x": {"name": "Z03"}}),
+        ({"type": "string", "$ref": "#/components/schemas/Gone"}, "any", 1),
+        ({"type": "string", "$ref": "https://schemas.invalid/name.json"}, "any", 1),
+        ({"type": "object", "patternProperties": {r"^\p{L}+$": {}}}, {"é": 1}, 1),
+        ({"items": [{"type": "string"}, {"type": "integer"}]}, ["a", 1], ["a", "b"]),
+        ({"minimum": 0, "exclusiveMinimum": True}, 0.5, 0),
+        ({"type": "string", "nullable": True}, None, 1),
+    ],
+)
+def test_schemas_are_read_as_real_tools_publish_them(schema, good, bad):
+    name = {"pattern": r"^\p{L}+$"}
+    root = {"$schema": "https://json-schema.org/draft/2020-12/schema", "type": "object", "definitions": {"name": name}}
+    tools = [Tool("put", "", root | {"properties": {"x": schema, "name": name}})]
+    assert evoh.read_call(f"put {json.dumps({'x': good})}", tools) == ("put", {"x": good})
+    with pytest.raises(ValueError, match="do not fit its schema at x"):
+        evoh.read_call(f"put {json.dumps({'x': bad})}", tools)
+
+
+def test_a_schema_that_is_valid_in_no_draft_leaves_the_call_to_the_tool():
+    tools = [Tool("put", "", {"type": "object", "properties": {"x": {"type": "int", "required": True}}})]
+    assert evoh.read_call('put {"x": 1}', tools) == ("put", {"x": 1})
+
+
+@pytest.mark.parametrize(
     "declare",
     [
         lambda: Tool("two words"),

@@ -32,7 +32,8 @@ def _schema_faults(tool: Tool) -> Problems:
     from jsonschema import Draft202012Validator, SchemaError, validators
 
     try:
-        validators.validator_for(tool.parameters, Draft202012Validator).check_schema(tool.parameters)
+        draft = validators.validator_for(tool.parameters, Draft202012Validator)
+        draft.check_schema(tool.parameters, format_checker=None)  # That would refuse JSON Schema's own patterns.
     except SchemaError as error:
         yield f"The schema of {tool.name!r}, at {error.json_path}: {error.message}.", "It is not a valid JSON schema."
         return
