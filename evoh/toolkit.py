@@ -31,6 +31,7 @@ from evoh.runtime.ranks import launcher_rank
 from evoh.runtime.roles import is_service, open_policy
 from evoh.runtime.worker_process import WorkerProcess, importable_target
 from evoh.storage.claims import is_writable
+from evoh.storage.downloads import download
 from evoh.storage.files import remove_folder, replacing_file
 from evoh.storage.folder import StageRecord
 from evoh.storage.intervals import success_interval
@@ -54,6 +55,7 @@ __all__ = [
     "WorkerProcess",
     "convert",
     "digest",
+    "download",
     "environments_at_work",
     "explain",
     "find",

@@ -6,15 +6,15 @@ import shutil
 import tarfile
 import tempfile
 import time
-import urllib.request
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from http.client import HTTPException
+from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
 from evoh import InputError
+from evoh.toolkit import download
 from evoh_alfworld.catalogue import GAMES_FOLDER, Catalogue, find_splits
 
 OFFICIAL_URL = "https://github.com/alfworld/alfworld/releases/download/0.4.2/json_2.1.3_tw-pddl.zip"
@@ -24,7 +24,6 @@ MAX_UNPACKED_BYTES = 8 * 2**30
 MAX_ENTRIES = 200_000
 
 _CHUNK_BYTES = 2**18
-_TIMEOUT_SECONDS = 60
 _SCRATCH_PREFIX = ".unpacking-"
 _ABANDONED_AFTER_SECONDS = 6 * 3600
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError, RuntimeError)
@@ -41,7 +40,8 @@ def install(source: str, folder: Path, report: Report) -> Catalogue:
         with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=folder) as scratch:
             archive, unpacked = Path(os.path.expanduser(source)), Path(scratch, "unpacked")  # noqa: PTH111
             if "://" in source:
-                archive = _fetch(source, Path(scratch, "archive"), report)
+                archive = Path(scratch, "archive")
+                download(source, archive, MAX_DOWNLOAD_BYTES, partial(report, "Downloading"))
             elif not archive.is_file():
                 raise InputError(f"No archive at {archive}. Give a zip or tar file, or an http(s) URL.")
             _unpack(source, archive, unpacked, report)
@@ -54,31 +54,6 @@ def install(source: str, folder: Path, report: Report) -> Catalogue:
     except OSError as error:
         raise InputError(f"Cannot unpack {source} into {folder}: {error.strerror or error}.") from error
     return Catalogue(folder / GAMES_FOLDER)
-
-
-def _fetch(url: str, path: Path, report: Report) -> Path:
-    if not url.lower().startswith(("http://", "https://")):
-        raise InputError(f"Cannot download {url}: only http and https are supported. Give a local file by its path.")
-    too_large = InputError(f"{url} is over the download limit of {MAX_DOWNLOAD_BYTES:,} bytes.")
-    try:
-        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response, path.open("wb") as file:
-            total, done = response.length, 0
-            if total is not None and total > MAX_DOWNLOAD_BYTES:
-                raise too_large
-            while chunk := response.read(_CHUNK_BYTES):
-                done += file.write(chunk)
-                if done > MAX_DOWNLOAD_BYTES:
-                    raise too_large
-                report("Downloading", done, total)
-            if total is not None and done < total:
-                raise ConnectionError(f"the connection closed after {done:,} of {total:,} bytes")
-    except InputError:
-        raise
-    except (OSError, HTTPException, ValueError) as error:
-        raise InputError(
-            f"Cannot download {url}: {error}. Try again, or fetch it another way and pass the file to --from."
-        ) from error
-    return path
 
 
 def _unpack(source: str, archive: Path, folder: Path, report: Report) -> None:

@@ -5,15 +5,14 @@ import lzma
 import marshal
 import os
 import re
-import urllib.request
+import tempfile
 from collections.abc import Sequence
-from http.client import HTTPException
 from pathlib import Path
 
 import msgspec
 
 import evoh
-from evoh.toolkit import typed_path
+from evoh.toolkit import download, typed_path
 from evoh_repo.files import File, Files
 from evoh_repo.problem import Problem, failure
 from evoh_repo.sandbox import JUDGE, PYTHON, Run, Sandbox
@@ -66,9 +65,10 @@ def read_rows(path: Path) -> list[Row]:
 def install(source: str, target: Path) -> None:
     """Copy the file from a URL or a path. Its tests will be run, so nothing but the pinned file is accepted."""
     try:
-        if source.lower().startswith(("http://", "https://")):
-            with urllib.request.urlopen(source, timeout=60) as response:
-                data = response.read(MAX_BYTES)
+        if "://" in source:
+            with tempfile.TemporaryDirectory() as scratch:
+                download(source, Path(scratch, "tasks"), MAX_BYTES)
+                data = Path(scratch, "tasks").read_bytes()
         else:
             data = typed_path(source).read_bytes()
         data = _unpacked(data) if source.endswith(".xz") else data
@@ -76,7 +76,7 @@ def install(source: str, target: Path) -> None:
             raise evoh.InputError(f"{source} has the SHA-256 {found}, and not {SHA256}. Nothing was saved.")
         target.parent.mkdir(parents=True, exist_ok=True)
         evoh.write_text(target, data.decode())
-    except (OSError, HTTPException, lzma.LZMAError) as error:
+    except (OSError, lzma.LZMAError) as error:
         advice = "Try again, or fetch the file another way and pass it to --from."
         raise evoh.InputError(f"Cannot copy {source} to {target}: {error}. {advice}") from None
 

@@ -6,13 +6,12 @@ import lzma
 import shutil
 import tarfile
 import tempfile
-import urllib.request
 import zlib
-from http.client import HTTPException
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import evoh
+from evoh.toolkit import download
 from evoh_webshop import data
 
 UPSTREAM = (
@@ -30,7 +29,6 @@ TAGGER, TAGGER_VERSION = "en_core_web_sm", "3.8.0"
 MAX_FILE_BYTES = 64_000_000
 
 _WANTED = (*data.FILES, COLOURS_SOURCE)
-_TIMEOUT_SECONDS = 60
 
 
 def build_folder(source: str, folder: Path) -> None:
@@ -57,7 +55,7 @@ def _collect(source: str, scratch: Path) -> None:
     path = Path(source).expanduser()
     if source.lower().startswith(("http://", "https://")):
         for file, blob_hash in BLOB_HASHES.items():
-            (scratch / PurePosixPath(file).name).write_bytes(_download(f"{source.rstrip('/')}/{file}", blob_hash))
+            _fetch(f"{source.rstrip('/')}/{file}", scratch / PurePosixPath(file).name, blob_hash)
     elif path.is_dir():
         for file in (*_WANTED, *BLOB_HASHES):
             if (path / file).is_file():
@@ -68,16 +66,14 @@ def _collect(source: str, scratch: Path) -> None:
         raise evoh.InputError(f"There is nothing at {source}. Give a tar archive, a folder or an http(s) URL.")
 
 
-def _download(url: str, blob_hash: str) -> bytes:
-    advice = "Try again, or fetch the files another way and pass their folder to --from."
-    try:
-        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
-            content: bytes = response.read(MAX_FILE_BYTES)
-    except (OSError, HTTPException, ValueError) as error:
-        raise evoh.InputError(f"Cannot download {url}: {error}. {advice}") from error
+def _fetch(url: str, path: Path, blob_hash: str) -> None:
+    download(url, path, MAX_FILE_BYTES)
+    content = path.read_bytes()
     if hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest() != blob_hash:
-        raise evoh.InputError(f"{url} is cut short or is not the expected file: its hash differs. {advice}")
-    return content
+        raise evoh.InputError(
+            f"{url} is not the expected file: its hash differs. Fetch the files another way, and pass their folder to "
+            "--from."
+        )
 
 
 def _unpack(archive: Path, scratch: Path) -> None:
