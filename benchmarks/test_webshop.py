@@ -37,7 +37,7 @@ def test_a_new_process_reaches_its_first_search_quickly():
 
 def test_steps_a_second_with_searches_and_purchases():
     """Each episode searches for its whole goal, opens a random result, clicks up to two options and buys."""
-    shop, rng, steps = WebShop(), random.Random(0), 0
+    shop, rng, steps = WebShop(split_by="goal"), random.Random(0), 0
     tasks = shop.tasks("train")[:EPISODES]
     began = time.process_time()
     for task in tasks:

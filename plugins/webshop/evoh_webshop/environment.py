@@ -36,8 +36,8 @@ class WebShop(evoh.Environment):
     """The benchmark's 1,000 products, or a small invented shop that needs no download."""
     rules: Literal["reference", "corrected"] = "reference"
     """`corrected` matches options exactly, shows the chosen ones, and says when a command is refused."""
-    split_by: Literal["goal", "product"] = "goal"
-    """`product` keeps the same test goals, and removes every goal for one of their products from `train`."""
+    split_by: Literal["goal", "product"] = "product"
+    """`product` keeps the test's products out of `train`. `goal`, as in published work, trains on them too."""
     data: evoh.Operational[str | None] = None
     """The folder of the official shop. By default WEBSHOP_DATA, else ~/.cache/webshop."""
     price_seed: int = 0
@@ -61,7 +61,8 @@ class WebShop(evoh.Environment):
             belief="webshop",
             teacher="webshop",
             resume="restart",
-            fingerprint=_fingerprint(self._shop),
+            # A stage's key leaves out defaults, and stored runs that name no `split_by` were split by goal.
+            fingerprint=_fingerprint(self._shop) + ("" if self.split_by == "goal" else " by product"),
             isolated=False,
         )
 

@@ -1,6 +1,7 @@
 """What this plugin registers."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from evoh import Command, Components, hookimpl
 
@@ -18,6 +19,11 @@ def evoh_stores() -> Components:
 @hookimpl
 def evoh_teachers() -> Components:
     return {"webshop": "evoh_webshop.teacher:ShopTeacher"}
+
+
+@hookimpl
+def evoh_experiments() -> Mapping[str, Path]:
+    return {path.stem: path for path in (Path(__file__).parent / "experiments").glob("*.yaml")}
 
 
 @hookimpl

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import evoh
 from evoh.testing import check_environment
+from evoh.toolkit import load_config, locate
 from evoh_webshop.analysis import terms
 from evoh_webshop.environment import WebShop
 
@@ -109,8 +110,9 @@ def test_any_words_can_be_searched_for(words):
     assert "Page 1 (Total results: " in shop.step(f"search[{words}]").text
 
 
-def test_the_split_by_product_keeps_the_test_goals_and_shares_no_product():
-    by_goal, by_product = WebShop(shop="generated"), WebShop(shop="generated", split_by="product")
+def test_the_default_split_keeps_the_test_goals_and_shares_no_product():
+    by_goal, by_product = WebShop(shop="generated", split_by="goal"), WebShop(shop="generated")
+    assert by_goal.describe().fingerprint != by_product.describe().fingerprint
     assert by_goal.tasks("test") == by_product.tasks("test")
     goals = by_goal._shop.goals
     tested = {goal.product.id for goal in goals[:50]}
@@ -118,6 +120,13 @@ def test_the_split_by_product_keeps_the_test_goals_and_shares_no_product():
     assert 0 < len(kept) < len(by_goal.tasks("train"))
     for task in by_goal.tasks("train"):
         assert (task.id in kept) == (goals[int(task.id.removeprefix("train/"))].product.id not in tested)
+
+
+def test_the_papers_experiments_split_by_goal_and_their_tables_say_so():
+    for name in ("webshop-paper", "webshop-cpu"):
+        assert load_config(name)["env"]["split_by"] == "goal"
+    for name in ("webshop-table", "webshop-cpu-table"):
+        assert "env.split_by=goal" in locate(name).read_text().partition("note:")[2].partition("splits:")[0]
 
 
 @pytest.mark.parametrize("name", ["train/0", "test/50", "test/-1", "other/1"])

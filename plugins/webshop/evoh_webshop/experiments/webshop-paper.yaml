@@ -1,7 +1,8 @@
 # EvoHarness-RL on WebShop: `paper` with the authors' released WebShop settings. It has been checked by dry run only.
 # The authors train and evaluate on the full set of products, and this uses the 1,000. See docs/webshop.md.
 extends: paper
-env: webshop
+# As in published work, the test's products are in training too.
+env: {name: webshop, split_by: goal}
 method:
   belief: {name: webshop, capacity: 64}
 max_steps: 20

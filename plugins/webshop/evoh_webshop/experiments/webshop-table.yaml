@@ -1,15 +1,16 @@
 # The authors' WebShop comparison, with the same goals, step limit and decoding for every row. Checked by dry run only.
 # Frozen rows need `vllm serve Qwen/Qwen3-8B`, and trained rows need GPUs and keys: see docs/comparing.md.
 note: >-
-  Published figures are success rates from the README of EvoHarness-RL, which does not say whether they are for the
-  1,000 products used here or for the full set.
+  The split is by goal (env.split_by=goal), as in published work, so rows that learn have seen the products of 493 of
+  the 500 test goals. Published figures are success rates from the README of EvoHarness-RL, which does not say whether
+  they are for the 1,000 products used here or for the full set.
 splits: [test]
 seeds: [0, 1, 2]
 reference: react
 # A guard, far below what the whole table costs. See --dry-run, then raise it.
 max_dollars: 20
 settings:
-  env: webshop
+  env: {name: webshop, split_by: goal}
   max_steps: 20
   policy: {temperature: 0.4, max_tokens: 2048}
 

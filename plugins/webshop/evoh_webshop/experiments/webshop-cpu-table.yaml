@@ -1,7 +1,7 @@
 # `webshop-cpu` beside the same training without the harness, and each before GRPO.
 note: >-
-  A tiny policy trained from scratch on a scripted teacher's play. It sees the commands but no page text, and nearly
-  every test goal's product is in its training goals. It says little about a large model.
+  A tiny policy trained from scratch on a scripted teacher's play. It sees the commands but no page text. The split is
+  by goal (env.split_by=goal), so nearly every test goal's product is in its training goals. It says little about a large model.
 splits: [test]
 seeds: [0]
 reference: no-harness

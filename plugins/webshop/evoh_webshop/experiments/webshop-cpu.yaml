@@ -1,6 +1,7 @@
 # The whole recipe on WebShop, in minutes on one core. docs/results.md has what it learns.
 extends: tiny
-env: webshop
+# The paper's split, in which the test's products are in training too. The default one has too few goals for `collect`.
+env: {name: webshop, split_by: goal}
 method:
   # A search prior is about as long as the rest of the prompt, so a recall shows one.
   experience: {top: 1, places: 1}
