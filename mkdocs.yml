@@ -42,6 +42,7 @@ nav:
       - reward-terms.md
       - reward-sorts.md
       - advantages.md
+      - methods.md
       - stores.md
       - tool-stores.md
       - roles.md

@@ -122,4 +122,6 @@ def test_a_method_goes_from_scaffold_to_evaluation(user):
     follow(user, section("A method"))
     episodes = lines(user.work / "runs/my-method/episodes.jsonl")
     assert len(episodes) == 20
-    assert all(episode["won"] and "\nCommands: " in episode["turns"][0]["prompt"]["text"] for episode in episodes)
+    assert all(
+        episode["won"] and "\nAdmissible commands: " in episode["turns"][0]["prompt"]["text"] for episode in episodes
+    )

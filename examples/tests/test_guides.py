@@ -44,7 +44,7 @@ def empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["stages.md", "roles.md", "stores.md"])
+@pytest.mark.parametrize("page", ["stages.md", "roles.md", "stores.md", "methods.md"])
 def test_a_guide_prints_what_it_shows(page):
     follow(page)
 

@@ -37,7 +37,7 @@ class Reading:
     """What the rule makes of a helper's prompt."""
 
     def __init__(self, prompt: str) -> None:
-        self.sections = dict(_SECTION.findall(prompt))
+        self.sections = dict(_SECTION.findall(prompt)) or {"attempt": prompt}
         self.known = _lessons_in("\n".join(self.sections.get(name, "") for name in MEMORY_SECTIONS))
         """The lessons of the memory that the prompt shows."""
         self.drawn = _distilled([*self._from_attempts(), *_lessons_in(self.sections.get("reflection", ""))])
@@ -125,6 +125,7 @@ def _tool_calls(reading: Reading) -> str:
 
 _FORMATS: dict[str, Callable[[Reading], str]] = {
     "judge": lambda reading: json.dumps({"rationale": "By the last answer.", "success": reading.won}),
+    "lesson": lambda reading: _text(reading.drawn),
     "expel/reflect": lambda reading: _text(reading.drawn),
     "expel/compare": _rule_operations,
     "expel/generalise": _rule_operations,
@@ -154,7 +155,8 @@ class RuleHelper(Policy):
         if request.purpose not in _FORMATS:
             setting = "policy" if request.role == "actor" else f"roles.{request.role}"
             raise InputError(
-                f"The policy 'rule-helper' only answers the baselines' helper calls, and the role {request.role!r} "
-                f"asked it to {request.purpose or 'answer another call'}. Set {setting}=NAME to another policy."
+                f"The policy 'rule-helper' answers the baselines' helper calls and those whose purpose is 'lesson', and "
+                f"the role {request.role!r} asked it to {request.purpose or 'answer another call'}. "
+                f"Set {setting}=NAME to another policy."
             )
         return Reply(_FORMATS[request.purpose](Reading(request.prompt.text)))

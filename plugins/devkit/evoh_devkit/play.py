@@ -55,20 +55,26 @@ class _Screen:
 
     def __init__(self, as_json: bool, prompts: bool) -> None:
         self._as_json, self._prompts = as_json, prompts
-        self._score, self._system = 0.0, ""
+        self._score, self._system, self._objective = 0.0, "", ""
         self._before: Prompt | None = None
         self._waiting: dict[str, object] | None = None
 
     def turn(self, turn: Turn | None, observation: Observation) -> None:
         text = turn.result if turn else observation.text
         self._score += turn.score if turn else 0.0
+        objective = turn.new_objective if turn else observation.objective
         if not self._as_json:
-            objective = "" if turn or observation.objective in text else f"\n\nObjective: {observation.objective}"
-            print(printable(text + objective), end="\n\n", flush=True)
+            if turn and objective:
+                text += f"\n\nNew objective: {objective}"
+            elif objective not in text:
+                text += f"\n\nObjective: {objective}"
+            print(printable(text), end="\n\n", flush=True)
             return
+        self._objective = objective or self._objective or text
         self.flush()
         self._waiting = {"observation": text, "actions": observation.admissible, "won": observation.won}
         self._waiting |= {"ended": observation.ended, "kind": turn.kind if turn else "start", "score": self._score}
+        self._waiting["objective"] = self._objective
         if not self._prompts:
             self.flush()
 

@@ -79,7 +79,8 @@ def print_episode(episode: Episode, prompts: bool, numbers: range) -> None:
     outcome = "unfinished" if unfinished else outcome_of(episode)
     update = "" if episode.update is None else f"update {episode.update}"
     facts = (episode.task_id, episode.family, update, f"repeat {episode.repeat}")
-    _line(console, episode.objective or episode.task_id, "bold")
+    objectives = [episode.objective, *(turn.new_objective for turn in episode.turns[: numbers.start - 1])]
+    _line(console, next(filter(None, reversed(objectives)), episode.task_id), "bold")
     _line(console, " · ".join(filter(None, facts)), "dim")
     if numbers:
         console.print()
@@ -115,6 +116,7 @@ def _print_turn(console: Console, turn: Turn, prompts: bool) -> None:
     thinking = dict.fromkeys(filter(None, (turn.reply.reasoning.strip(), turn.thought)))
     _field(console, "reasoning", "\n".join(thinking), "italic")
     _field(console, "result", turn.result)
+    _field(console, "objective", turn.new_objective and f"{turn.new_objective} (new)", "bold")
     _field(console, "score", f"{turn.score:g}" if turn.score else "")
     _field(console, "reward", _terms(turn.rewards))
     for store, view in turn.changes.items() if prompts else ():

@@ -52,6 +52,8 @@ def write_package(kind: str, name: str, folder: Path) -> list[str]:
 def _check(kind: str, name: str, module: str, folder: Path) -> None:
     if kind not in KINDS:
         raise unknown("kind of plugin", kind, KINDS)
+    if kind == "method" and not importlib.util.find_spec("evoh_memory"):
+        raise InputError("A method starts from the baselines' prompt. Install plugins/memory from evoh's source first.")
     if not _NAME.fullmatch(name) or len(name) > MAX_NAME_CHARACTERS:
         raise InputError(
             f"{name!r} cannot name a plugin. Use up to {MAX_NAME_CHARACTERS} lower-case letters, digits and single "
