@@ -155,8 +155,8 @@ class RuleHelper(Policy):
         if request.purpose not in _FORMATS:
             setting = "policy" if request.role == "actor" else f"roles.{request.role}"
             raise InputError(
-                f"The policy 'rule-helper' answers the baselines' helper calls and those whose purpose is 'lesson', and "
-                f"the role {request.role!r} asked it to {request.purpose or 'answer another call'}. "
+                f"The policy 'rule-helper' answers the baselines' helper calls and those whose purpose is 'lesson', "
+                f"and the role {request.role!r} asked it to {request.purpose or 'answer another call'}. "
                 f"Set {setting}=NAME to another policy."
             )
         return Reply(_FORMATS[request.purpose](Reading(request.prompt.text)))
