@@ -34,7 +34,7 @@ from evoh.storage.claims import is_writable
 from evoh.storage.downloads import download
 from evoh.storage.files import remove_folder, replacing_file
 from evoh.storage.folder import StageRecord
-from evoh.storage.intervals import success_interval
+from evoh.storage.intervals import student_quantile, success_interval
 from evoh.storage.summary import FamilyResult, scores_say_more
 
 __all__ = [
@@ -90,6 +90,7 @@ __all__ = [
     "scores_say_more",
     "specify",
     "spent",
+    "student_quantile",
     "success_interval",
     "tests_learned_from",
     "typed_path",

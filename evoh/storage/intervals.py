@@ -26,12 +26,29 @@ def success_interval(games: Sequence[Sequence[bool]]) -> tuple[float, float]:
     return bound(-1), bound(1)
 
 
+def student_quantile(freedom: float, alpha: float = 0.05) -> float:
+    """The half-width of a two-sided interval in standard errors, by Hill's algorithm 396 (1970), with his letters."""
+    n = freedom
+    if n <= 1:
+        return 1 / math.tan(alpha * math.pi / 2)
+    a = 1 / (n - 0.5)
+    d = n / 2 * math.sqrt(math.pi) * math.exp(math.lgamma(n / 2) - math.lgamma((n + 1) / 2))
+    y = (d * alpha) ** (2 / n)
+    if y <= min(0.05 + a, 1):
+        far = 1 / (((n + 6) / (n * y) - 0.089 * d - 0.822) * (n + 2) * 3) + 0.5 / (n + 4)
+        return math.sqrt(n * ((far * y - 1) * (n + 1) / (n + 2) + 1 / y))
+    x = statistics.NormalDist().inv_cdf(alpha / 2)
+    b = 48 / a**2
+    c = ((20700 * a / b - 98) * a - 16) * a + 96.36
+    c += b + (((0.05 * d * x - 5) * x - 7) * x - 2) * x + (0.3 * (n - 4.5) * (x + 0.6) if n < 5 else 0)
+    y = (((((0.4 * x**2 + 6.3) * x**2 + 36) * x**2 + 94.5) / c - x**2 - 3) / b + 1) * x
+    return math.sqrt(n * math.expm1(a * y**2))
+
+
 def _effective_size(rates: Sequence[float], plays: int) -> float:
     """How many independent plays would give this spread between games (Korn and Graubard): from games to plays."""
     games = len(rates)
     if games == 1 or not (spread := statistics.variance(rates)):
         return games
-    # Two terms of the series for Student's quantile, which allows for the spread being an estimate.
-    student = _Z + (_Z**3 + _Z) / (4 * (games - 1)) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * (games - 1) ** 2)
     mean = statistics.fmean(rates)
-    return max(games, min(games * mean * (1 - mean) / spread, plays) * (_Z / student) ** 2)
+    return max(games, min(games * mean * (1 - mean) / spread, plays) * (_Z / student_quantile(games - 1)) ** 2)

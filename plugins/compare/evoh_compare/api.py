@@ -25,7 +25,7 @@ from evoh_compare.cells import FAILURE_FILE, fill, refuse
 from evoh_compare.design import Design, Options, read_options, split_overrides
 from evoh_compare.finished import rows_of_folders, runs_of_folders
 from evoh_compare.formats import FILES
-from evoh_compare.grid import refuse_idle_keys
+from evoh_compare.grid import refuse_idle_keys, set_reference
 from evoh_compare.record import FILE_NAME, ComparedRow, Comparison, RowRun, read_comparison
 
 Overrides = Iterable[str | Mapping[str, Any]]
@@ -80,9 +80,6 @@ def prepare(
         raise InputError("Rows and seeds are picked from a comparison's file or name. Folders are only read.")
     else:
         prepared = _prepare_folders([typed_path(str(each)) for each in sources], overrides)
-    names = [row.name for row in prepared.table.rows]
-    if prepared.table.reference not in names:
-        raise unknown("reference row", prepared.table.reference, names, "Set reference=ROW.")
     _check_folder(prepared.folder)
     return prepared
 
@@ -133,9 +130,7 @@ def _prepare_design(design: Design, rows: Sequence[str], seeds: Sequence[int]) -
     }
     _check_grids(design, plans)
     table = _outline(design.name, [_designed_row(design, name) for name in design.rows], design.options)
-    table.reference = next(
-        (each.name for each in design.points.values() if each.row == table.reference), table.reference
-    )
+    set_reference(table, design.options.reference or design.first_row)
     return Prepared(design.folder, table, design.options, plans)
 
 
@@ -170,7 +165,7 @@ def _designed_row(design: Design, name: str) -> ComparedRow:
 def _prepare_folders(folders: Sequence[Path], overrides: Overrides) -> Prepared:
     own, for_rows = split_overrides(overrides)
     again = len(folders) == 1 and (folders[0] / FILE_NAME).exists()
-    allowed = {"reference", "note", "report", *(() if again else ("splits", "out"))}
+    allowed = {"reference", "note", "level", "detect", "report", *(() if again else ("splits", "out"))}
     if idle := (own | for_rows).keys() - allowed:
         raise InputError(
             f"Folders are only read, so {min(idle)} could have no effect. Allowed: {', '.join(sorted(allowed))}."
@@ -178,10 +173,15 @@ def _prepare_folders(folders: Sequence[Path], overrides: Overrides) -> Prepared:
     options = read_options(own)
     if again:
         table = read_comparison(folders[0])
-        table.reference, table.note = options.reference or table.reference, options.note or table.note
+        table.note, table.level = options.note or table.note, options.level or table.level
+        table.detect = options.detect or table.detect
+        if options.reference:
+            set_reference(table, options.reference)
         return Prepared(folders[0], table, options, {})
     out = options.out or Path("runs", f"compare-{digest([str(folder.resolve()) for folder in folders])[:8]}")
-    return Prepared(out, _outline(out.name, rows_of_folders(folders, out), options), options, {})
+    table = _outline(out.name, rows_of_folders(folders, out), options)
+    set_reference(table, options.reference or table.reference)
+    return Prepared(out, table, options, {})
 
 
 def _outline(name: str, rows: list[ComparedRow], options: Options) -> Comparison:
@@ -189,8 +189,9 @@ def _outline(name: str, rows: list[ComparedRow], options: Options) -> Comparison
     for split in options.splits:
         if split not in found:
             raise unknown("split", split, found)
-    reference = options.reference or rows[0].name
-    return Comparison(name=name, note=options.note, splits=options.splits or found, reference=reference, rows=rows)
+    table = Comparison(name=name, note=options.note, splits=options.splits or found, reference=rows[0].name, rows=rows)
+    table.level, table.detect = options.level or table.level, options.detect
+    return table
 
 
 def _is_folder(source: Experiment) -> bool:

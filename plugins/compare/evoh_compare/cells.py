@@ -1,22 +1,24 @@
 """Fills a comparison's cells from whatever its run folders hold. It runs nothing, and runs may still be going."""
 
 import itertools
-import os
-import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from evoh import InputError, StageFolder, Summary, Usage, read_text
-from evoh.toolkit import FamilyResult, StageRecord, spent, success_interval
-from evoh_compare.conditions import combined, conditions_of, model_of, role_of, usual
-from evoh_compare.paired import Outcome, by_game, change_between, has_partial_scores
-from evoh_compare.record import Cell, Checkpoint, ComparedRow, Comparison, Status
-from evoh_compare.stats import holm, mean_interval
+from evoh.toolkit import FamilyResult, StageRecord, spent
+from evoh_compare import lineage
+from evoh_compare.conditions import combined, conditions_of, model_of, usual
+from evoh_compare.curves import fill_curves
+from evoh_compare.paired import Outcome, change_between, has_partial_scores, outcomes_of, plays
+from evoh_compare.record import Cell, ComparedRow, Comparison, Status
+from evoh_compare.stats import ALPHA, holm, mean_of, seeds_needed, success_of
 
 FAILURE_FILE = "failure.txt"
 MOST_FAULTS_SHOWN = 5
+FEWEST_PAIRED_SEEDS = 5
+"""Pairing halves the degrees of freedom, which costs fewer seeds more than it gains them."""
 
 
 @dataclass
@@ -27,8 +29,21 @@ class _Played:
     record: StageRecord
     summary: Summary | None
     outcomes: list[Outcome]
-    errors: int
     usage: Usage
+
+    @property
+    def errors(self) -> int:
+        return sum(outcome.error for outcome in self.outcomes)
+
+
+@dataclass
+class _Sample:
+    """What one row has played of one split."""
+
+    outcomes: list[Outcome] = field(default_factory=list)
+    conditions: dict[str, str] = field(default_factory=dict)
+    stages: dict[int, lineage.Stage] = field(default_factory=dict)
+    """By seed."""
 
 
 def fill(comparison: Comparison, folder: Path) -> None:
@@ -47,6 +62,7 @@ def fill_around_damage(comparison: Comparison, folder: Path) -> list[str]:
             failure = folder / run.folder / FAILURE_FILE
             run.failure = read_text(failure).strip() if failure.exists() else ""
     comparison.conditions = {split: _fill_split(comparison, split, folder, damage) for split in comparison.splits}
+    fill_curves(comparison, folder)
     runs = [folder / run.folder for row in comparison.rows for run in row.runs]
     faults = [fault for found in damage.values() for fault in found]
     try:
@@ -79,175 +95,157 @@ def refuse(faults: Iterable[str]) -> None:
 def _fill_split(
     comparison: Comparison, split: str, folder: Path, damage: dict[tuple[str, str], list[str]]
 ) -> dict[str, str]:
-    """A record that cannot be read is added to `damage`."""
-    outcomes: dict[str, list[Outcome]] = defaultdict(list)
-    conditions: dict[str, dict[str, str]] = defaultdict(dict)
-    rows = sorted(comparison.rows, key=lambda row: row.name != comparison.reference)
-    for row in rows:
+    """Return the usual conditions of play. A record that cannot be read is added to `damage`."""
+    samples: dict[str, _Sample] = defaultdict(_Sample)
+    for row in comparison.rows:
         row.cells[split] = Cell(status="damaged")
         if not damage[row.name, split]:
             try:
-                outcomes[row.name], conditions[row.name] = _fill_cell(row, split, folder)
+                samples[row.name] = _fill_cell(row, split, folder)
             except InputError as error:
                 damage[row.name, split].append(str(error))
+    if not has_partial_scores(outcome for each in samples.values() for outcome in each.outcomes):
+        for cell in (row.cells[split] for row in comparison.rows):
+            cell.score, cell.score_by_seed = None, []
+            cell.intervals.pop("score", None)
+    _fill_changes(comparison, split, samples)
+    return _fill_conditions(comparison, split, samples)
 
-    if not has_partial_scores(outcome for each in outcomes.values() for outcome in each):
-        for row in rows:
-            row.cells[split].score = None
-            row.cells[split].intervals.pop("score", None)
 
-    # A swept value is varied on purpose, so it does not count towards what is usual.
-    common = usual({key: value for key, value in conditions[row.name].items() if key not in row.point} for row in rows)
-    for row in rows:
-        own = conditions[row.name]
-        row.cells[split].differs = {key: own[key] for key in common if own.get(key, common[key]) != common[key]}
-
-    others = [row.cells[split] for row in rows[1:]]
-    for row, cell in zip(rows[1:], others, strict=True):
-        cell.change = change_between(outcomes[comparison.reference], outcomes[row.name])
+def _fill_changes(comparison: Comparison, split: str, samples: dict[str, _Sample]) -> None:
+    others = [row for row in comparison.rows if comparison.reference_of(row) != row.name]
+    for row in others:
+        cell, before, after = row.cells[split], samples[comparison.reference_of(row)], samples[row.name]
+        cell.paired_seeds = _pair_by_seed(before, after)
+        cell.change = change_between(before.outcomes, after.outcomes, cell.paired_seeds)
+        if cell.change and comparison.detect and min(len(before.stages), len(after.stages)) > 1:
+            wins = plays(before.outcomes, "won"), plays(after.outcomes, "won")
+            cell.seeds_needed = (
+                seeds_needed(*wins, comparison.detect / 100, ALPHA / len(others), cell.paired_seeds) or 0
+            )
     # Rows with no result yet count too, so that a finding does not vanish as the table fills.
-    for cell, p in zip(others, holm([cell.change.success.p if cell.change else 1.0 for cell in others]), strict=True):
+    cells = [row.cells[split] for row in others]
+    for cell, p in zip(cells, holm([cell.change.success.p if cell.change else 1.0 for cell in cells]), strict=True):
         cell.p = p if cell.change else None
-    return common
 
 
-def _fill_cell(row: ComparedRow, split: str, folder: Path) -> tuple[list[Outcome], dict[str, str]]:
-    """Return the row's outcomes on this split, and its conditions of play."""
-    seeds = [_read_stage(folder / run.stages[split]) if split in run.stages else None for run in row.runs]
+def _pair_by_seed(before: _Sample, after: _Sample) -> bool:
+    if before.stages.keys() != after.stages.keys() or len(before.stages) < FEWEST_PAIRED_SEEDS:
+        return False
+    return lineage.branch_together(list(before.stages.values()), [after.stages[seed] for seed in before.stages])
+
+
+def _fill_conditions(comparison: Comparison, split: str, samples: dict[str, _Sample]) -> dict[str, str]:
+    """A row is measured against those that have the same reference. Return what is usual in all such groups."""
+    groups = defaultdict(list)
+    for row in sorted(comparison.rows, key=lambda row: row.name != comparison.reference_of(row)):
+        groups[comparison.reference_of(row)].append(row)
+    usuals = []
+    for rows in groups.values():
+        # A swept value is varied on purpose, so it does not count towards what is usual.
+        common = usual({k: v for k, v in samples[row.name].conditions.items() if k not in row.point} for row in rows)
+        for row in rows:
+            own = samples[row.name].conditions
+            row.cells[split].differs = {key: own[key] for key in common if own.get(key, common[key]) != common[key]}
+        usuals.append(common)
+    return combined(usuals)
+
+
+def _fill_cell(row: ComparedRow, split: str, folder: Path) -> _Sample:
+    seeds = [
+        _read_stage(folder / run.stages[split], seed) if split in run.stages else None
+        for seed, run in zip(row.seed_ids, row.runs, strict=True)
+    ]
+    status = _status(row, split, seeds)
     played = [each for each in seeds if each]
     for run, each in zip(row.runs, seeds, strict=True):
-        makers = _sources(each.folder.path, each.record, "weights") if each else ()
-        kept = each.record.identity.get("stage", {}).get("checkpoint") if each else None
-        run.checkpoints = [_checkpoint(StageFolder(path), folder, kept) for path, _ in makers] or run.checkpoints
+        run.checkpoints = (each and lineage.checkpoints(each.folder.path, each.record, folder)) or run.checkpoints
     if played:
-        _describe(row, played[0].folder.path, played[0].record)
+        lineage.describe_training(row, played[0].folder.path, played[0].record)
+        row.method = played[0].record.identity.get("method", {}).get("name", "")
         row.model = " or ".join(dict.fromkeys(model_of(each.record) for each in played))
-    outcomes = [outcome for each in played for outcome in each.outcomes]
-    row.cells[split] = _cell(row, split, seeds, outcomes)
-    row.cells[split].warnings += dict.fromkeys(warning for each in played for warning in _changed_logs(each))
-    return outcomes, combined(conditions_of(each.record, each.summary) for each in played)
-
-
-def _changed_logs(played: _Played) -> Iterator[str]:
-    """The count of memory edits and the step of the weights come from the logs of earlier stages."""
-    stage, record = played.folder.path, played.record
-    logs = [(path, "edits.jsonl", "count of memory edits") for path in _memory_sources(stage, record)[1:]]
-    logs += [(path, "metrics.jsonl", "training step") for path, _ in _sources(stage, record, "weights")]
-    for path, name, figure in logs:
-        if StageFolder(path).changed_outputs([name]):
-            yield f"{path.name}/{name} has changed since that stage finished, so the {figure} may be wrong."
-
-
-def _describe(row: ComparedRow, stage: Path, record: StageRecord) -> None:
-    row.method = record.identity.get("method", {}).get("name", "")
-    makers = _sources(stage, record, "weights")
-    # A stage that only draws random weights logs no step.
-    row.trained = sorted({role_of(maker) for path, maker in makers if any(m.step for m in StageFolder(path).metrics)})
-    row.weights = _whose_weights(row)
-    if not row.weights and record.identity.get("inputs", {}).get("weights"):
-        row.weights = "from outside the run"
-
-
-def _whose_weights(row: ComparedRow) -> str:
-    """As in "grpo, step 20". Seeds that chose different checkpoints give a range."""
-    steps = defaultdict(list)
-    for run in row.runs:
-        for checkpoint in run.checkpoints:
-            steps[checkpoint.stage].append(checkpoint.step)
-    parts = []
-    for stage, found in steps.items():
-        low, high = min(found), max(found)
-        when = "untrained" if not high else f"step {high}" if low == high else f"steps {low} to {high}"
-        parts.append(f"{stage}, {when}")
-    return "; ".join(parts)
-
-
-def _checkpoint(maker: StageFolder, folder: Path, kept: int | None) -> Checkpoint:
-    """The kept checkpoint that was asked for, or the last step, unless the stage logged that it chose another."""
-    if kept:
-        path = maker.path.resolve() / "checkpoints" / str(kept)
-        return Checkpoint(os.path.relpath(path, folder.resolve()), kept, maker.path.name)
-    steps = [int(metrics.values.get("best_update", metrics.step)) for metrics in maker.metrics]
-    return Checkpoint(
-        os.path.relpath(maker.weights.resolve(), folder.resolve()), steps[-1] if steps else 0, maker.path.name
+    sample = _Sample(
+        [outcome for each in played for outcome in each.outcomes],
+        combined(conditions_of(each.record, each.summary) for each in played),
+        {each.outcomes[0].seed: (each.folder.path, each.record) for each in played if each.outcomes},
     )
+    cell = row.cells[split] = _cell(status, seeds, sample)
+    cell.warnings += dict.fromkeys(
+        line for each in played for line in lineage.changed_logs(each.folder.path, each.record)
+    )
+    return sample
 
 
-def _read_stage(path: Path) -> _Played | None:
+def _read_stage(path: Path, seed: int) -> _Played | None:
     folder = StageFolder(path)
     if (record := folder.record()) is None:
         return None
-    summary = folder.summary() if record.done else None
-    outcomes, finished, usage = [], set(), Usage()
-    for episode in folder.episodes:
-        outcomes.append(Outcome.of(episode))
-        finished.add((episode.task_id, episode.repeat))
-        if summary is None:
-            usage = sum((call.reply.usage for call in episode.all_calls()), usage)
-    if summary:
-        return _Played(folder, record, summary, outcomes, summary.errors, sum(summary.usage.values(), Usage()))
-    failed = {(episode.task_id, episode.repeat) for episode in folder.errors} - finished
-    usage = sum((call.reply.usage for call in folder.calls), usage)
-    return _Played(folder, record, folder.summary(), outcomes, len(failed), usage)
+    outcomes, summary = outcomes_of(folder, seed), folder.summary()
+    if summary and record.done:
+        usage = sum(summary.usage.values(), Usage())
+    else:
+        calls = itertools.chain(folder.calls, *(episode.all_calls() for episode in folder.episodes))
+        usage = sum((call.reply.usage for call in calls), Usage())
+    # Calls between episodes, such as a consolidator's, are shared out among those that finished.
+    finished = [outcome.tokens for outcome in outcomes if not outcome.error]
+    share = (usage.tokens - sum(finished)) / max(len(finished), 1)
+    return _Played(folder, record, summary, [each._replace(tokens=each.tokens + share) for each in outcomes], usage)
 
 
-def _cell(row: ComparedRow, split: str, seeds: Sequence[_Played | None], outcomes: Sequence[Outcome]) -> Cell:
-    played = [each for each in seeds if each]
+def _cell(status: Status, seeds: Sequence[_Played | None], sample: _Sample) -> Cell:
+    played, outcomes = [each for each in seeds if each], sample.outcomes
     summaries = [each.summary for each in played if each.summary]
+    whole = [each.outcomes if each and not each.errors else [] for each in seeds]
     cell = Cell(
-        status=_status(row, split, seeds, outcomes),
+        status=status,
         errors=sum(each.errors for each in played),
-        by_seed=[_success(each.outcomes) if each and each.outcomes else None for each in seeds],
+        by_seed=[_mean(each, "won") for each in whole],
+        score_by_seed=[_mean(each, "score") for each in whole],
         learned=any(summary.learned or summary.memory_tested_on for summary in summaries),
+        privileged=any(outcome.privileged for outcome in outcomes),
         warnings=list(dict.fromkeys(warning for summary in summaries for warning in summary.warnings)),
     )
-    if not outcomes:
+    if len(outcomes) == cell.errors:
         return cell
-    games = by_game(outcomes)
-    cell.games, cell.episodes, cell.won = len(games), len(outcomes), sum(outcome.won for outcome in outcomes)
-    cell.success = _success(outcomes)
-    cell.interval = success_interval([[outcome.won for outcome in plays] for plays in games.values()])
-    cell.turns = statistics.fmean(outcome.turns for outcome in outcomes)
-    cell.harness_calls = statistics.fmean(outcome.harness_calls for outcome in outcomes)
-    cell.score = statistics.fmean(outcome.score for outcome in outcomes)
-    for figure in ("turns", "harness_calls", "score"):
-        if interval := mean_interval([[getattr(outcome, figure) for outcome in plays] for plays in games.values()]):
-            cell.intervals[figure] = interval
-    usage = sum((each.usage for each in played), Usage())
-    cell.tokens, cell.dollars = usage.tokens / cell.episodes, usage.dollars / cell.episodes
+    stages = list(sample.stages.values())
+    cell.seeds, cell.shared_stages = len(stages), lineage.shared_stages(stages)
+    cell.one_model = lineage.is_one_model(stages, any(summary.learned for summary in summaries))
+    _add_figures(cell, outcomes)
+    cell.dollars = sum(each.usage.dollars for each in played) / cell.episodes
     cell.families = {family: FamilyResult() for summary in summaries for family in summary.families}
     for outcome in outcomes:
         family = cell.families.setdefault(outcome.family, FamilyResult())
-        family.episodes += 1
-        family.won += outcome.won
+        family.episodes += not outcome.error
+        family.won += outcome.won and not outcome.error
     if any(summary.memory for summary in summaries):
         cell.memory_reads = sum(summary.memory_reads for summary in summaries)
-        sources = {source.resolve() for each in played for source in _memory_sources(each.folder.path, each.record)}
+        sources = {source.resolve() for stage in stages for source in lineage.memory_sources(*stage)}
         edits = itertools.chain.from_iterable(StageFolder(source).edits for source in sources)
         cell.memory_writes = sum(not edit.rejected and edit.op != "skip" for edit in edits)
     return cell
 
 
-def _status(row: ComparedRow, split: str, seeds: Sequence[_Played | None], outcomes: Sequence[Outcome]) -> Status:
+def _add_figures(cell: Cell, outcomes: Sequence[Outcome]) -> None:
+    cell.games, cell.episodes = len({outcome.game for outcome in outcomes}), len(outcomes) - cell.errors
+    cell.won = sum(outcome.won and not outcome.error for outcome in outcomes)
+    success = success_of(plays(outcomes, "won"))
+    cell.success, cell.interval, cell.bounds = None if cell.errors else success.mean, success.interval, success.bounds
+    # An error's score has no bounds, so it leaves the row's score unknown.
+    for figure in ("turns", "harness_calls", "tokens", *(() if cell.errors else ("score",))):
+        found = mean_of(plays(outcomes, figure))
+        setattr(cell, figure, found.mean)
+        if found.interval:
+            low, high = found.interval
+            cell.intervals[figure] = low if figure == "score" else max(0.0, low), high
+
+
+def _mean(outcomes: Sequence[Outcome], figure: str) -> float | None:
+    return mean_of(plays(outcomes, figure)).mean if outcomes else None
+
+
+def _status(row: ComparedRow, split: str, seeds: Sequence[_Played | None]) -> Status:
     expected = [each for run, each in zip(row.runs, seeds, strict=True) if split in run.stages]
-    if outcomes:
+    if any(len(each.outcomes) > each.errors for each in expected if each):
         return "done" if all(each and each.record.done and not each.errors for each in expected) else "partial"
     errors = any(each.errors for each in expected if each)
     return "failed" if errors or any(run.failure for run in row.runs) else "not run"
-
-
-def _success(outcomes: Sequence[Outcome]) -> float:
-    return statistics.fmean(statistics.fmean(each.won for each in plays) for plays in by_game(outcomes).values())
-
-
-def _memory_sources(stage: Path, record: StageRecord) -> list[Path]:
-    """This stage, and those beside it that its memory came down from."""
-    return [stage, *(path for source in _sources(stage, record, "memory") for path in _memory_sources(*source))]
-
-
-def _sources(stage: Path, record: StageRecord, kind: str) -> Iterator[tuple[Path, StageRecord]]:
-    """The stages beside this one that it took this kind of input from."""
-    keys = record.identity.get("inputs", {}).get(kind, [])
-    for path in stage.parent.glob("*/stage.json") if keys else ():
-        if (earlier := StageFolder(path.parent).record()) and earlier.key in keys:
-            yield path.parent, earlier

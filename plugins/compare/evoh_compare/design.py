@@ -56,6 +56,10 @@ class Options:
     seeds: Seeds = field(default_factory=lambda: [0])
     reference: str | None = None
     note: str = ""
+    level: Annotated[float, Meta(gt=0, le=100)] | None = None
+    """The success, in percent, that the learning curves are timed to."""
+    detect: Annotated[float, Meta(gt=0, le=100)] | None = None
+    """A difference in points. The table then says how many seeds would find it."""
     out: Path | None = None
     max_dollars: Annotated[float, Meta(ge=0)] | None = None
     report: bool = True
@@ -108,6 +112,7 @@ class Design:
         self.rows = {name: self._read_row(name, entry) for name, entry in self._entries.items()}
         if not self.rows:
             raise InputError("The comparison has no rows left.")
+        self.first_row = next(iter(entries))
         self._experiments = {name: self._experiment(name) for name, row in self.rows.items() if not row.runs}
         self._check_shared_settings()
         if self._experiments and not self.options.splits:

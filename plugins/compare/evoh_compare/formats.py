@@ -11,8 +11,9 @@ import msgspec
 from evoh.toolkit import print_table
 from evoh_compare.grid import swept_columns
 from evoh_compare.inert import inert
-from evoh_compare.layout import MISSING, Grid, grids, notes
-from evoh_compare.record import FILE_NAME, ComparedRow, Comparison
+from evoh_compare.layout import MISSING, Grid, grids
+from evoh_compare.notes import notes
+from evoh_compare.record import FILE_NAME, ComparedRow, Comparison, Curve
 from evoh_compare.stats import Difference
 
 _COLUMN_GAP = 3
@@ -108,23 +109,33 @@ def _record(table: Comparison, row: ComparedRow, split: str, families: list[str]
     record: dict[str, object] = {"row": row.name, "split": split}
     record |= {key: getattr(row, key) for key in ("label", "method", "model")} | {"trained": " ".join(row.trained)}
     record |= {
-        key: getattr(cell, key) for key in ("status", "learned", "games", "episodes", "won", "errors", "success")
+        key: getattr(cell, key)
+        for key in ("status", "privileged", "learned", "seeds", "games", "episodes", "won", "errors", "success")
     }
     record |= zip(("success_low", "success_high"), cell.interval or (None, None), strict=True)
-    record |= {"reference": table.reference} | _difference("success", change.success if change else None)
+    record |= zip(("success_least", "success_most"), cell.bounds or (None, None), strict=True)
+    record |= {"reference": table.reference_of(row)} | _difference("success", change.success if change else None)
     record |= {"p": change.success.p if change else None, "p_corrected": cell.p}
     record |= {"turns": cell.turns} | _difference("turns", change.turns if change else None)
     record |= {"harness_calls": cell.harness_calls}
     record |= _difference("harness_calls", change.harness_calls if change else None)
     record |= {"score": cell.score} | _difference("score", change.score if change else None)
-    for figure in ("turns", "harness_calls", "score"):
+    record |= {"tokens": cell.tokens} | _difference("tokens", change.tokens if change else None)
+    for figure in ("turns", "harness_calls", "score", "tokens"):
         record |= zip((f"{figure}_low", f"{figure}_high"), cell.intervals.get(figure, (None, None)), strict=True)
-    record |= {key: getattr(cell, key) for key in ("tokens", "dollars", "memory_writes", "memory_reads")}
+    record |= {key: getattr(cell, key) for key in ("dollars", "memory_writes", "memory_reads")}
+    record |= _by_seed(table, row, split)
+    if table.detect:
+        record["seeds_needed"] = "more games" if cell.seeds_needed == 0 else cell.seeds_needed
+    if any(each.curve for each in table.rows):
+        record |= _curve_record(row.curve)
     for family in families:
         for key in ("won", "episodes"):
             record[f"{family}_{key}"] = getattr(cell.families.get(family), key, None)
     return record | {
         "weights": row.weights,
+        "one_model": cell.one_model,
+        "shared_stages": "; ".join(cell.shared_stages),
         "published": row.published.get(split),
         "differs": "; ".join(f"{key}={value}" for key, value in cell.differs.items()),
         "stages": "; ".join(run.stages[split] for run in row.runs if split in run.stages),
@@ -132,7 +143,31 @@ def _record(table: Comparison, row: ComparedRow, split: str, families: list[str]
     }
 
 
+def _by_seed(table: Comparison, row: ComparedRow, split: str) -> dict[str, object]:
+    """A column for each seed of any row. Runs with one seed between them, of several checkpoints, are numbered."""
+    seeds = sorted({seed for each in table.rows for seed in each.seed_ids})
+    figures = {"success": row.cells[split].by_seed}
+    if any(cell.score_by_seed for each in table.rows for cell in each.cells.values()):
+        figures["score"] = row.cells[split].score_by_seed
+    record: dict[str, object] = {}
+    for figure, values in figures.items():
+        own = dict(zip(row.seed_ids, values, strict=False))
+        record |= {f"{figure}_seed_{seed}" if seed >= 0 else f"{figure}_run_{-seed}": own.get(seed) for seed in seeds}
+    return record
+
+
+def _curve_record(curve: Curve | None) -> dict[str, object]:
+    record: dict[str, object] = {"curve_reached": curve.reached if curve else None}
+    for figure in ("area", "updates"):
+        name, found = f"curve_{figure}", getattr(curve, figure, None)
+        record[name] = found and found.mean
+        record |= zip((f"{name}_low", f"{name}_high"), (found and found.interval) or (None, None), strict=True)
+        record |= _difference(name, curve.changes.get(figure) if curve else None)
+        record[f"{name}_p_corrected"] = curve.p.get(figure) if curve else None
+    return record
+
+
 def _difference(name: str, difference: Difference | None) -> dict[str, object]:
     low, high = (difference and difference.interval) or (None, None)
-    mean = difference.mean if difference else None
+    mean = difference.mean if difference and not difference.bounds else None
     return {f"{name}_difference": mean, f"{name}_difference_low": low, f"{name}_difference_high": high}

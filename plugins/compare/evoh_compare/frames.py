@@ -15,14 +15,14 @@ from evoh_compare.record import FILE_NAME, read_comparison
 if TYPE_CHECKING:
     import pandas
 
-Unit = Literal["episode", "turn"]
+Unit = Literal["episode", "turn", "update"]
 
 _PLACE = {"row": "str", "seed": "int64", "stage": "str", "stage_key": "str", "scored": "bool"}
 _GAME = {"split": "str", "update": "Int64", "task_id": "str", "repeat": "int64", "family": "str", "won": "bool"}
 _COST = {"tokens": "int64", "dollars": "float64"}
 _COLUMNS = {
     "episode": _GAME
-    | {"stop": "str", "score": "float64", "difficulty": "float64"}
+    | {"stop": "str", "score": "float64", "difficulty": "float64", "privileged": "bool"}
     | {"turns": "int64", "harness_calls": "int64", "invalid_turns": "int64"}
     | _COST
     | {"reward": "float64", "advantage": "float64", "group": "Int64"},
@@ -30,6 +30,7 @@ _COLUMNS = {
     | {"turn": "int64", "kind": "str", "verb": "str", "thought": "str", "action": "str", "result": "str"}
     | {"well_formed": "bool", "admissible": "bool", "had_effect": "bool", "score": "float64"}
     | _COST,
+    "update": {"update": "int64"},
 }
 
 
@@ -45,7 +46,7 @@ class _Source:
 
 
 def frame(folder: str | Path, by: Unit = "episode") -> "pandas.DataFrame":
-    """The finished episodes of a stage, a run or a comparison, with a row for each episode or for each turn.
+    """A stage, a run or a comparison, with a row for each finished episode, each turn or each update of training.
 
     `evoh.frame("runs/sweep").query("scored").groupby("row").won.mean()`
 
@@ -115,6 +116,9 @@ def _read(stage: StageFolder, by: Unit) -> "pandas.DataFrame":
     import pandas
 
     types = _COLUMNS[by]
+    if by == "update":
+        lines = [{"update": line.step} | line.values for line in stage.metrics]
+        return pandas.DataFrame(lines, columns=None if lines else ["update"]).astype(types)
     rows: list[tuple[object, ...]] = []
     terms = []
     for episode in stage.episodes:
@@ -139,7 +143,7 @@ def _episode_row(episode: Episode) -> tuple[object, ...]:
     usages = [turn.reply.usage for turn in episode.turns] + [call.reply.usage for call in episode.calls]
     return (
         *_game(episode),
-        *(episode.stop, episode.score, episode.difficulty),
+        *(episode.stop, episode.score, episode.difficulty, episode.privileged),
         *(len(kinds), kinds.count("harness"), kinds.count("invalid")),
         *(sum(usage.tokens for usage in usages), sum(usage.dollars for usage in usages)),
         sum(episode.rewards.values()) if episode.rewards else None,

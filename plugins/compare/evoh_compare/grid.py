@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from evoh import InputError
+from evoh import InputError, unknown
 from evoh.toolkit import convert, overlay, read_overrides
-from evoh_compare.record import Comparison
+from evoh_compare.record import ComparedRow, Comparison
 
 MOST_POINTS = 200
 _NOT_SWEPT = {"label", "published", "runs", "grid"}
@@ -68,6 +68,27 @@ def expand_grids(rows: Mapping[str, Any], overrides: Mapping[str, Any]) -> tuple
             f"A point of rows.{points[repeated[0]].row}.grid and another row are both named {repeated[0]!r}."
         )
     return dict(entries), points
+
+
+def set_reference(table: Comparison, name: str) -> None:
+    """A grid's name means its first point. If other rows sweep its keys too, each meets the point with its values."""
+    points = [row for row in table.rows if row.point and _grid_name(row) == name]
+    names = [row.name for row in table.rows]
+    if name not in names and not points:
+        raise unknown("reference row", name, names, "Set reference=ROW.")
+    table.reference = name if name in names else points[0].name
+    matches = {
+        row.name: point.name
+        for row in table.rows
+        for point in points
+        if all(key in row.point and row.point[key] == value for key, value in point.point.items())
+    }
+    for row in table.rows:
+        row.reference = matches.get(row.name, "") if len(matches) > len(points) else ""
+
+
+def _grid_name(row: ComparedRow) -> str:
+    return row.name.removesuffix("_".join(["", *map(_name_part, row.point.values())]))
 
 
 def refuse_idle_keys(points: Collection[Point], results: Mapping[str, Any]) -> None:

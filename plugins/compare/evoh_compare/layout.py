@@ -1,11 +1,12 @@
-"""A comparison as grids of plain text and notes, which each format for people then escapes in its own way."""
+"""A comparison as grids of plain text, which each format for people then escapes in its own way."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from evoh_compare.paired import signed
 from evoh_compare.record import Cell, ComparedRow, Comparison
+from evoh_compare.stats import Estimate
 
 MISSING = "-"
 SMALLEST_P = 0.001
@@ -38,34 +39,8 @@ def grids(table: Comparison) -> Iterator[Grid]:
         details = {_family_heading(family): _family(family) for family in families} | _COST_COLUMNS
         if any(row.cells[split].episodes for row in table.rows):
             yield _grid(table, split, f"{split}: wins by family, and cost per episode", {}, details)
-
-
-def notes(table: Comparison) -> list[str]:
-    """All that a reader needs to know before trusting the figures."""
-    labels = row_labels(table)
-    cells = [cell for row in table.rows for cell in row.cells.values()]
-    lines = [f"{split}: {_listed(usual)}." for split, usual in table.conditions.items() if usual]
-    lines.append("Intervals are 95%, with the game as the unit: its seeds and repeats are not independent samples.")
-    if any(cell.change for cell in cells):
-        lines.append(
-            f"Differences are from {labels[table.reference]}, in points, paired by game. p is from an exact "
-            f"sign-flip test, with Holm's correction for {len(table.rows) - 1} rows; the intervals have no such "
-            "correction."
-        )
-    if any(cell.score is not None for cell in cells):
-        lines.append("score: the environment's own score per episode, which gives credit for partial progress.")
-    if any(cell.learned for cell in cells):
-        lines.append("[learns] marks a row that goes on learning during the test.")
-    if any(cell.memory_reads is not None for cell in cells):
-        lines.append("memory: edits written before or during the test (w), and test episodes that read an entry (r).")
-    if any(cell.status == "partial" for cell in cells):
-        lines.append("[partial] counts only the episodes that finished. An error is never counted as a loss.")
-    if any(split in row.published for row in table.rows for split in table.splits):
-        lines.append("Published figures are other people's, under their own conditions. They were not measured here.")
-    lines += _notes_on_rows(table)
-    if table.dollars:
-        lines.append(f"All stages together, training and teachers included, cost ${table.dollars:,.2f}.")
-    return [*lines, table.note.strip()] if table.note.strip() else lines
+    if any(row.curve for row in table.rows):
+        yield _curve_grid(table)
 
 
 def _grid(table: Comparison, split: str, title: str, words: dict[str, Column], figures: dict[str, Column]) -> Grid:
@@ -80,18 +55,47 @@ def _grid(table: Comparison, split: str, title: str, words: dict[str, Column], f
     return Grid(title, [name for name, _ in columns], rows, len(left))
 
 
+def _curve_grid(table: Comparison) -> Grid:
+    labels = row_labels(table)
+    trained = [row for row in table.rows if row.curve]
+    header = [
+        "row",
+        "updates",
+        "area, %",
+        "difference",
+        "p",
+        f"updates to {table.level:g}%",
+        "reached",
+        "difference",
+        "p",
+    ]
+    lines = []
+    for row, curve in ((row, row.curve) for row in table.rows if row.curve):
+        alone = row.grid and sum(other.grid == row.grid for other in trained) == 1
+        area, updates = (curve.changes.get(figure) for figure in ("area", "updates"))
+        line = [row.grid if alone else labels[row.name], str(curve.length), _estimate(curve.area, 100)]
+        line += [signed(area, 100), _p(curve.p["area"] if area.interval else None)] if area else ["", ""]
+        line += [_estimate(curve.updates) if curve.reached else "never", f"{curve.reached}/{curve.seeds}"]
+        line += [signed(updates), _p(curve.p["updates"] if updates.interval else None)] if updates else ["", ""]
+        lines.append(line)
+    kept = [index for index in range(len(header)) if any(line[index] for line in lines)]
+    rows = [[line[index] or MISSING for index in kept] for line in lines]
+    return Grid("Learning curves: success in training", [header[index] for index in kept], rows, 1)
+
+
 def _result_columns(table: Comparison, split: str) -> dict[str, Column]:
     def difference(row: ComparedRow, cell: Cell) -> str:
-        if row.name == table.reference and len(table.rows) > 1:
+        if row.name == table.reference_of(row) and len(table.rows) > 1:
             return "reference"
         return signed(cell.change.success, 100) if cell.change else ""
 
     return {
-        "won": lambda _, cell: f"{cell.won}/{cell.episodes}" if cell.episodes else "",
+        "won": lambda _, cell: f"{cell.won}/{cell.episodes + cell.errors}" if cell.episodes else "",
         "success, %": _success,
-        "seeds": _seeds,
+        "by seed": _seeds,
         "difference": difference,
-        "p": lambda _, cell: f"<{SMALLEST_P}" if cell.p is not None and cell.p < SMALLEST_P else _number(cell.p, ".3f"),
+        "p": lambda _, cell: _p(cell.p),
+        "seeds needed": lambda _, cell: "more games" if cell.seeds_needed == 0 else _number(cell.seeds_needed, "d"),
         "score": _score,
         "score difference": lambda _, cell: (
             signed(cell.change.score, digits=3) if cell.change and cell.change.score else ""
@@ -102,7 +106,8 @@ def _result_columns(table: Comparison, split: str) -> dict[str, Column]:
 
 
 def _marked(label: str, cell: Cell) -> str:
-    marks = {"learns": cell.learned, "differs": cell.differs, "partial": cell.status == "partial"}
+    marks: dict[str, object] = {"privileged": cell.privileged, "learns": cell.learned, "differs": cell.differs}
+    marks["partial"] = cell.status == "partial"
     return " ".join([label, *(f"[{mark}]" for mark, applies in marks.items() if applies)])
 
 
@@ -113,9 +118,18 @@ def _model(row: ComparedRow, _: Cell) -> str:
 
 
 def _success(_: ComparedRow, cell: Cell) -> str:
-    if cell.success is None or cell.interval is None:
-        return cell.status
-    return f"{100 * cell.success:.1f} [{100 * cell.interval[0]:.1f}, {100 * cell.interval[1]:.1f}]"
+    if cell.bounds:
+        return _estimate(Estimate(cell.bounds[0], cell.interval, cell.bounds), 100)
+    return cell.status if cell.success is None else _estimate(Estimate(cell.success, cell.interval), 100)
+
+
+def _estimate(estimate: Estimate, scale: float = 1) -> str:
+    mean = " to ".join(f"{scale * value:.1f}" for value in estimate.bounds or [estimate.mean])
+    return f"{mean} [{', '.join(f'{scale * end:.1f}' for end in estimate.interval)}]" if estimate.interval else mean
+
+
+def _p(p: float | None) -> str:
+    return f"<{SMALLEST_P}" if p is not None and p < SMALLEST_P else _number(p, ".3f")
 
 
 def _score(_: ComparedRow, cell: Cell) -> str:
@@ -124,8 +138,8 @@ def _score(_: ComparedRow, cell: Cell) -> str:
 
 
 def _seeds(_: ComparedRow, cell: Cell) -> str:
-    found = [100 * success for success in cell.by_seed if success is not None]
-    return f"{len(found)}: {min(found):.1f} to {max(found):.1f}" if len(found) > 1 else ""
+    found = [MISSING if success is None else f"{100 * success:.1f}" for success in cell.by_seed]
+    return " ".join(found) if len(found) > 1 and cell.episodes else ""
 
 
 def _family_heading(name: str) -> str:
@@ -148,38 +162,3 @@ _COST_COLUMNS: dict[str, Column] = {
     "dollars": lambda _, cell: _number(cell.dollars, ".4f"),
     "memory": lambda _, cell: "" if cell.memory_reads is None else f"{cell.memory_writes} w, {cell.memory_reads} r",
 }
-
-
-def _notes_on_rows(table: Comparison) -> list[str]:
-    """A note that holds for every point of a grid stands once, under the grid's label."""
-    labels = row_labels(table)
-    own = {row.name: list(_row_notes(row, table)) for row in table.rows}
-    lines = []
-    for row in table.rows:
-        points = [other for other in table.rows if row.grid and other.grid == row.grid]
-        for line in own[row.name]:
-            shared = points and all(line in own[point.name] for point in points)
-            lines.append(f"{row.grid if shared else labels[row.name]}: {line}")
-    return list(dict.fromkeys(lines))
-
-
-def _row_notes(row: ComparedRow, table: Comparison) -> Iterator[str]:
-    splits_by_line = defaultdict(list)
-    for split, cell in row.cells.items():
-        lines = [f"differs: {_listed(cell.differs)}."] if cell.differs else []
-        if cell.change and cell.change.success.games < cell.games:
-            lines.append(f"its difference is over the {cell.change.success.games} games that the reference has too.")
-        for line in [*lines, *(f"warning: {warning}" for warning in cell.warnings)]:
-            splits_by_line[line].append(split)
-    for line, splits in splits_by_line.items():
-        yield line if len(splits) == len(table.splits) else f"on {', '.join(splits)}, {line}"
-    seeds_by_failure = defaultdict(list)
-    for run in row.runs:
-        if run.failure:
-            seeds_by_failure[run.failure].append(str(run.seed))
-    for failure, seeds in seeds_by_failure.items():
-        yield f"seed {', '.join(seeds)} failed: {failure}"
-
-
-def _listed(conditions: dict[str, str]) -> str:
-    return ", ".join(f"{key}={value}" for key, value in conditions.items())

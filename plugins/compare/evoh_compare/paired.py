@@ -1,18 +1,17 @@
 """Sets two sets of episodes against each other, game by game."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from evoh import Episode, read_episodes
+from evoh import Episode, StageFolder
 from evoh.toolkit import scores_say_more
 from evoh_compare.record import Change
-from evoh_compare.stats import Difference, Pairs, mean_difference, success_difference
+from evoh_compare.stats import Difference, Play, mean_difference, success_difference
 
 
 class Outcome(NamedTuple):
-    """The little of an episode that a comparison keeps in memory."""
+    """The little of an episode that a comparison keeps in memory. `seed` tells a row's runs apart."""
 
     game: str
     family: str
@@ -20,47 +19,58 @@ class Outcome(NamedTuple):
     turns: int
     harness_calls: int
     score: float
+    seed: int = 0
+    error: bool = False
+    tokens: float = 0
+    privileged: bool = False
 
     @classmethod
-    def of(cls, episode: Episode) -> "Outcome":
-        return cls(
-            episode.task_id, episode.family, episode.won, len(episode.turns), episode.harness_calls, episode.score
-        )
+    def of(cls, episode: Episode, seed: int = 0) -> "Outcome":
+        tokens = sum(each.reply.usage.tokens for calls in (episode.turns, episode.calls) for each in calls)
+        figures = episode.won, len(episode.turns), episode.harness_calls, episode.score
+        return cls(episode.task_id, episode.family, *figures, seed, episode.stop == "error", tokens, episode.privileged)
 
 
-def by_game(outcomes: Iterable[Outcome]) -> dict[str, list[Outcome]]:
-    games = defaultdict(list)
-    for outcome in outcomes:
-        games[outcome.game].append(outcome)
-    return dict(games)
+def plays(outcomes: Iterable[Outcome], figure: str) -> list[Play]:
+    return [(each.game, each.seed, None if each.error else getattr(each, figure)) for each in outcomes]
+
+
+def outcomes_of(stage: StageFolder, seed: int = 0) -> list[Outcome]:
+    """Its finished episodes, and the errors that no later try made good."""
+    found = {(episode.task_id, episode.repeat): Outcome.of(episode, seed) for episode in stage.episodes}
+    for episode in stage.errors:
+        found.setdefault((episode.task_id, episode.repeat), Outcome.of(episode, seed)._replace(error=True))
+    return list(found.values())
 
 
 def has_partial_scores(outcomes: Iterable[Outcome]) -> bool:
-    return scores_say_more((outcome.won, outcome.score) for outcome in outcomes)
+    return scores_say_more((outcome.won, outcome.score) for outcome in outcomes if not outcome.error)
 
 
-def change_between(reference: Iterable[Outcome], other: Iterable[Outcome]) -> Change | None:
-    """None if the two have no game in common."""
-    before, after = by_game(reference), by_game(other)
-    common = sorted(before.keys() & after.keys())
-
-    def pairs(value: Callable[[Outcome], float]) -> Pairs:
-        return [([*map(value, before[game])], [*map(value, after[game])]) for game in common]
-
-    if not common:
+def change_between(reference: Sequence[Outcome], other: Sequence[Outcome], paired_seeds: bool = False) -> Change | None:
+    """None if the two have finished no game in common."""
+    before, after = ({each.game for each in side if not each.error} for side in (reference, other))
+    if not before & after:
         return None
-    partial = has_partial_scores(each for game in common for each in before[game] + after[game])
+
+    def difference(figure: str) -> Difference:
+        return mean_difference(plays(reference, figure), plays(other, figure), paired_seeds)
+
+    both = [*reference, *other]
+    # An error's score has no bounds, so it leaves the difference in score unknown.
+    scored = has_partial_scores(both) and not any(each.error for each in both)
     return Change(
-        success_difference(pairs(lambda outcome: outcome.won)),
-        mean_difference(pairs(lambda outcome: outcome.turns)),
-        mean_difference(pairs(lambda outcome: outcome.harness_calls)),
-        mean_difference(pairs(lambda outcome: outcome.score)) if partial else None,
+        success_difference(plays(reference, "won"), plays(other, "won"), paired_seeds),
+        difference("turns"),
+        difference("harness_calls"),
+        difference("score") if scored else None,
+        difference("tokens") if any(each.tokens for each in both) else None,
     )
 
 
 def paired_change(reference: str | Path, other: str | Path) -> Change | None:
-    """One evaluation stage's folder minus another's, over the games that both finished. None if there are none."""
-    return change_between(map(Outcome.of, read_episodes(reference)), map(Outcome.of, read_episodes(other)))
+    """One evaluation stage's folder minus another's, over the games that both have. None if there are none."""
+    return change_between(outcomes_of(StageFolder(Path(reference))), outcomes_of(StageFolder(Path(other))))
 
 
 def describe_change(change: Change) -> str:
@@ -73,6 +83,10 @@ def describe_change(change: Change) -> str:
 
 
 def signed(difference: Difference, scale: float = 1, digits: int = 1) -> str:
-    """As in "+2.1 [-0.4, +4.6]"."""
-    mean, *ends = (f"{scale * value:+z.{digits}f}" for value in (difference.mean, *(difference.interval or ())))
-    return f"{mean} [{', '.join(ends)}]" if ends else mean
+    """As in "+2.1 [-0.4, +4.6]" or, with errors, "+1.4 to +2.1 [-1.0, +4.6]"."""
+
+    def texts(values: Iterable[float]) -> list[str]:
+        return [f"{scale * value:+z.{digits}f}" for value in values]
+
+    mean = " to ".join(texts(difference.bounds or [difference.mean]))
+    return f"{mean} [{', '.join(texts(difference.interval))}]" if difference.interval else mean

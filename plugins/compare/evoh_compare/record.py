@@ -7,9 +7,10 @@ from msgspec import Struct
 
 from evoh import InputError, read_json
 from evoh.toolkit import FORMAT_VERSION, FamilyResult, typed_path
-from evoh_compare.stats import Difference
+from evoh_compare.stats import Difference, Estimate
 
 FILE_NAME = "comparison.json"
+LEVEL = 80.0
 
 Status = Literal["done", "partial", "failed", "not run", "damaged"]
 
@@ -42,15 +43,36 @@ class Change(Struct, frozen=True):
     harness_calls: Difference
     score: Difference | None = None
     """None unless the environment gives partial scores."""
+    tokens: Difference | None = None
+
+
+class Curve(Struct, kw_only=True):
+    """Figures of a row's success during RL, with 95% intervals over its seeds.
+
+    `area` is the mean success over the `length` updates, and `updates` the number that it took to reach the table's
+    `level`. `reached` of the `seeds` did reach it, and the others count as `length`.
+    """
+
+    length: int
+    seeds: int
+    reached: int
+    area: Estimate
+    updates: Estimate
+    changes: dict[str, Difference] = {}
+    """Of "area" and "updates": this row minus its reference, over the updates that both have."""
+    p: dict[str, float] = {}
+    """The p-value of each change, corrected for the number of curves."""
 
 
 class Cell(Struct, kw_only=True):
     """The results of one row on one split, over all its seeds. `interval` is the 95% interval of `success`.
 
-    `games` counts distinct games, and `episodes` their finished plays. `errors` are never counted as losses.
+    `games` counts distinct games, and `episodes` their finished plays. With `errors`, `success` and `score` are None,
+    and `interval` spans the `bounds`. Intervals and p-values cover other games and, with several `seeds`, other seeds.
     """
 
     status: Status = "not run"
+    seeds: int = 0
     games: int = 0
     episodes: int = 0
     won: int = 0
@@ -58,8 +80,15 @@ class Cell(Struct, kw_only=True):
     success: float | None = None
     """The mean over games of each game's share of wins."""
     interval: tuple[float, float] | None = None
+    bounds: tuple[float, float] | None = None
+    """With errors: the success if all of them had been lost, and if all had been won."""
     by_seed: list[float | None] = []
-    """Success in each of the row's runs."""
+    """Success in each of the row's runs, as `score_by_seed` has the score. None for a run with errors or no result."""
+    score_by_seed: list[float | None] = []
+    one_model: bool = False
+    """The row trained or learned only once, so its figures say nothing about the method."""
+    shared_stages: list[str] = []
+    """Earlier stages that all its seeds have in common. The intervals do not cover their luck."""
     families: dict[str, FamilyResult] = {}
     turns: float | None = None
     """Per episode, as are `harness_calls`, and `tokens` and `dollars` over all roles."""
@@ -69,13 +98,19 @@ class Cell(Struct, kw_only=True):
     score: float | None = None
     """The environment's score per episode. None unless its scores say more than its wins."""
     intervals: dict[str, tuple[float, float]] = {}
-    """95% intervals for `turns`, `harness_calls` and `score`. One game gives none."""
+    """95% intervals for `turns`, `harness_calls`, `tokens` and `score`. One game gives none."""
     change: Change | None = None
     """This row minus the reference row."""
     p: float | None = None
     """The p-value of the change in success, corrected for the number of rows."""
+    paired_seeds: bool = False
+    """The change is paired by seed too, since each seed of both rows starts from one checkpoint."""
+    seeds_needed: int | None = None
+    """To find a difference of the table's `detect`. 0 means that it takes more games, and None that it is unknown."""
     learned: bool = False
     """The method went on learning during the test."""
+    privileged: bool = False
+    """Its policy was shown the environment's own solution."""
     memory_writes: int | None = None
     """Edits made in the scored stage and in those that its memory came from. None for a method with no memory."""
     memory_reads: int | None = None
@@ -108,6 +143,15 @@ class ComparedRow(Struct, kw_only=True):
     """For a point of a grid, its value of each swept key."""
     cells: dict[str, Cell] = {}
     """By split."""
+    reference: str = ""
+    """For a point of a grid, the reference's point with the same values. Otherwise the table's reference holds."""
+    curve: Curve | None = None
+
+    @property
+    def seed_ids(self) -> list[int]:
+        """Each run's seed, unless some have the same, as evaluations of several checkpoints may."""
+        seeds = [run.seed for run in self.runs]
+        return seeds if len(set(seeds)) == len(seeds) else [-1 - index for index in range(len(seeds))]
 
 
 class Comparison(Struct, kw_only=True):
@@ -125,6 +169,14 @@ class Comparison(Struct, kw_only=True):
     """The conditions of play that most rows have, by split."""
     dollars: float = 0.0
     """Spent by all stages of all runs, with each shared stage counted once."""
+    level: float = LEVEL
+    """The success, in percent, that the curves are timed to."""
+    detect: float | None = None
+    """The difference, in points, that `Cell.seeds_needed` is for."""
+
+    def reference_of(self, row: ComparedRow) -> str:
+        """The name of the row that this one is compared with, which is its own if it is a reference."""
+        return row.reference or self.reference
 
 
 def read_comparison(folder: str | Path) -> Comparison:

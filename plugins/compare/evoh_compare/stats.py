@@ -1,68 +1,112 @@
-"""Paired differences and their tests. The game is the unit, since plays of one game are not independent samples."""
+"""Means and paired differences, with 95% intervals and p-values that cover other games and other seeds."""
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-_UPPER_QUANTILE = 0.975
-_FIRST_QUANTILES = (12.7062, 4.3027, 3.1824, 2.7764, 2.5706, 2.4469, 2.3646, 2.3060)
+from evoh.toolkit import success_interval
+
+if TYPE_CHECKING:
+    from evoh_compare.variance import Array, Variance
+
+ALPHA = 0.05
 _MOST_SUMS = 500_000
 
-Pairs = Sequence[tuple[Sequence[float], Sequence[float]]]
-"""For each game, its plays under the reference and its plays under the other side."""
+Play = tuple[str, int, float | None]
+"""A game, a seed, and the value of one episode, which is None if it ended in an error."""
+Interval = tuple[float, float]
+
+
+class Estimate(Struct, frozen=True):
+    """A mean with its 95% interval. A single game, or a single seed's curve, gives no interval."""
+
+    mean: float
+    interval: Interval | None
+    bounds: Interval | None = None
+    """With errors: the success if all had been lost, and if all had been won. `mean` is then the former."""
 
 
 class Difference(Struct, frozen=True):
     """The mean over games of one side minus the reference, with a 95% interval and a two-sided p-value."""
 
     mean: float
-    interval: tuple[float, float] | None
+    interval: Interval | None
     """None when one game is all there is, and the quantity has no bounds."""
     p: float
     games: int
+    bounds: Interval | None = None
+    """With errors: the least and the most that it could have been. `mean` is then the value nearest to zero."""
 
 
-def success_difference(pairs: Pairs) -> Difference:
-    """The paired difference in success. With one play a side, the test is McNemar's exact one.
-
-    The interval counts one more game won by each side alone (Bonett and Price), so that it keeps its coverage when
-    the sides seldom disagree.
-    """
-    gaps = [_rate(other) - _rate(reference) for reference, other in pairs]
-    mean = float(sum(gaps) / len(gaps))
-    low, high = _t_interval([*map(float, gaps), -1.0, 1.0])
-    return Difference(mean, (max(-1.0, min(low, mean)), min(1.0, max(high, mean))), _sign_flip_p(gaps), len(gaps))
+def success_of(plays: Iterable[Play]) -> Estimate:
+    """The mean over games of their share of wins. The interval spans whatever the errors might have been."""
+    plays = list(plays)
+    if _has_errors(plays):
+        worst, best = _success_of(_filled(plays, 0)), _success_of(_filled(plays, 1))
+        return Estimate(worst[0], _span(worst[1], best[1]), (worst[0], best[0]))
+    return Estimate(*_success_of(plays))
 
 
-def mean_difference(pairs: Pairs) -> Difference:
-    """The paired difference in a count such as turns, by Student's t over games."""
-    from scipy.special import stdtr
-
-    gaps = [statistics.fmean(other) - statistics.fmean(reference) for reference, other in pairs]
-    mean, games = statistics.fmean(gaps), len(gaps)
-    if games == 1:
-        return Difference(mean, None, 1.0, games)
-    if error := statistics.stdev(gaps) / math.sqrt(games):
-        p = 2 * float(stdtr(games - 1, -abs(mean) / error))
-    else:
-        # With no spread t is undefined, and the signs are all the evidence.
-        p = 0.5 ** (games - 1) if mean else 1.0
-    return Difference(mean, _t_interval(gaps), p, games)
+def mean_of(plays: Iterable[Play]) -> Estimate:
+    """The mean over games of a count such as turns. Errors are left out."""
+    means, variance = _summed_up(_finished(plays))
+    mean, half = float(means.mean()), float(variance.half_width())
+    return Estimate(mean, (mean - half, mean + half) if variance.games > 1 else None)
 
 
-def mean_interval(games: Sequence[Sequence[float]]) -> tuple[float, float] | None:
-    """A 95% interval for the mean over all plays, by Student's t with the game as the unit. One game gives none."""
-    if len(games) < 2:
-        return None
-    plays = sum(map(len, games))
-    mean = math.fsum(map(math.fsum, games)) / plays
-    # Each game's residual is the sum over its plays, so games that were played more often weigh more, as in the mean.
-    squares = math.fsum((math.fsum(values) - mean * len(values)) ** 2 for values in games)
-    half = _student_quantile(len(games) - 1) * math.sqrt(squares * len(games) / (len(games) - 1)) / plays
-    return mean - half, mean + half
+def success_difference(reference: Iterable[Play], other: Iterable[Play], paired_seeds: bool = False) -> Difference:
+    """The difference in success over the games that both have. The interval and p span the errors."""
+    reference, other = list(reference), list(other)
+    if not _has_errors(reference + other):
+        return _success_difference(reference, other, paired_seeds)
+    least = _success_difference(_filled(reference, 1), _filled(other, 0), paired_seeds)
+    most = _success_difference(_filled(reference, 0), _filled(other, 1), paired_seeds)
+    assert least.interval
+    assert most.interval
+    mean = statistics.median([least.mean, 0.0, most.mean])
+    p = max(least.p, most.p) if mean else 1.0
+    return Difference(mean, _span(least.interval, most.interval), p, least.games, (least.mean, most.mean))
+
+
+def mean_difference(reference: Iterable[Play], other: Iterable[Play], paired_seeds: bool = False) -> Difference:
+    """The difference in a count such as turns, over the games that both have finished."""
+    gaps, variance = _gaps(_finished(reference), _finished(other), paired_seeds)
+    mean, half = float(gaps.mean()), float(variance.half_width())
+    if len(gaps) == 1:
+        return Difference(mean, None, 1.0, 1)
+    # With no spread t is undefined, and the signs are all the evidence.
+    p = float(variance.p(mean)) if half else 0.5 ** (len(gaps) - 1) if mean else 1.0
+    return Difference(mean, (mean - half, mean + half), p, len(gaps))
+
+
+def seeds_needed(
+    reference: Iterable[Play], other: Iterable[Play], difference: float, alpha: float, paired_seeds: bool = False
+) -> int | None:
+    """From a pilot's spread: how many seeds a row would find this difference. None if no number would."""
+    return _gaps(_finished(reference), _finished(other), paired_seeds)[1].seeds_needed(difference, alpha)
+
+
+def mean_over_seeds(values: Sequence[float]) -> Estimate:
+    """Student's interval for a figure that each seed has once, such as a point of its learning curve."""
+    return mean_of((str(seed), 0, value) for seed, value in enumerate(values))
+
+
+def difference_over_seeds(reference: Mapping[int, float], other: Mapping[int, float]) -> Difference:
+    """A paired t-test if both have the same seeds, and otherwise Welch's. A single seed allows no test."""
+    mean = statistics.fmean(other.values()) - statistics.fmean(reference.values())
+    if min(len(reference), len(other)) < 2:
+        return Difference(mean, None, 1.0, 0)
+    if reference.keys() == other.keys():
+        found = mean_difference(*([(str(seed), 0, side[seed]) for seed in side] for side in (reference, other)))
+        return Difference(mean, found.interval, found.p, 0)
+    variance = _gaps(*([("", seed, side[seed]) for seed in side] for side in (reference, other)), False)[1]
+    half = float(variance.half_width())
+    return Difference(mean, (mean - half, mean + half), float(variance.p(mean)) if half else 1.0, 0)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -74,34 +118,84 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return corrected
 
 
-def _rate(plays: Sequence[float]) -> Fraction:
-    return Fraction(sum(map(bool, plays)), len(plays))
+def _success_of(plays: Sequence[Play]) -> tuple[float, Interval]:
+    games = defaultdict(list)
+    for game, _, won in plays:
+        games[game].append(bool(won))
+    mean = statistics.fmean(map(statistics.fmean, games.values()))
+    several = len({seed for _, seed, _ in plays}) > 1
+    widening = float(_summed_up(plays)[1].widening()) if several else 0.0
+    return mean, _widened(mean, success_interval(list(games.values())), widening, (0.0, 1.0))
 
 
-def _t_interval(values: Sequence[float]) -> tuple[float, float]:
-    from scipy.special import stdtrit
+def _success_difference(reference: Sequence[Play], other: Sequence[Play], paired_seeds: bool) -> Difference:
+    """With one play a side, the test is McNemar's exact one.
 
-    half = float(stdtrit(len(values) - 1, _UPPER_QUANTILE)) * statistics.stdev(values) / math.sqrt(len(values))
-    return statistics.fmean(values) - half, statistics.fmean(values) + half
+    The interval counts one more game won by each side alone (Bonett and Price), so that it keeps its coverage when
+    the sides seldom disagree.
+    """
+    gaps, variance = _gaps(reference, other, paired_seeds)
+    mean, p = math.fsum(gaps) / len(gaps), _sign_flip_p(gaps)
+    over_games = mean_over_seeds([*gaps, -1.0, 1.0]).interval
+    assert over_games
+    if variance.seeds_vary:
+        p = max(p, float(variance.p(mean)))
+    interval = _widened(mean, over_games, float(variance.widening()), (-1.0, 1.0))
+    return Difference(round(mean, 12), interval, p, len(gaps))
 
 
-def _student_quantile(freedom: int) -> float:
-    """Student's 97.5% quantile, to four digits. Importing SciPy for it would double the time of a short evaluation."""
-    if freedom <= len(_FIRST_QUANTILES):
-        return _FIRST_QUANTILES[freedom - 1]
-    z = statistics.NormalDist().inv_cdf(_UPPER_QUANTILE)
-    # The Cornish-Fisher expansion.
-    terms = (z, (z**3 + z) / 4, (5 * z**5 + 16 * z**3 + 3 * z) / 96, (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384)
-    return sum(term / freedom**power for power, term in enumerate(terms))
+def _widened(mean: float, interval: Interval, widening: float, limits: Interval) -> Interval:
+    below, above = (math.hypot(max(arm, 0), widening) for arm in (mean - interval[0], interval[1] - mean))
+    return max(limits[0], mean - below), min(limits[1], mean + above)
 
 
-def _sign_flip_p(gaps: Sequence[Fraction]) -> float:
+def _summed_up(plays: Sequence[Play]) -> tuple["Array", "Variance"]:
+    """Each game's mean, and the variance of their mean."""
+    import numpy
+
+    from evoh_compare.variance import Variance
+
+    table = _table(plays, sorted({game for game, _, _ in plays}))
+    means = numpy.nanmean(table, axis=1)
+    return means, Variance.of(means, [table])
+
+
+def _gaps(reference: Sequence[Play], other: Sequence[Play], paired_seeds: bool) -> tuple["Array", "Variance"]:
+    """Each common game's gap, and the variance of their mean."""
+    import numpy
+
+    from evoh_compare.variance import Variance
+
+    games = sorted({game for game, _, _ in reference} & {game for game, _, _ in other})
+    before, after = _table(reference, games), _table(other, games)
+    gaps = numpy.nanmean(after, axis=1) - numpy.nanmean(before, axis=1)
+    paired = paired_seeds and before.shape == after.shape and not numpy.isnan(after - before).any()
+    return gaps, Variance.of(gaps, [after - before] if paired else [before, after])
+
+
+def _table(plays: Iterable[Play], games: Sequence[str]) -> "Array":
+    """Games by seeds, with the repeats of each averaged."""
+    import numpy
+
+    places = {game: place for place, game in enumerate(games)}
+    rows, seeds, values = zip(
+        *((places[game], seed, value) for game, seed, value in plays if game in places), strict=True
+    )
+    distinct, columns = numpy.unique(seeds, return_inverse=True)
+    sums, counts = numpy.zeros((2, len(games), len(distinct)))
+    numpy.add.at(sums, (numpy.array(rows), columns), numpy.array(values, dtype=float))
+    numpy.add.at(counts, (numpy.array(rows), columns), 1)
+    return numpy.asarray(sums / numpy.where(counts, counts, numpy.nan))
+
+
+def _sign_flip_p(gaps: "Array") -> float:
     """The exact chance of a sum this far from zero, if each game's gap could as well have had the other sign."""
     import numpy
 
     # Very uneven numbers of plays are rounded to a coarser grid. The test is then exact for the rounded gaps.
-    scale = min(math.lcm(*(gap.denominator for gap in gaps)), max(1, _MOST_SUMS // len(gaps)))
-    steps = [step for gap in gaps if (step := round(gap * scale))]
+    finest = max(1, _MOST_SUMS // len(gaps))
+    scale = min(math.lcm(*(Fraction(gap).limit_denominator(10_000).denominator for gap in set(gaps))), finest)
+    steps = [step for gap in gaps.tolist() if (step := round(gap * scale))]
     chances = numpy.zeros(sum(map(abs, steps)) + 1)
     chances[0] = 1.0
     for step in map(abs, steps):
@@ -109,3 +203,19 @@ def _sign_flip_p(gaps: Sequence[Fraction]) -> float:
         chances /= 2
     smaller_side = min(sum(step for step in steps if step > 0), -sum(step for step in steps if step < 0))
     return min(1.0, 2 * float(chances[: smaller_side + 1].sum()))
+
+
+def _has_errors(plays: Iterable[Play]) -> bool:
+    return any(value is None for _, _, value in plays)
+
+
+def _finished(plays: Iterable[Play]) -> list[Play]:
+    return [play for play in plays if play[2] is not None]
+
+
+def _filled(plays: Iterable[Play], error: float) -> list[Play]:
+    return [(game, seed, error if value is None else value) for game, seed, value in plays]
+
+
+def _span(first: Interval, second: Interval) -> Interval:
+    return min(first[0], second[0]), max(first[1], second[1])

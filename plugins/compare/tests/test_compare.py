@@ -143,13 +143,16 @@ def test_a_failed_row_is_shown_as_failed_and_the_rest_go_on(cli, fault):
     assert (status, "boom" in out, "failed" in out) == (0, False, False)
 
 
-def test_errors_are_not_losses_and_the_row_is_marked_partial(cli):
+def test_errors_are_neither_losses_nor_wins_and_the_row_is_marked_partial(cli):
     faults["flaky"] = (15, evoh.EpisodeError("timed out"))
     status, out, _ = cli(saved(design({"a": {}, "flaky": {"policy.model": "flaky"}})))
     cell = read_comparison("out").rows[1].cells["easy"]
     assert (status, cell.status, cell.errors, cell.won, cell.episodes) == (1, "partial", 5, 10, 15)
-    assert (cell.change.success.mean, cell.change.success.games) == (0, 15)
-    assert "flaky [partial]" in out
+    assert (cell.success, cell.bounds, cell.change.success.bounds, cell.p) == (None, (0.5, 0.75), (0, 0.25), 1)
+    for words in ("flaky [partial]", "10/20", "50.0 to 75.0 [", "+0.0 to +25.0 ["):
+        assert words in out
+    line = list(csv.DictReader(io.StringIO(cli("out", "--format", "csv")[1])))[1]
+    assert [line[key] for key in ("success", "success_difference", "success_least")] == ["", "", "0.5"]
 
 
 def test_errors_that_a_row_allows_are_still_shown():

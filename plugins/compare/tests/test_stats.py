@@ -6,14 +6,28 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from evoh.toolkit import success_interval
-from evoh_compare.stats import holm, mean_difference, mean_interval, success_difference
+from evoh.toolkit import student_quantile, success_interval
+from evoh_compare import stats as ours
+from evoh_compare.stats import holm, mean_of
 
 TRIALS = 1000
 # Three standard errors of the simulation itself below the stated 95%.
 LEAST_COVERAGE = 0.95 - 3 * (0.95 * 0.05 / TRIALS) ** 0.5
 
 plays = st.lists(st.booleans(), min_size=1, max_size=4)
+
+
+def sides(pairs):
+    """Each game's values on each side, as the repeats of one seed."""
+    return [[(str(game), 0, value) for game, pair in enumerate(pairs) for value in pair[side]] for side in (0, 1)]
+
+
+def success_difference(pairs):
+    return ours.success_difference(*sides(pairs))
+
+
+def mean_difference(pairs):
+    return ours.mean_difference(*sides(pairs))
 
 
 def single_plays(won, games):
@@ -44,7 +58,7 @@ def test_exact_coverage_holds_at_every_success_rate(games):
     assert (chances * ((ends[:, 0] <= rates) & (rates <= ends[:, 1]))).sum(axis=1).min() > 0.949
 
 
-def test_seeds_that_always_agree_add_nothing_and_independent_ones_add_much():
+def test_repeats_that_always_agree_add_nothing_and_independent_ones_add_much():
     once = single_plays(70, 140)
     assert success_interval([game * 5 for game in once]) == pytest.approx(success_interval(once))
     low, high = success_interval(play(np.random.default_rng(0), np.full(140, 0.5), 5))
@@ -55,19 +69,20 @@ def test_seeds_that_always_agree_add_nothing_and_independent_ones_add_much():
     ("mean", "correlation", "games"),
     [(0.5, 0.6, 140), (0.5, 0.05, 20), (0.01, 0.6, 140), (0.99, 0.9, 140), (0.97, 0.3, 40), (0.1, 0.8, 12)],
 )
-def test_success_interval_covers_with_seeds_clustered_by_game(mean, correlation, games):
+def test_success_interval_covers_with_repeats_clustered_by_game(mean, correlation, games):
     rng = np.random.default_rng(1)
     intervals = [success_interval(play(rng, difficulties(rng, mean, correlation, games), 3)) for _ in range(TRIALS)]
     assert np.mean([low <= mean <= high for low, high in intervals]) >= LEAST_COVERAGE
 
 
-def test_the_simulation_catches_an_interval_that_takes_seeds_for_games():
+def test_the_simulation_catches_an_interval_that_takes_repeats_for_games():
     rng = np.random.default_rng(1)
     tables = (play(rng, difficulties(rng, 0.5, 0.6, 40), 3) for _ in range(TRIALS))
     intervals = [success_interval([[won] for game in table for won in game]) for table in tables]
     assert np.mean([low <= 0.5 <= high for low, high in intervals]) < LEAST_COVERAGE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mean", "rescued", "games", "seeds"),
     [(0.5, 0.0, 60, 3), (0.5, 0.3, 60, 3), (0.97, 0.9, 140, 1), (0.01, 0.02, 60, 3), (0.3, 0.5, 12, 2)],
@@ -84,6 +99,7 @@ def test_success_difference_covers_and_its_test_keeps_its_level(mean, rescued, g
         assert np.mean([each.p >= 0.05 for each in found]) >= LEAST_COVERAGE
 
 
+@pytest.mark.slow
 def test_mean_difference_covers_for_skewed_turn_counts():
     rng, covered = np.random.default_rng(3), 0
     for _ in range(TRIALS):
@@ -110,7 +126,7 @@ def test_success_difference_agrees_with_scipy(pairs):
     exact = stats.permutation_test((twelfths,), np.sum, permutation_type="samples", n_resamples=np.inf)
     expected = stats.ttest_1samp([*twelfths / 12, -1, 1], 0).confidence_interval()
     assert difference.p == pytest.approx(exact.pvalue)
-    assert difference.interval == pytest.approx(tuple(np.clip(expected, -1, 1)))
+    assert difference.interval == pytest.approx(tuple(np.clip(expected, -1, 1)), abs=1e-5)
 
 
 def test_identical_sides_still_leave_room_for_a_difference():
@@ -124,7 +140,7 @@ def test_mean_difference_is_scipys_paired_t_test_on_game_means():
     before, after = rng.poisson(20, (25, 3)), rng.poisson(18, (25, 2))
     difference = mean_difference(list(zip(before.tolist(), after.tolist(), strict=True)))
     expected = stats.ttest_rel(after.mean(axis=1), before.mean(axis=1))
-    assert difference.p == pytest.approx(expected.pvalue)
+    assert difference.p == pytest.approx(expected.pvalue, rel=1e-4)
     assert difference.interval == pytest.approx(tuple(expected.confidence_interval()))
 
 
@@ -146,5 +162,24 @@ def test_holm_by_hand_and_in_any_order():
 def test_the_interval_of_a_mean_is_students_over_games(games):
     means = np.random.default_rng(games).normal(10, 3, games)
     low, high = stats.t.interval(0.95, games - 1, means.mean(), stats.sem(means))
-    found = mean_interval([[mean - 1, mean + 1] for mean in means])
+    found = mean_of((str(game), 0, mean + step) for game, mean in enumerate(means) for step in (-1, 1)).interval
     assert found == pytest.approx((low, high), abs=1e-4 * (high - low))
+
+
+@pytest.mark.parametrize("freedom", [1, 1.01, 1.5, 2, 2.7, 4, 8, 139, 10_000])
+def test_students_quantile_is_scipys(freedom):
+    levels = [1e-12, 1e-4, 0.005, 0.05, 0.2]
+    expected = stats.t.isf(np.array(levels) / 2, freedom)
+    assert [student_quantile(freedom, alpha) for alpha in levels] == pytest.approx(expected, rel=1e-3)
+
+
+def test_errors_widen_an_interval_to_all_that_they_might_have_been():
+    crashing = [(str(game), 0, 1 if game < 50 else None) for game in range(100)]
+    found = ours.success_of(crashing)
+    half, whole = (stats.binomtest(won, 100).proportion_ci(method="wilsoncc") for won in (50, 100))
+    assert (found.bounds, found.interval) == ((0.5, 1), pytest.approx((half.low, whole.high)))
+    for won, mean, p in [(20, 0.3, stats.binomtest(30, 30).pvalue), (70, 0, 1)]:
+        difference = ours.success_difference([(str(game), 0, game < won) for game in range(100)], crashing)
+        assert difference.bounds == pytest.approx((0.5 - won / 100, 1 - won / 100))
+        assert difference.interval[0] < difference.bounds[0] < difference.bounds[1] < difference.interval[1]
+        assert (difference.mean, difference.p) == pytest.approx((mean, p))

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from evoh import Episode, summarize
-from evoh_compare.tables import mean_interval
+from evoh_compare.tables import mean_of
 from evoh_report.charts import BARS, INTERVAL, PALETTE, Chart, Section, Series, Style, file_stem, styles
 from evoh_report.outcomes import FAILURES, WON
 from evoh_report.results import Evaluation, families_of
@@ -113,10 +113,7 @@ def _success(played: list[Played]) -> Estimate:
 
 
 def _calls(played: list[Played]) -> Estimate:
-    games = defaultdict(list)
-    for each in played:
-        games[each.task].append(len(each.harness_verbs))
-    low, high = mean_interval(list(games.values())) or (None, None)
+    low, high = mean_of((each.task, 0, len(each.harness_verbs)) for each in played).interval or (None, None)
     return statistics.fmean(len(each.harness_verbs) for each in played), low, high
 
 

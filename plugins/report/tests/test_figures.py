@@ -12,7 +12,7 @@ from evoh import StageFolder, Summary, Usage
 
 def test_the_table_counts_errors_apart_from_losses(records):
     row = records.content(records.training("a"))["cells"]["a [partial]"]
-    assert (row["won"], row["errors"], row["success, %"][:4]) == ("2/3", "1", "66.7")
+    assert (row["won"], row["errors"], row["success, %"][:4]) == ("2/4", "1", "50.0")
     assert (row["pick"], row["heat"], row["turns"], row["harness"]) == ("1/1", "1/2", "4.0", "0.67")
     assert (row["tokens"], row["dollars"]) == ("400", "0.0400")
 
@@ -28,7 +28,7 @@ def test_seeds_are_pooled_and_do_not_narrow_the_interval_when_they_agree(records
     episodes = [records.episode(f"game{number}", ["look"], won=number < 6) for number in range(10)]
     seeds = [records.evaluation(f"base-seed{seed}", episodes, seed=seed, workers=seed + 1) for seed in range(3)]
     cells = records.content(*seeds, records.evaluation("other", episodes, method="react"))["cells"]
-    assert (cells["base"]["won"], cells["base"]["seeds"]) == ("18/30", "3: 60.0 to 60.0")
+    assert (cells["base"]["won"], cells["base"]["by seed"]) == ("18/30", "60.0 60.0 60.0")
     assert cells["base"]["success, %"] == cells["other"]["success, %"] == "60.0 [27.4, 86.3]"
 
 

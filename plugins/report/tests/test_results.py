@@ -35,7 +35,7 @@ def test_a_run_says_whose_weights_played_and_gives_the_paired_difference(records
     assert "turns +0.0 [+0.0, +0.0]" in line
 
     table = evoh.compare([folder], out=records.root / "table", report=False).folder / "table.md"
-    assert sft["turns"] == markdown_rows(table)[-1][2] == "10.2"
+    assert sft["turns"] == markdown_rows(table)[-3][2] == "10.2"
 
 
 def test_weights_from_another_run_are_not_shown_as_the_plain_model(records):

@@ -1,0 +1,109 @@
+"""What a scored stage was built on, and so what a row's seeds have in common."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from evoh import StageFolder
+from evoh.toolkit import StageRecord
+from evoh_compare.conditions import role_of
+from evoh_compare.record import Checkpoint, ComparedRow
+
+Stage = tuple[Path, StageRecord]
+
+
+def sources(stage: Path, record: StageRecord, *kinds: str) -> Iterator[Stage]:
+    """The stages beside this one that it took these kinds of input from, or any kind."""
+    inputs = record.identity.get("inputs", {})
+    keys = {key for kind in kinds or inputs for key in inputs.get(kind, [])}
+    for path in sorted(stage.parent.glob("*/stage.json")) if keys else ():
+        if (earlier := StageFolder(path.parent).record()) and earlier.key in keys:
+            yield path.parent, earlier
+
+
+def ancestors(stage: Path, record: StageRecord, *kinds: str) -> dict[str, Stage]:
+    """By key, all the stages that it descends from through these kinds of input, the earliest first."""
+    found: dict[str, Stage] = {}
+    for source in sources(stage, record, *kinds):
+        found |= ancestors(*source, *kinds) | {source[1].key: source}
+    return found
+
+
+def memory_sources(stage: Path, record: StageRecord) -> list[Path]:
+    """This stage, and those beside it that its memory came down from."""
+    return [stage, *(path for path, _ in ancestors(stage, record, "memory").values())]
+
+
+def shared_stages(seeds: Sequence[Stage]) -> list[str]:
+    """The earlier stages that all these seeds took from one run of them, whose luck their spread cannot show."""
+    first, *others = (ancestors(*seed) for seed in seeds)
+    return [path.name for key, (path, _) in first.items() if others and all(key in other for other in others)]
+
+
+def is_one_model(seeds: Sequence[Stage], learns: bool) -> bool:
+    """Whether something was trained or learned, and that happened only once."""
+    inputs = [record.identity.get("inputs", {}) for _, record in seeds]
+    if learns:
+        return len(seeds) == 1
+    return bool(inputs[0]) and all(each == inputs[0] for each in inputs)
+
+
+def branch_together(first: Sequence[Stage], second: Sequence[Stage]) -> bool:
+    """Whether each seed of one row starts from the same weights as that of the other, and no two seeds do."""
+    if len(first) != len(second):
+        return False
+    common = [
+        frozenset(ancestors(*one, "weights").keys() & ancestors(*other, "weights").keys())
+        for one, other in zip(first, second, strict=True)
+    ]
+    return all(common) and len(set(common)) == len(common)
+
+
+def changed_logs(stage: Path, record: StageRecord) -> Iterator[str]:
+    """The count of memory edits and the step of the weights come from the logs of earlier stages."""
+    logs = [(path, "edits.jsonl", "count of memory edits") for path in memory_sources(stage, record)[1:]]
+    logs += [(path, "metrics.jsonl", "training step") for path, _ in sources(stage, record, "weights")]
+    for path, name, figure in logs:
+        if StageFolder(path).changed_outputs([name]):
+            yield f"{path.name}/{name} has changed since that stage finished, so the {figure} may be wrong."
+
+
+def checkpoints(stage: Path, record: StageRecord, folder: Path) -> list[Checkpoint]:
+    """Where the weights that were scored come from, relative to the comparison's folder."""
+    kept = record.identity.get("stage", {}).get("checkpoint")
+    return [_checkpoint(StageFolder(path), folder, kept) for path, _ in sources(stage, record, "weights")]
+
+
+def describe_training(row: ComparedRow, stage: Path, record: StageRecord) -> None:
+    makers = sources(stage, record, "weights")
+    # A stage that only draws random weights logs no step.
+    row.trained = sorted({role_of(maker) for path, maker in makers if any(m.step for m in StageFolder(path).metrics)})
+    row.weights = _whose_weights(row)
+    if not row.weights and record.identity.get("inputs", {}).get("weights"):
+        row.weights = "from outside the run"
+
+
+def _whose_weights(row: ComparedRow) -> str:
+    """As in "grpo, step 20". Seeds that chose different checkpoints give a range."""
+    steps = defaultdict(list)
+    for run in row.runs:
+        for checkpoint in run.checkpoints:
+            steps[checkpoint.stage].append(checkpoint.step)
+    parts = []
+    for stage, found in steps.items():
+        low, high = min(found), max(found)
+        when = "untrained" if not high else f"step {high}" if low == high else f"steps {low} to {high}"
+        parts.append(f"{stage}, {when}")
+    return "; ".join(parts)
+
+
+def _checkpoint(maker: StageFolder, folder: Path, kept: int | None) -> Checkpoint:
+    """The kept checkpoint that was asked for, or the last step, unless the stage logged that it chose another."""
+    if kept:
+        path = maker.path.resolve() / "checkpoints" / str(kept)
+        return Checkpoint(os.path.relpath(path, folder.resolve()), kept, maker.path.name)
+    steps = [int(metrics.values.get("best_update", metrics.step)) for metrics in maker.metrics]
+    return Checkpoint(
+        os.path.relpath(maker.weights.resolve(), folder.resolve()), steps[-1] if steps else 0, maker.path.name
+    )
