@@ -157,6 +157,7 @@ def _fill_cell(row: ComparedRow, split: str, folder: Path) -> _Sample:
         for seed, run in zip(row.seed_ids, row.runs, strict=True)
     ]
     status = _status(row, split, seeds)
+    repeats = _drop_repeats(seeds)
     played = [each for each in seeds if each]
     for run, each in zip(row.runs, seeds, strict=True):
         run.checkpoints = (each and lineage.checkpoints(each.folder.path, each.record, folder)) or run.checkpoints
@@ -173,7 +174,20 @@ def _fill_cell(row: ComparedRow, split: str, folder: Path) -> _Sample:
     cell.warnings += dict.fromkeys(
         line for each in played for line in lineage.changed_logs(each.folder.path, each.record)
     )
+    if repeats:
+        cell.warnings.append(f"{repeats} of its runs repeat another's seed and settings, and are left out.")
     return sample
+
+
+def _drop_repeats(seeds: list[_Played | None]) -> int:
+    """A second run of one seed is no new sample of anything. Return how many there were."""
+    seen, repeats = [], 0
+    for index, each in enumerate(seeds):
+        if each and lineage.draw_of(each.record) in seen:
+            seeds[index], repeats = None, repeats + 1
+        elif each:
+            seen.append(lineage.draw_of(each.record))
+    return repeats
 
 
 def _read_stage(path: Path, seed: int) -> _Played | None:

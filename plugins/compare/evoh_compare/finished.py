@@ -8,6 +8,7 @@ from pathlib import Path
 from evoh import InputError, Stage, StageFolder, open_run, unknown
 from evoh.toolkit import StageRecord, find
 from evoh_compare.cells import refuse
+from evoh_compare.lineage import draw_of
 from evoh_compare.record import ComparedRow, RowRun
 
 _LONE = ""
@@ -28,6 +29,7 @@ def runs_of_folders(folders: Sequence[Path], score: str, out: Path) -> list[RowR
     """One run for each folder, as the seeds of one row."""
     _refuse_repeats(folders)
     runs, methods = [], []
+    draws: list[tuple[object, ...]] = []
     for folder in folders:
         evaluations = _evaluations(folder)
         if score not in evaluations and _LONE not in evaluations:
@@ -40,6 +42,12 @@ def runs_of_folders(folders: Sequence[Path], score: str, out: Path) -> list[RowR
                 f"{folders[0]} and {folder} cannot be seeds of one row, since their methods differ: "
                 f"{methods[0]} and {methods[-1]}. Give each a row."
             )
+        if record and (draw := draw_of(record)) in draws:
+            raise InputError(
+                f"{folders[draws.index(draw)]} and {folder} cannot be two seeds of one row, since both played the same "
+                f"model with seed {draw[0]}. Leave one out, or run it again with another seed."
+            )
+        draws.append(draw_of(record) if record else ())
         runs.append(_run(folder, stages, out))
     return runs
 

@@ -35,6 +35,11 @@ def memory_sources(stage: Path, record: StageRecord) -> list[Path]:
     return [stage, *(path for path, _ in ancestors(stage, record, "memory").values())]
 
 
+def draw_of(record: StageRecord) -> tuple[object, ...]:
+    """What two runs must not have in common to be two seeds: the seed, the models, and their weights and memory."""
+    return record.identity.get("seed", 0), record.identity.get("roles"), record.identity.get("inputs")
+
+
 def shared_stages(seeds: Sequence[Stage]) -> list[str]:
     """The earlier stages that all these seeds took from one run of them, whose luck their spread cannot show."""
     first, *others = (ancestors(*seed) for seed in seeds)

@@ -235,6 +235,16 @@ def test_runs_of_one_row_must_share_their_method_and_show_each_model():
         compare(design({"pooled": {"runs": ["a", "c"]}}))
 
 
+def test_runs_that_repeat_a_seed_are_not_pooled():
+    for name in "ab":
+        evoh.evaluate(QUIZ, split="easy", out=name, report=False)
+    with pytest.raises(evoh.InputError, match="same model with seed 0"):
+        compare(design({"pooled": {"runs": ["a", "b"]}}))
+    pinned = cells(compare(design({"pinned": {"stages.evaluate.seed": 0}}, seeds=[0, 1, 2])))["pinned"]
+    assert (pinned.seeds, pinned.episodes, pinned.by_seed) == (1, GAMES, [0.5, None, None])
+    assert "2 of its runs repeat" in pinned.warnings[0]
+
+
 def test_the_evaluations_within_one_run_are_compared():
     evoh.run(QUIZ | STUDY, split=["easy", "hard"], out="run", report=False)
     result = compare("run", report=False)
