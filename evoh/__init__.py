@@ -8,12 +8,14 @@ from evoh.contracts.errors import EpisodeError, EpisodesFailed, EvohError, Input
 from evoh.contracts.method import Agent, Handled, Lab, Method
 from evoh.contracts.policy import Meter, Models, Policy, Request, Situation
 from evoh.contracts.records import (
+    LABEL,
     Call,
     Edit,
     Episode,
     Finding,
     Message,
     Metrics,
+    Paid,
     Prompt,
     Reply,
     StoreReply,
@@ -42,12 +44,15 @@ from evoh.plugins.options import Count, Operational, Secret, use
 from evoh.plugins.registry import use_plugin
 from evoh.runtime.gathering import gather
 from evoh.runtime.reward import Reward, Score
+from evoh.runtime.roles import PolicyContext, Role
+from evoh.runtime.seams import EnvironmentContext, LiveEnvironment, Play
 from evoh.storage.files import read_json, read_text, replacing_folder, write_json, write_text
 from evoh.storage.folder import StageFolder, open_run
 from evoh.storage.logs import read_episodes
 from evoh.storage.summary import Summary, summarize
 
 __all__ = [
+    "LABEL",
     "AdvantageEstimator",
     "Agent",
     "Briefing",
@@ -65,6 +70,7 @@ __all__ = [
     "Edit",
     "Entry",
     "Environment",
+    "EnvironmentContext",
     "EnvironmentInfo",
     "Episode",
     "EpisodeError",
@@ -79,6 +85,7 @@ __all__ = [
     "Job",
     "Kind",
     "Lab",
+    "LiveEnvironment",
     "Message",
     "Meter",
     "Method",
@@ -86,13 +93,17 @@ __all__ = [
     "Models",
     "Observation",
     "Operational",
+    "Paid",
+    "Play",
     "Policy",
+    "PolicyContext",
     "Prompt",
     "PromptTooLong",
     "Reply",
     "Request",
     "Reward",
     "RewardTerm",
+    "Role",
     "Rollout",
     "Row",
     "RunResult",

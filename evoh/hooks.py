@@ -1,14 +1,17 @@
 """Every hook that a plugin may implement. A plugin is a module named by an entry point in the group `evoh`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from evoh.contracts.records import Episode, Metrics, Turn
+from evoh.contracts.policy import Policy
+from evoh.contracts.records import Episode, Metrics, Paid, Turn
 from evoh.experiment.plan import Plan
 from evoh.experiment.planned import PlannedStage
 from evoh.plugins.hookspecs import Command, Components, Diagnosis, Kind, hookspec
+from evoh.runtime.roles import PolicyContext, Role
+from evoh.runtime.seams import EnvironmentContext, LiveEnvironment
 
 
 class Hooks:
@@ -71,8 +74,26 @@ class Hooks:
         """Functions that `evoh doctor` calls, each returning a `Diagnosis`."""
 
     @hookspec
+    def evoh_wrap_policy(self, policy: Policy, role: Role, context: PolicyContext) -> Policy | None:
+        """Return a policy that answers in this one's place, in one stage. evoh calls its `reply`, then its `close`."""
+
+    @hookspec
+    def evoh_wrap_environment(
+        self, environment: LiveEnvironment, context: EnvironmentContext
+    ) -> LiveEnvironment | None:
+        """Return a subclass of `LiveEnvironment` around this instance, which may play many episodes in turn."""
+
+    @hookspec
     def evoh_wrap_stage(self, plan: Plan, stage: PlannedStage) -> AbstractContextManager[None] | None:
         """Return a context that is entered before the stage's folder is looked at, and left when the stage stops."""
+
+    @hookspec(firstresult=True)
+    def evoh_paid(self, context: PolicyContext) -> Mapping[str, Paid] | None:
+        """By role, the calls that a stage has paid for, over all its resumes."""
+
+    @hookspec(firstresult=True)
+    def evoh_unfinished_episodes(self, folder: Path) -> Iterable[Episode] | None:
+        """The episodes in a stage's `journal` folder, as far as they have been played."""
 
     @hookspec
     def evoh_turn_played(self, folder: Path, turn: Turn) -> None:

@@ -145,9 +145,9 @@ def test_a_view_is_repeated_in_a_conversation_only_when_it_changes(play):
     assert ["Known:" in each.text for each in results][1:] == [False, True]
 
 
-@pytest.mark.parametrize(("form", "fix"), [(NATIVE, "calls=text"), (CONVERSATION, "layout=turn")])
+@pytest.mark.parametrize(("form", "fix"), [(NATIVE, "calls as text"), (CONVERSATION, "each turn as one prompt")])
 def test_a_policy_that_declares_no_support_is_refused(run, toy, form, fix):
-    with pytest.raises(evoh.InputError, match=f"Say, cannot.*method.prompt.{fix}"):
+    with pytest.raises(evoh.InputError, match=f"Say, cannot.*{fix}"):
         run(policy=toy("Say"), **form)
 
 

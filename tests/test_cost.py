@@ -54,6 +54,7 @@ def test_a_distant_cap_leaves_calls_side_by_side(run, fake_service):
 
     fake_service.answer = answer
     assert run(max_dollars=100).summary.episodes == 4
+    assert not together.broken
 
 
 def test_the_cap_counts_every_stage(run, fake_service):

@@ -70,7 +70,7 @@ def test_calls_that_time_out_count_at_their_worst_case(fake_service, experiment,
     fake_service.answer = lambda seen: fake_service.closing.wait(30) and Raw(0)
     # Half of the timeout is allowed for connecting, which must succeed on a busy machine too.
     policy = {"max_tokens": 2000, "timeout": 2, "retries": 9, "prices": {"input": 0, "output": 50}}
-    with pytest.raises(CapReached, match=r"about \$0\.30 on calls whose replies never came"):
+    with pytest.raises(CapReached, match=r"up to \$0\.30 on calls whose replies never came"):
         evoh.run(experiment, policy=policy, max_dollars=0.25)
     assert len(fake_service.seen) <= 3
     assert spent(tmp_path / "run") == 0
@@ -178,9 +178,9 @@ def test_a_killed_process_does_not_hold_its_reservations(fake_service, experimen
     with start(RUN, experiment | {"max_dollars": 1}) as process:
         assert in_flight.wait(120)
         process.kill()
-    with pytest.raises(CapReached, match=r"\$0\.04 is spent, and about \$0\.01"):
-        evoh.run(experiment, max_dollars=0.045)
-    assert evoh.run(experiment, max_dollars=1).summary.episodes == 4
+    with pytest.raises(CapReached, match=r"\$0\.02 is spent, and up to \$1\.6"):
+        evoh.run(experiment, max_dollars=1)
+    assert evoh.run(experiment, max_dollars=2).summary.episodes == 4
 
 
 @pytest.mark.slow

@@ -102,6 +102,10 @@ class EnvironmentInfo(Struct, frozen=True):
     """The largest `Observation.parts` of any task, for forecasts."""
     concurrent: bool = True
     """False plays one episode at a time, whatever `workers` says, for instances that share one system."""
+    least_timeout: float = 0.0
+    """Raises the setting `timeout` to this, so that the environment's own time limits are reached first."""
+    resendable: tuple[str, ...] = ()
+    """For `resume="reattach"`: the first words of commands that change nothing. If interrupted, one is sent again."""
 
     @property
     def repeatable(self) -> bool:

@@ -35,6 +35,10 @@ class EpisodesFailed(EvohError):
     """Raised by a stage that ran to its end with some episodes in error. Stages that do not depend on it still run."""
 
 
+class CapReached(EvohError):
+    """The run has spent `max_dollars`."""
+
+
 def unknown(what: str, name: object, choices: Iterable[str], hint: str = "") -> InputError:
     """Build the error for a name that is not among the choices, with its near matches first."""
     known = sorted(choices)

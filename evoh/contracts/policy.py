@@ -1,7 +1,8 @@
 """Policies turn prompts into replies. Methods reach them by role, through `Models`."""
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 from typing import ClassVar, Protocol, TypeVar
@@ -30,13 +31,8 @@ class Situation(Struct, frozen=True):
     environment: EnvironmentInfo
     view: TurnView
     oracle: tuple[str, ...]
-    write: Callable[[Decision], str]
-    """Writes a decision in the method's reply format."""
-    as_reply: Callable[[Decision], Reply] | None = None
-
-    def reply(self, decision: Decision) -> Reply:
-        """The whole reply that the method reads as this decision, which is a native call if it offers tools."""
-        return self.as_reply(decision) if self.as_reply else Reply(self.write(decision))
+    reply: Callable[[Decision], Reply]
+    """Gives the whole reply that the method reads as a decision, which is a native call if it offers tools."""
 
 
 class Request(Struct, frozen=True):
@@ -73,7 +69,16 @@ class Meter:
     @staticmethod
     def current() -> "Meter":
         """The meter of the call being answered. Outside a run it does nothing."""
-        return METER.get(None) or Meter()
+        return _METER.get(None) or Meter()
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """For whoever keeps a cap: make this the current meter while a policy answers."""
+        token = _METER.set(self)
+        try:
+            yield
+        finally:
+            _METER.reset(token)
 
     async def reserve(self) -> None:
         """Wait until the cap has room for this try."""
@@ -82,7 +87,7 @@ class Meter:
         """Count a try whose reply is not returned. None means that its cost is unknown, as after a timeout."""
 
 
-METER: ContextVar[Meter] = ContextVar("meter")
+_METER: ContextVar[Meter] = ContextVar("meter")
 
 
 class Policy(ABC):
@@ -98,6 +103,12 @@ class Policy(ABC):
     @abstractmethod
     async def reply(self, request: Request) -> Reply:
         """Raise `EpisodeError` for a fault that may pass, and `InputError` for one that the user must fix."""
+
+    async def log_probability(self, prompt: Prompt, reply: Reply) -> float:
+        """The natural logarithm of the probability of this reply to this prompt."""
+        raise InputError(
+            f"{type(self).__name__} cannot give a reply's log-probability. Use a policy that runs locally."
+        )
 
     def is_privileged(self, environment: EnvironmentInfo) -> bool:
         """Whether it knows more than an agent can see. Only then does it get the `oracle`, and its results say so."""

@@ -4,6 +4,7 @@ import re
 from typing import Any, Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from evoh.contracts.tools import Tool, ToolCall, in_words
 
@@ -13,7 +14,14 @@ Fact = bool | int | float | str
 TurnKind = Literal["environment", "harness", "thought", "invalid"]
 StopReason = Literal["won", "ended", "out_of_steps", "error"]
 
+LABEL = "label"
+"""The `purpose` of a call that answers a turn's prompt without being played."""
+
 _VERB_END = re.compile(r"[\s\[(:{]")
+
+
+def verb_of(action: str) -> str:
+    return _VERB_END.split(action.strip(), maxsplit=1)[0].lower()
 
 
 class Task(Struct, frozen=True):
@@ -92,6 +100,8 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     cache_write_tokens: int = 0
     output_tokens: int = 0
     dollars: float = 0.0
+    unpriced: int = 0
+    """The calls whose price is unknown. If there are any, `dollars` is only a lower bound."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*(getattr(self, name) + getattr(other, name) for name in self.__struct_fields__))
@@ -124,10 +134,21 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     blocks: tuple[dict[str, Any], ...] = ()
     """JSON that only the policy reads, such as signed thinking. A conversation gives it back unchanged."""
 
+    def without_tokens(self) -> "Reply":
+        """As it is stored. Only the update that sampled the token ids needs them."""
+        return replace(self, tokens=None) if self.tokens else self
+
     @property
     def message(self) -> Message:
         """The reply as a later prompt repeats it."""
         return Message("assistant", self.text, self.reasoning, self.tool_calls, self.blocks)
+
+
+class Paid(Struct, frozen=True):
+    """One role's billed calls to a service, each counted once however often it was replayed."""
+
+    calls: int = 0
+    usage: Usage = Usage()
 
 
 class Call(Struct, frozen=True, omit_defaults=True):
@@ -211,7 +232,7 @@ class Turn(Struct, kw_only=True, omit_defaults=True):
     @property
     def verb(self) -> str:
         """The action's first word in lower case, or nothing."""
-        return _VERB_END.split(self.action.strip(), maxsplit=1)[0].lower()
+        return verb_of(self.action)
 
 
 class Episode(Struct, kw_only=True):
@@ -231,7 +252,7 @@ class Episode(Struct, kw_only=True):
     role: str = "actor"
     """The role whose policy chose the actions."""
     privileged: bool = False
-    """That policy knew more than an agent can see, such as the winning commands."""
+    """That policy, or one that labelled its turns, knew more than an agent can see, such as the winning commands."""
     objective: str = ""
     difficulty: float | None = None
     """The environment's measure of how hard the task is, if it has one."""

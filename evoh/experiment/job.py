@@ -11,13 +11,12 @@ from evoh.contracts.environment import EnvironmentInfo, Observation
 from evoh.contracts.errors import InputError
 from evoh.contracts.method import Method
 from evoh.contracts.policy import Models, Policy
-from evoh.contracts.records import Call, Edit, Episode, Task, Turn
+from evoh.contracts.records import Call, Edit, Episode, Paid, Task, Turn
 from evoh.contracts.seeds import derive_seed
 from evoh.contracts.splits import TRAIN
 from evoh.experiment.stage_log import StageLog
 from evoh.plugins.components import specify
 from evoh.runtime.event_loop import EventLoop
-from evoh.runtime.ledger import Paid
 from evoh.runtime.loop import play_episode
 from evoh.runtime.ranks import launcher_rank
 from evoh.runtime.reward import Reward
@@ -25,7 +24,6 @@ from evoh.runtime.roles import RecordedModels, Roles, follows_actor
 from evoh.runtime.world import World
 from evoh.storage.files import replacing_folder
 from evoh.storage.folder import StageFolder
-from evoh.storage.journal import Journal
 
 T = TypeVar("T")
 
@@ -65,7 +63,6 @@ class Job:
         self._roles = Roles(settings, inputs.weights, role, folder)
         self._log = StageLog(self.folder, settings.split or "", enabled=self.leader)
         self._loop = EventLoop()
-        self._journaled = False
         self.start_step(0)
 
     @functools.cached_property
@@ -151,26 +148,21 @@ class Job:
         on_turn: Callable[[Turn | None, Observation], None] | None = None,
         resumable: bool = False,
         allow_live: bool = False,
+        labeller: str | None = None,
     ) -> Episode:
         """Play one episode, once a worker is free. Nothing is logged.
 
-        A stage that plays each task and repeat once passes `resumable`. If the environment can resume, the episode
+        A stage that plays each task and repeat once passes `resumable`. Unless the environment restarts, the episode
         is then journaled until `log_episode` gets it, and the same call goes on from where it was interrupted.
         Otherwise a live system, which says `resume="reattach"`, is refused unless the caller passes `allow_live`.
+        The role `labeller` answers each prompt too. Its replies are not played, and go into the episode's `calls`.
         """
         if self.environment.resume == "reattach" and not resumable and not allow_live:
             raise InputError(
                 "This environment says resume='reattach', so its commands have lasting effects. It is played by "
                 "`evaluate` and `collect`, and never for training, extra attempts or trials. Use a copy for those."
             )
-        journaled = resumable and self.leader and self.environment.resume != "restart"
-        self._journaled |= journaled
-        listener = self._log.turn_listener()
-
-        def tell_both(turn: Turn | None, observation: Observation) -> None:
-            for each in filter(None, (on_turn, listener)):
-                each(turn, observation)
-
+        listener = self._log.turn_listener() if resumable or not on_turn else None
         async with self._world.pool.lease() as environment:
             return await play_episode(
                 task,
@@ -178,10 +170,12 @@ class Job:
                 role,
                 method=method or self.method,
                 environment=environment,
+                info=self.environment,
                 roles=self._roles,
                 settings=self.settings,
-                on_turn=tell_both if resumable and on_turn else on_turn or listener,
-                journal=Journal(self.folder.path, task.id, repeat) if journaled else None,
+                listeners=[each for each in (on_turn, listener) if each],
+                folder=self.folder.path if resumable and self.leader else None,
+                labeller=labeller,
             )
 
     async def attempt(self, method: Method, task: Task, *, repeat: int = 0, role: str = "actor") -> Episode:
@@ -209,12 +203,7 @@ class Job:
 
     def log_episode(self, episode: Episode) -> int:
         """Log an episode, and return its offset in the file. One that ended in an error goes to `errors.jsonl`."""
-        offset = self._log.episode(episode)
-        if self._journaled and episode.stop != "error":
-            # With neither record nor journal, the episode would be played again.
-            self.folder.episodes.sync()
-            Journal(self.folder.path, episode.task_id, episode.repeat).discard()
-        return offset
+        return self._log.episode(episode)
 
     def log_edits(self, edits: Iterable[Edit]) -> None:
         """Log changes to the memory to `edits.jsonl`."""

@@ -52,7 +52,7 @@ class StageLog:
 
     def call(self, call: Call) -> None:
         if self._enabled:
-            self._folder.calls.append(replace(call, reply=replace(call.reply, tokens=None)))
+            self._folder.calls.append(replace(call, reply=call.reply.without_tokens()))
 
     def edits(self, edits: Iterable[Edit]) -> None:
         if self._enabled:
@@ -70,6 +70,6 @@ class StageLog:
 def _without_tokens(episode: Episode) -> Episode:
     if not any(part.reply.tokens for parts in (episode.turns, episode.calls) for part in parts):
         return episode
-    turns = [replace(turn, reply=replace(turn.reply, tokens=None)) for turn in episode.turns]
-    calls = [replace(call, reply=replace(call.reply, tokens=None)) for call in episode.calls]
+    turns = [replace(turn, reply=turn.reply.without_tokens()) for turn in episode.turns]
+    calls = [replace(call, reply=call.reply.without_tokens()) for call in episode.calls]
     return replace(episode, turns=turns, calls=calls)

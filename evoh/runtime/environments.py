@@ -1,20 +1,25 @@
-"""A bounded pool of environments, in this process or in recycled workers."""
+"""A bounded pool of live environments, each inside the wrappers that plugins give it."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
-from typing import Protocol
+from collections.abc import AsyncIterator, Awaitable
+from typing import TypeVar
 
 from evoh.config.settings import Settings
 from evoh.contracts.environment import EnvironmentInfo, Observation
 from evoh.contracts.errors import EpisodeError, InputError, unknown
 from evoh.contracts.policy import Models
-from evoh.contracts.records import Prompt, Task
+from evoh.contracts.records import Prompt, Task, Turn
+from evoh.contracts.redaction import redacted
 from evoh.plugins.components import Spec
+from evoh.plugins.registry import registry
+from evoh.runtime.guard import GuardedEnvironment, Hung
 from evoh.runtime.in_process import InProcess
-from evoh.runtime.worker import Ask, GuardedEnvironment, Reset, WorkerRequest
-from evoh.runtime.worker_process import Hung, WorkerProcess, importable_target
+from evoh.runtime.masking import Masker
+from evoh.runtime.seams import EnvironmentContext, LiveEnvironment, Play
+
+T = TypeVar("T")
 
 _at_work: set[object] = set()
 
@@ -24,101 +29,133 @@ def environments_at_work() -> int:
     return len(_at_work)
 
 
-class _Backend(Protocol):
-    async def send(self, request: WorkerRequest) -> Observation: ...
-
-    async def close(self) -> None: ...
-
-
-class LiveEnvironment:
-    """One environment, lent to one episode at a time."""
-
-    def __init__(self, pool: "EnvironmentPool") -> None:
-        self.info, self._pool = pool.info, pool
-        self.backend = pool.new_backend(self._ask)
-        self.models: Models | None = None
-        self.episodes = 0
-        self.healthy = True
-
-    async def reset(self, task: Task, seed: int) -> Observation:
-        return await self._start(Reset(task, seed))
-
-    async def restore(self, task: Task, seed: int, snapshot: str) -> Observation:
-        return await self._start(Reset(task, seed, "restore", snapshot))
-
-    async def reattach(self, task: Task, seed: int) -> Observation:
-        return await self._start(Reset(task, seed, "reattach"))
-
-    async def snapshot(self) -> str:
-        return (await self._timed(None)).text
-
-    async def step(self, action: str) -> Observation:
-        try:
-            return await self._timed(action)
-        except Hung:
-            if not self.info.timeout_loses:
-                raise
-            return Observation("The command did not finish in time.", ended=True, had_effect=False)
-
-    async def _start(self, request: Reset) -> Observation:
-        self.episodes += 1
-        return await self._timed(request)
-
-    async def _ask(self, role: str, prompt: Prompt) -> str:
-        if role not in self.info.roles or self.models is None:
-            raise unknown("role for the environment to ask:", role, self.info.roles, "Name it in `describe`.")
-        _at_work.discard(self)  # A policy that samples in batches must not wait for the environment that asks it.
-        text = await self.models.ask(role, prompt, str, purpose="environment")
-        if text is None:
-            raise EpisodeError(f"The environment's role {role!r} refused to answer, or was cut off (see `max_tokens`).")
-        return text
-
-    async def _timed(self, request: WorkerRequest) -> Observation:
-        started, self.healthy = time.perf_counter(), False
-        _at_work.add(self)
-        try:
-            observation = await self.backend.send(request)
-        finally:
-            _at_work.discard(self)
-        self._pool.seconds += time.perf_counter() - started
-        self.healthy = True
-        return observation
+def open_environment(spec: Spec, info: EnvironmentInfo, timeout: float) -> LiveEnvironment:
+    """One instance to `reset`, `step` and `close` outside any run. It is isolated, guarded and masked as a run's is."""
+    return EnvironmentPool(spec, info, Settings(timeout=timeout)).open()[0]
 
 
 class EnvironmentPool:
     """An environment that failed, or that has played its share of episodes, is replaced."""
 
     def __init__(self, spec: Spec, info: EnvironmentInfo, settings: Settings) -> None:
-        self.info, self.seconds = info, 0.0
-        self._spec, self._timeout = spec, settings.timeout
         if info.roles and settings.isolate:
             raise InputError(f"The environment {spec.name!r} calls models, so it cannot play with isolate=true.")
-        wanted = info.isolated and not info.roles if settings.isolate is None else settings.isolate
-        self._target = importable_target(spec) if wanted else None
-        slots = min(settings.workers, settings.processes) if self._target else settings.workers
+        isolated = info.isolated and not info.roles if settings.isolate is None else settings.isolate
+        if isolated:
+            registry().require("isolation", f"Playing {spec.name!r} in worker processes")
+        if info.resume != "restart":
+            registry().require("resume", f"The environment {spec.name!r} says resume={info.resume!r}, which")
+        isolated = isolated and importable_target(spec) is not None
+        timeout = max(settings.timeout, info.least_timeout)
+        self.context = EnvironmentContext(spec, Masker(info).info, timeout, isolated, settings)
+        self.unmasked_info, self.seconds = info, 0.0
+        self.turnstile = asyncio.Lock()
+        slots = min(settings.workers, settings.processes) if isolated else settings.workers
         self._slots = asyncio.Semaphore(slots if info.concurrent else 1)
-        self._idle: list[LiveEnvironment] = []
-        self._turnstile = asyncio.Lock()
+        self._idle: list[tuple[LiveEnvironment, _Supervised]] = []
+
+    def open(self) -> tuple[LiveEnvironment, "_Supervised"]:
+        """From the inside out: the adapter or its worker process, the masks, other plugins' wrappers, the journal.
+
+        So no wrapper sees a secret, and the journal holds exactly what the episode loop saw.
+        """
+        wrappers = registry().wrappers("evoh_wrap_environment", inner="isolation", outer="resume")
+        supervised = _Supervised(self)
+        if self.context.isolated:
+            supervised.inner = wrappers.pop(0)(environment=supervised.inner, context=self.context)
+        live: LiveEnvironment = supervised
+        for wrap in wrappers:
+            live = wrap(environment=live, context=self.context) or live
+        return live, supervised
 
     @contextlib.asynccontextmanager
     async def lease(self) -> AsyncIterator[LiveEnvironment]:
         async with self._slots:
-            live = self._idle.pop() if self._idle else LiveEnvironment(self)
+            live, supervised = self._idle.pop() if self._idle else self.open()
             try:
                 yield live
             finally:
-                live.models = None
-                if live.healthy and live.episodes != self.info.recycle_after:
-                    self._idle.append(live)
+                supervised.models = None
+                if supervised.healthy and supervised.episodes != self.context.info.recycle_after:
+                    self._idle.append((live, supervised))
                 else:
-                    await live.backend.close()
-
-    def new_backend(self, ask: Ask) -> _Backend:
-        if self._target:
-            return WorkerProcess(self._spec, self._target, self._timeout)
-        environment = GuardedEnvironment(self._spec, ask if self.info.roles else None)
-        return InProcess(environment, self._timeout, self.info.threaded, self._turnstile)
+                    await live.close()
 
     async def close(self) -> None:
         idle, self._idle = self._idle, []
-        await asyncio.gather(*(live.backend.close() for live in idle))
+        await asyncio.gather(*(live.close() for live, _ in idle))
+
+
+def importable_target(spec: Spec) -> str | None:
+    """How another process can import the environment. One defined in a script or a function plays in place."""
+    target = spec.entry.target
+    if isinstance(target, str):
+        return target
+    hidden = target.__module__ == "__main__" or "<" in target.__qualname__
+    return None if hidden else f"{target.__module__}:{target.__qualname__}"
+
+
+class _Supervised(LiveEnvironment):
+    """Times an instance, notices its faults, masks its secrets and answers its model calls."""
+
+    def __init__(self, pool: EnvironmentPool) -> None:
+        self._pool, self._info = pool, pool.unmasked_info
+        adapter = GuardedEnvironment(pool.context.spec, self._ask if self._info.roles else None)
+        super().__init__(InProcess(adapter, pool.context, pool.turnstile))
+        self._masker = Masker(self._info)
+        self.models: Models | None = None
+        self.episodes, self.healthy = 0, True
+
+    def begin(self, play: Play) -> None:
+        self.models = play.models
+
+    def played(self, turn: Turn) -> None:
+        pass
+
+    def end(self) -> None:
+        pass
+
+    async def reset(self, task: Task, seed: int) -> Observation:
+        return await self._start(self.inner.reset(task, seed))
+
+    async def restore(self, task: Task, seed: int, snapshot: str) -> Observation:
+        return await self._start(self.inner.restore(task, seed, self._masker.resume(snapshot)))
+
+    async def reattach(self, task: Task, seed: int) -> Observation:
+        self._masker.resume("")
+        return await self._start(self.inner.reattach(task, seed))
+
+    async def snapshot(self) -> str:
+        return redacted(await self._timed(self.inner.snapshot()))
+
+    async def step(self, action: str) -> Observation:
+        try:
+            return self._masker.observation(await self._timed(self.inner.step(self._masker.command(action))))
+        except Hung:
+            if not self._info.timeout_loses:
+                raise
+            return Observation("The command did not finish in time.", ended=True, had_effect=False)
+
+    async def _start(self, work: Awaitable[Observation]) -> Observation:
+        self.episodes += 1
+        return self._masker.observation(await self._timed(work))
+
+    async def _ask(self, role: str, prompt: Prompt) -> str:
+        if role not in self._info.roles or self.models is None:
+            raise unknown("role for the environment to ask:", role, self._info.roles, "Name it in `describe`.")
+        _at_work.discard(self)  # A policy that samples in batches must not wait for the environment that asks it.
+        text = await self.models.ask(role, self._masker.prompt(prompt), str, purpose="environment")
+        if text is None:
+            raise EpisodeError(f"The environment's role {role!r} refused to answer, or was cut off.")
+        return self._masker.reply(text)
+
+    async def _timed(self, work: Awaitable[T]) -> T:
+        started, self.healthy = time.perf_counter(), False
+        _at_work.add(self)
+        try:
+            result = await work
+        finally:
+            _at_work.discard(self)
+        self._pool.seconds += time.perf_counter() - started
+        self.healthy = True
+        return result

@@ -9,27 +9,25 @@ from concurrent.futures import Future
 from typing import Any
 
 from evoh.contracts.environment import Observation
-from evoh.runtime.worker import GuardedEnvironment, WorkerRequest
-from evoh.runtime.worker_process import SECONDS_TO_CLOSE, hung, within
+from evoh.runtime.guard import Backend, EnvironmentRequest, GuardedEnvironment
+from evoh.runtime.seams import EnvironmentContext
+
+SECONDS_TO_CLOSE = 3.0
 
 
-class InProcess:
+class InProcess(Backend):
     """The timeout applies to whatever can be awaited: an `async` method, or a call on the thread."""
 
-    def __init__(
-        self, environment: GuardedEnvironment, timeout: float, threaded: bool, turnstile: asyncio.Lock
-    ) -> None:
-        self._environment, self._timeout, self._turnstile = environment, timeout, turnstile
-        self._thread = _Thread() if threaded else None
+    def __init__(self, environment: GuardedEnvironment, context: EnvironmentContext, turnstile: asyncio.Lock) -> None:
+        super().__init__(environment.name, context.timeout)
+        self._environment, self._turnstile = environment, turnstile
+        self._thread = _Thread() if context.info.threaded and not context.isolated else None
 
-    async def send(self, request: WorkerRequest) -> Observation:
+    async def send(self, request: EnvironmentRequest) -> Observation:
         answer = self._on_thread(self._thread, request) if self._thread else self._environment.handle(request)
         if isinstance(answer, Observation):
             return answer
-        try:
-            observation = await within(self._timeout, answer)
-        except TimeoutError:
-            raise hung(self._environment.name, request, self._timeout) from None
+        observation = await self.in_time(request, answer)
         # One episode goes on for each pass of the event loop. Otherwise steps that end together stay in step: none
         # starts again until all their turns are worked out, and then the process idles while they all wait.
         async with self._turnstile:
@@ -45,7 +43,7 @@ class InProcess:
         self._thread.stop()
         await asyncio.wait([closed], timeout=SECONDS_TO_CLOSE)
 
-    async def _on_thread(self, thread: "_Thread", request: WorkerRequest) -> Observation:
+    async def _on_thread(self, thread: "_Thread", request: EnvironmentRequest) -> Observation:
         answer = await thread.call(lambda: self._environment.handle(request))
         observation: Observation = answer if isinstance(answer, Observation) else await answer
         return observation

@@ -5,6 +5,7 @@ import functools
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,10 +15,10 @@ from evoh.config.parsing import merge
 from evoh.config.settings import Settings
 from evoh.contracts.errors import InputError
 from evoh.contracts.policy import Policy, Request, Situation
-from evoh.contracts.records import Call, Prompt, Reply, Usage
+from evoh.contracts.records import Call, Paid, Prompt, Reply
 from evoh.contracts.seeds import derive_seed, digest
 from evoh.plugins.components import Spec, specify
-from evoh.runtime.ledger import Ledger, Paid
+from evoh.plugins.registry import registry
 
 T = TypeVar("T")
 
@@ -63,80 +64,77 @@ def server_of(settings: Settings, role: str) -> str:
     return digest(address or spec.urls()) if address or spec.urls() else ""
 
 
-def _check_prices(settings: Settings, role: str, policy: Policy) -> None:
-    if settings.max_dollars is not None and policy.price(Usage()) is None:
-        where = policy_spec(settings, role).where
-        raise InputError(
-            f"max_dollars cannot be kept, since the {role}'s policy has no prices. Set {where}.prices.input and "
-            f"{where}.prices.output, in dollars for a million tokens. For a server of your own, set both to 0."
-        )
-
-
 def _check_support(policy: Policy, request: Request) -> None:
     """A policy that knows nothing of messages or tools would leave them out, and its results would look real."""
     name = f"The {request.role}'s policy, {type(policy).__name__},"
     if request.prompt.messages and not policy.supports_messages:
         raise InputError(
-            f"{name} cannot read a conversation. Choose another policy, or set method.prompt.layout=turn. A policy "
-            "that reads `Prompt.messages` says so with `supports_messages = True`."
+            f"{name} cannot read a conversation. Choose another policy, or have the method send each turn as one "
+            "prompt. A policy that reads `Prompt.messages` says so with `supports_messages = True`."
         )
     if request.prompt.tools and not policy.supports_tools:
         raise InputError(
-            f"{name} cannot make native tool calls. Choose another policy, or set method.prompt.calls=text. A policy "
-            "that offers `Prompt.tools` says so with `supports_tools = True`."
+            f"{name} cannot make native tool calls. Choose another policy, or have the method take calls as text. A "
+            "policy that offers `Prompt.tools` says so with `supports_tools = True`."
         )
 
 
-class _WithSampling(Policy):
-    """Another policy, asked with a role's own `temperature` and `max_tokens`."""
+@dataclass(frozen=True)
+class Role:
+    """Whose model answers a role."""
 
-    supports_messages = supports_tools = True
+    name: str
+    settings: Settings
+    weights: Path | None = None
+    assigned: Policy | None = None
+    """A policy that the stage supplied, such as the model in training. Config then does not describe it."""
 
-    def __init__(self, policy: Policy, sampling: Mapping[str, Any]) -> None:
-        self._policy, self._sampling = policy, sampling
+    @functools.cached_property
+    def spec(self) -> Spec:
+        """The config of its policy."""
+        return policy_spec(self.settings, self.name)
 
-    async def reply(self, request: Request) -> Reply:
-        _check_support(self._policy, request)
-        return await self._policy.reply(replace(request, **self._sampling))
+    @property
+    def server(self) -> str:
+        """A fingerprint of the server that answers, or nothing if the policy names none."""
+        return server_of(self.settings, self.name)
+
+
+@dataclass(frozen=True, eq=False)
+class PolicyContext:
+    """What the policies of one stage share."""
+
+    settings: Settings
+    folder: Path
+    roles: Mapping[str, Role]
+    """The roles with config or weights of their own. Any other is answered by the actor."""
 
 
 class Roles:
     """Policies are built on first use. A role with neither config nor weights of its own shares the actor's."""
 
     def __init__(self, settings: Settings, weights: Mapping[str, Path], main_role: str, folder: Path) -> None:
-        self._settings, self._weights, self._folder = settings, weights, folder
-        self._separate = {"actor", main_role, *settings.roles, *weights}
-        self._policies: dict[str, Policy] = {}
-        self._assigned: set[str] = set()
-        self._identities: dict[str, tuple[str, str]] = {}
+        self._settings, self._own_weights = settings, weights
+        self._table: dict[str, Role] = {}
+        for name in sorted({"actor", main_role, *settings.roles, *weights}):
+            inherited = weights.get("actor") if follows_actor(settings, name) else None
+            self._table[name] = Role(name, settings, weights.get(name, inherited))
+        self._context = PolicyContext(settings, folder, self._table)
+        self._layers: dict[str, list[Policy]] = {}
         self.seconds = 0.0
 
     def policy(self, role: str) -> Policy:
-        role = self._owner(role)
-        if self._shares_live_actor(role):
-            return _WithSampling(self._policies["actor"], self._sampling_options(role))
-        if role not in self._policies:
-            spec = policy_spec(self._settings, role)
-            policy: Policy = spec.build()
-            inherited = self._weights.get("actor") if follows_actor(self._settings, role) else None
-            if weights := self._weights.get(role, inherited):
-                policy.use_weights(weights)
-            _check_prices(self._settings, role, policy)
-            self._policies[role] = policy
-            if policy.remote:
-                self._identities[role] = self._fingerprints(role, weights)
-        return self._policies[role]
+        """The role's own policy, without its wrappers."""
+        return self._layers_of(self._resolve(role)[0])[0]
 
     def assign(self, role: str, policy: Policy) -> None:
-        """Its replies are never replayed, since config does not describe it and it may change between calls."""
-        self._separate.add(role)
-        self._assigned.add(role)
-        self._policies[role] = policy
-        self._identities.pop(role, None)
+        self._table[role] = Role(role, self._settings, assigned=policy)
+        self._layers.pop(role, None)
+        self._layers_of(self._table[role])
 
     def paid(self) -> dict[str, Paid]:
         """The stage's calls to services so far, by role, over all resumes."""
-        return self._ledger.paid()
+        return dict(registry().manager.hook.evoh_paid(context=self._context) or {})
 
     def sets(self, role: str, option: str) -> bool:
         """Whether the user chose this option for this very role."""
@@ -146,53 +144,57 @@ class Roles:
     async def call(self, request: Request) -> Reply:
         started = time.perf_counter()
         try:
-            policy = self.policy(request.role)
-            _check_support(policy, request)
-            if identity := self._identities.get(self._owner(request.role)):
-                return await self._ledger.reply(policy, *identity, request)
-            return await policy.reply(request)
+            role, sampling = self._resolve(request.role)
+            layers = self._layers_of(role)
+            _check_support(layers[0], request)
+            return await layers[-1].reply(replace(request, **sampling) if sampling else request)
         finally:
             self.seconds += time.perf_counter() - started
 
     async def close(self) -> None:
-        for policy in self._policies.values():
-            await policy.close()
-        self._policies.clear()
-        if ledger := vars(self).get("_ledger"):
-            ledger.budget.close()
+        while self._layers:
+            for layer in reversed(self._layers.popitem()[1]):
+                await layer.close()
 
-    def _shares_live_actor(self, role: str) -> bool:
-        """Whether the role only changes options of a local actor, whose model is being trained right now."""
-        if "actor" not in self._assigned or role in self._assigned or role in self._weights:
-            return False
-        return follows_actor(self._settings, role) and not is_service(policy_spec(self._settings, role))
+    def _layers_of(self, role: Role) -> list[Policy]:
+        """From the inside out: the policy, its spending, other plugins' wrappers, the journal.
 
-    def _sampling_options(self, role: str) -> dict[str, Any]:
-        own, inherited = policy_spec(self._settings, role).values, specify("policy", self._settings.policy).values
-        changed = {key: value for key, value in own.items() if key in self._settings.roles[role]}
+        So each call that a wrapper makes is paid for as it was sent, and a resumed episode asks nobody again.
+        """
+        if role.name not in self._layers:
+            policy: Policy = role.assigned or role.spec.build()
+            if role.weights:
+                policy.use_weights(role.weights)
+            if self._settings.max_dollars is not None:
+                registry().require("spend", "max_dollars")
+            if policy.remote:
+                registry().require("spend", f"Keeping the {role.name}'s paid replies")
+            layers = [policy]
+            for wrap in registry().wrappers("evoh_wrap_policy", inner="spend", outer="resume"):
+                wrapper = wrap(policy=layers[-1], role=role, context=self._context)
+                if wrapper is not None and wrapper is not layers[-1]:
+                    layers.append(wrapper)
+            self._layers[role.name] = layers
+        return self._layers[role.name]
+
+    def _resolve(self, name: str) -> tuple[Role, dict[str, Any]]:
+        """The role whose policy answers, and the options that each request then overrides.
+
+        A role that only changes options of a local actor shares that model while it is being trained.
+        """
+        actor = self._table["actor"]
+        role = self._table.get(name, actor)
+        has_its_own = role.assigned or name in self._own_weights or not follows_actor(self._settings, name)
+        if not actor.assigned or has_its_own or is_service(role.spec):
+            return role, {}
+        inherited = specify("policy", self._settings.policy).values
+        changed = {key: value for key, value in role.spec.values.items() if key in self._settings.roles[name]}
         if others := [key for key in changed if key not in SAMPLING_OPTIONS and changed[key] != inherited.get(key)]:
             raise InputError(
-                f"roles.{role}.{others[0]} cannot apply to the model in training, which that role shares. Only "
-                f"temperature and max_tokens can differ. For a model of its own, set roles.{role}.name too."
+                f"roles.{name}.{others[0]} cannot apply to the model in training, which that role shares. Only "
+                f"temperature and max_tokens can differ. For a model of its own, set roles.{name}.name too."
             )
-        return {key: value for key, value in changed.items() if key in SAMPLING_OPTIONS}
-
-    def _owner(self, role: str) -> str:
-        return role if role in self._separate else "actor"
-
-    @functools.cached_property
-    def _ledger(self) -> Ledger:
-        ledger = Ledger(self._settings, self._folder)
-        # Roles that only earlier stages called are priced again too.
-        for role in sorted({"actor", *self._settings.roles}):
-            spec = policy_spec(self._settings, role)
-            if is_service(spec):
-                ledger.reprice(spec.build(), *self._fingerprints(role, self._weights.get(role)))
-        return ledger
-
-    def _fingerprints(self, role: str, weights: Path | None) -> tuple[str, str]:
-        """Of a service's options, and of its server."""
-        return digest((policy_spec(self._settings, role).identity(), str(weights))), server_of(self._settings, role)
+        return actor, {key: value for key, value in changed.items() if key in SAMPLING_OPTIONS}
 
 
 @contextlib.asynccontextmanager
@@ -220,9 +222,16 @@ class RecordedModels:
         self._roles, self._seed, self._record = roles, seed, record
         self._asked: Counter[int] = Counter()
 
-    async def act(self, role: str, prompt: Prompt, turn: int, stop: tuple[str, ...], situation: Situation) -> Reply:
+    async def act(
+        self, role: str, prompt: Prompt, turn: int, stop: tuple[str, ...], situation: Situation, purpose: str = "act"
+    ) -> Reply:
+        if situation.oracle and not self._roles.policy(role).is_privileged(situation.environment):
+            situation = replace(situation, oracle=())
         seed = derive_seed(self._seed, turn)
-        return await self._roles.call(Request(prompt, role, seed=seed, stop=stop, situation=situation))
+        return await self._roles.call(Request(prompt, role, purpose, seed, stop, situation=situation))
+
+    async def log_probability(self, role: str, prompt: Prompt, reply: Reply) -> float:
+        return await self._roles.policy(role).log_probability(prompt, reply)
 
     def next_seed(self, role: str, prompt: Prompt) -> int:
         """Seeds follow content and not order, since calls may be made side by side. A repeat gets a new one."""

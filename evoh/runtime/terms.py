@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from evoh.contracts.errors import EpisodeError, EvohError, InputError
+from evoh.contracts.errors import CapReached, EpisodeError, EvohError, InputError
 from evoh.contracts.policy import Models
 from evoh.contracts.records import Episode
 from evoh.contracts.reward import Group, RewardTerm, TrainingProgress
@@ -17,7 +17,6 @@ from evoh.display import say
 from evoh.plugins.blame import explain
 from evoh.plugins.components import Spec
 from evoh.plugins.function_terms import Scorer, state_types
-from evoh.runtime.budget import CapReached
 
 Rollouts = Sequence[Sequence[Episode]]
 """A group's rollouts. Each is one episode, or a stream of the same games."""

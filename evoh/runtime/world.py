@@ -8,6 +8,7 @@ from evoh.config.settings import Settings
 from evoh.contracts.environment import Environment, EnvironmentInfo
 from evoh.plugins.components import specify
 from evoh.runtime.environments import EnvironmentPool
+from evoh.runtime.masking import Masker
 from evoh.runtime.tasks import Catalogue
 
 
@@ -21,6 +22,10 @@ class World:
 
     @functools.cached_property
     def info(self) -> EnvironmentInfo:
+        return Masker(self._unmasked_info).info
+
+    @functools.cached_property
+    def _unmasked_info(self) -> EnvironmentInfo:
         info = self._listing_instance().describe()
         return replace(info, resume="restart") if self._settings.restart and info.resume == "never" else info
 
@@ -31,7 +36,8 @@ class World:
     @property
     def pool(self) -> EnvironmentPool:
         if self._pool is None:
-            self._pool = EnvironmentPool(specify("environment", self._settings.env, "env"), self.info, self._settings)
+            spec = specify("environment", self._settings.env, "env")
+            self._pool = EnvironmentPool(spec, self._unmasked_info, self._settings)
         return self._pool
 
     async def close(self) -> None:

@@ -86,7 +86,7 @@ class Studio:
         def written(action):
             def reply(request):
                 chosen = action(request) if callable(action) else action
-                return request.situation.write(evoh.Decision(thought, chosen))
+                return request.situation.reply(evoh.Decision(thought, chosen)).text
 
             return action if isinstance(action, Exception) else reply
 

@@ -111,8 +111,9 @@ def play(
     screen = _Screen(as_json, prompts)
     with contextlib.closing(plan.job(plan.stages[0])) as job, contextlib.suppress(_InputEnded):
         # A local helper keeps its own policy. It would otherwise share the actor's, as it does in training.
+        # So does one under a cap, which would not see the calls that the person's policy passes on.
         for role in job.method.roles:
-            if not job.policy(role).remote:
+            if not job.policy(role).remote or job.settings.max_dollars is not None:
                 job.use_policy(role, job.policy(role))
         job.use_policy("actor", _Person(not as_json, job.policy("actor"), screen.prompt))
         task = job.own_tasks()[0]

@@ -1,14 +1,10 @@
 """The evoh environment that is served: its tasks, and the instances that play them."""
 
-import asyncio
-import inspect
 import itertools
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import evoh
-from evoh import Observation, Task
-from evoh.toolkit import Spec, WorkerProcess, digest, importable_target
+from evoh import Task
+from evoh.toolkit import Spec, digest, open_environment
 
 LISTED_IF_ENDLESS = 10_000
 NEVER = 10**6
@@ -48,44 +44,8 @@ class Served:
             raise evoh.InputError(f"The split {split!r} has no index {index}. It has {len(tasks)} tasks, from 0.")
         return tasks[index]
 
-    def instance(self) -> "WorkerProcess | InProcess":
-        target = importable_target(self.spec) if self.info.isolated else None
-        return WorkerProcess(self.spec, target, NEVER) if target else InProcess(self.spec, self.info.threaded)
+    def instance(self) -> evoh.LiveEnvironment:
+        return open_environment(self.spec, self.info, NEVER)
 
     def _most_listed(self, split: str) -> int | None:
         return LISTED_IF_ENDLESS if split in self.info.endless else None
-
-
-class InProcess:
-    """An environment that has opted out of worker processes, with the same three methods as one in a worker."""
-
-    def __init__(self, spec: Spec, threaded: bool) -> None:
-        self._spec = spec
-        self._thread = ThreadPoolExecutor(1) if threaded else None
-        self._environment: evoh.Environment | None = None
-
-    async def reset(self, task: Task, seed: int) -> Observation:
-        environment = self._environment = self._environment or await self._call(self._spec.build)
-        seen: Observation = await self._call(environment.reset, task, seed)
-        return seen
-
-    async def step(self, action: str) -> Observation:
-        assert self._environment
-        seen: Observation = await self._call(self._environment.step, action)
-        return seen
-
-    async def close(self) -> None:
-        try:
-            if self._environment:
-                await self._environment.aclose()
-                await self._call(self._environment.close)
-        finally:
-            if self._thread:
-                self._thread.shutdown(wait=False)
-
-    async def _call(self, function: Any, *arguments: object) -> Any:
-        if self._thread:
-            result = await asyncio.wrap_future(self._thread.submit(function, *arguments))
-        else:
-            result = function(*arguments)
-        return await result if inspect.isawaitable(result) else result

@@ -14,9 +14,9 @@ from msgspec import Meta, Struct
 
 import evoh
 from evoh import Observation, Task
-from evoh.toolkit import WorkerProcess, explain, redacted
+from evoh.toolkit import explain, redacted
 from evoh_openenv.protocol import Failure, Json, Message, Result, Schemas
-from evoh_openenv.served import InProcess, Served
+from evoh_openenv.served import Served
 
 SECONDS_TO_CLOSE = 10
 
@@ -76,7 +76,7 @@ def schemas(served: Served) -> Schemas:
 class Session:
     def __init__(self, served: Served) -> None:
         self._served = served
-        self._instance: WorkerProcess | InProcess | None = None
+        self._instance: evoh.LiveEnvironment | None = None
         self._state, self._objective, self._playing = State(), "", False
 
     async def answer(self, message: Message) -> Message:

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from evoh import Environment, EpisodeError, Job, Observation, Policy, Prompt, Reply, Request, Task, derive_seed
-from evoh.toolkit import Inputs, Settings, Spec, WorkerProcess, explain, importable_target
+from evoh.toolkit import Inputs, Settings, Spec, explain, importable_target
 from evoh_devkit.checks.report import deadline, difference, shown
 from evoh_devkit.checks.toy import PlainMethod
+from evoh_isolation.process import WorkerProcess
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,23 @@ from collections.abc import Awaitable
 
 from msgspec.structs import replace
 
-from evoh.contracts.environment import Observation
-from evoh.contracts.errors import EpisodeError, InputError
-from evoh.contracts.records import Episode, Prompt, Reply, Task, Turn
-from evoh.runtime.environments import LiveEnvironment
-from evoh.runtime.roles import RecordedModels
-from evoh.storage.journal import Answer, Entry, Journal
+from evoh import (
+    EnvironmentContext,
+    Episode,
+    EpisodeError,
+    InputError,
+    LiveEnvironment,
+    Observation,
+    Play,
+    Prompt,
+    Reply,
+    Task,
+    ToolCall,
+    Turn,
+)
+from evoh_resume.journal import Answer, Entry, Journal
+
+MOST_COMMANDS_SHOWN, LONGEST_COMMAND_SHOWN = 10, 120
 
 UNKNOWN_OUTCOME = (
     "The run was interrupted during this command, so it may or may not have taken effect. It has not been sent "
@@ -21,35 +32,40 @@ UNKNOWN_OUTCOME = (
 )
 
 
-class JournaledEnvironment:
-    """Stands between the loop and an environment whose `resume` is not "restart"."""
+class JournaledEpisode:
+    """Answers the loop from the journal for as long as that goes, and from the environment after it."""
 
-    def __init__(
-        self, environment: LiveEnvironment, journal: Journal, episode: Episode, models: RecordedModels
-    ) -> None:
-        self._environment, self._journal, self._episode, self._models = environment, journal, episode, models
-        self._mode = environment.info.resume
+    def __init__(self, environment: LiveEnvironment, context: EnvironmentContext, play: Play, journal: Journal) -> None:
+        self._environment, self._journal, self._episode, self._models = environment, journal, play.episode, play.models
+        self._info, self._mode = context.info, context.info.resume
         past = list(journal)
-        self._commands = [entry.sent for entry in past if entry.sent]
-        if self._mode == "never" and not self._commands:
+        self._sent_before = [entry.sent for entry in past if entry.sent]
+        if self._mode == "never" and not self._sent_before:
             journal.discard()
             past = []
         self._replies = deque((entry.reply, entry.shed) for entry in past if entry.reply)
-        self._sent = deque(entry.sent for entry in past if entry.sent)
+        self._sent = deque(self._sent_before)
         self._answers = deque(entry.answer for entry in past if entry.answer)
         self._turns_recorded = sum(entry.turn is not None for entry in past)
+        self._fate = next((f"failed ({entry.error})" for entry in past if entry.error), "was interrupted")
+        self._may_reset = context.settings.restart or not any(entry.resetting for entry in past)
         self._outcome_unknown = self._stepped = False
 
     async def reset(self, task: Task, seed: int) -> Observation:
-        if not self._answers:
-            header = replace(self._episode, calls=[])
-            answer = await self._answer(self._environment.reset(task, seed))
-            self._journal.path.parent.mkdir(exist_ok=True)
-            return self._write(answer, header)
-        last = self._answers[-1].observation
-        if not last.is_last and self._mode != "never":
-            await self._catch_up(task, seed)
-        return self._recorded_answer()
+        if self._answers:
+            if not self._answers[-1].observation.is_last and self._mode != "never":
+                await self._catch_up(task, seed)
+            return self._recorded_answer()
+        if not self._may_reset:
+            raise EpisodeError(
+                f"The reset to {task.id} {self._fate}, and may have changed the system. Check that, then set "
+                "restart=true to send the reset again."
+            )
+        self._journal.path.parent.mkdir(exist_ok=True)
+        if self._mode == "reattach":
+            self._announce(Entry(resetting=True))
+        header = replace(self._episode, calls=[])
+        return self._write(await self._answer(self._environment.reset(task, seed)), header)
 
     async def step(self, action: str) -> Observation:
         self._stepped = True
@@ -58,27 +74,29 @@ class JournaledEnvironment:
                 raise self._changed_method()
             if self._answers:
                 return self._recorded_answer()
-            # Otherwise it was interrupted, and the environment has been taken back to the state before it.
+            # It was interrupted. It changes nothing, or the environment has been taken back to the state before it.
             self._check_may_go_on()
         elif len(self._episode.turns) < self._turns_recorded:
             raise self._changed_method()
         else:
             self._check_may_go_on()
-            self._journal.append(Entry(sent=action))
-            if not self._environment.info.repeatable:
-                self._journal.sync()
+            self._announce(Entry(sent=action))
         return self._write(await self._answer(self._environment.step(action)))
 
-    def recorded_reply(self) -> tuple[Reply, int] | None:
-        """The next turn's reply and how much history its prompt shed, if that turn is in the journal."""
+    def recorded_shed(self) -> int:
+        """How much history the next turn's prompt shed, if that turn is in the journal."""
+        return self._replies[0][1] if self._replies else 0
+
+    def recorded_reply(self) -> Reply | None:
+        """The next turn's reply, if that turn is in the journal."""
         if not self._replies and self._sent:
             raise self._changed_method()
         if not self._replies:
             self._check_may_go_on()
-        return self._replies.popleft() if self._replies else None
+        return self._replies.popleft()[0] if self._replies else None
 
     def replied(self, reply: Reply, shed: int) -> None:
-        self._journal.append(Entry(reply=replace(reply, tokens=None), shed=shed))
+        self._journal.append(Entry(reply=reply.without_tokens(), shed=shed))
 
     def played(self, turn: Turn) -> None:
         turn.outcome_unknown, result = self._outcome_unknown, "" if self._stepped else turn.result
@@ -86,6 +104,20 @@ class JournaledEnvironment:
         if len(self._episode.turns) > self._turns_recorded:
             brief = replace(turn, prompt=Prompt(""), reply=Reply(""), observation="", result=result)
             self._journal.append(Entry(turn=brief))
+
+    def end(self) -> None:
+        """Running out of steps is no loss while the environment has yet to answer a command that it failed on."""
+        owed: dict[str, str] = {}
+        for turn in self._episode.turns:
+            if turn.outcome_unknown:
+                owed[turn.verb] = turn.action
+            elif turn.kind == "environment":
+                owed.pop(turn.verb, None)
+        if owed and self._episode.stop == "out_of_steps":
+            command = owed.popitem()[1][:LONGEST_COMMAND_SHOWN]
+            raise EpisodeError(
+                f"{self._episode.task_id} {self._fate}, and ran out of steps with {command!r} unanswered."
+            )
 
     async def _catch_up(self, task: Task, seed: int) -> None:
         """Bring the environment to where the journal ends."""
@@ -97,7 +129,8 @@ class JournaledEnvironment:
             now = await self._environment.restore(task, seed, last.snapshot)
         else:
             now = await self._environment.reattach(task, seed)
-            if len(self._sent) == len(self._answers):
+            unanswered = len(self._sent) == len(self._answers)
+            if unanswered and ToolCall.from_action(self._sent[-1]).name not in self._info.resendable:
                 gain = now.score and now.score - sum(each.observation.score for each in list(self._answers)[1:])
                 told = replace(now, text=f"{UNKNOWN_OUTCOME}\n{now.text}", score=gain, accepted=True)
                 self._answers.append(last := Answer(told, unknown=True))
@@ -121,7 +154,7 @@ class JournaledEnvironment:
         observation = await work
         goes_on = self._mode == "restore" and not observation.is_last
         snapshot = await self._environment.snapshot() if goes_on else ""
-        made = [replace(call, reply=replace(call.reply, tokens=None)) for call in self._episode.calls[calls:]]
+        made = [replace(call, reply=call.reply.without_tokens()) for call in self._episode.calls[calls:]]
         return Answer(observation, snapshot, made)
 
     def _write(self, answer: Answer, header: Episode | None = None) -> Observation:
@@ -138,16 +171,26 @@ class JournaledEnvironment:
         self._outcome_unknown = answer.unknown
         return answer.observation
 
+    def _announce(self, entry: Entry) -> None:
+        """Write down what is about to be sent. If it must not be sent twice, that has to outlast a power cut."""
+        self._journal.append(entry)
+        if not self._info.repeatable:
+            self._journal.sync()
+
     def _check_may_go_on(self) -> None:
-        if self._mode == "never" and self._commands:
+        if self._mode == "never" and (sent := self._sent_before):
+            latest = ", ".join(repr(each[:LONGEST_COMMAND_SHOWN]) for each in sent[-MOST_COMMANDS_SHOWN:])
+            earlier = len(sent) - MOST_COMMANDS_SHOWN
+            more = f", after {earlier} earlier ones that `evoh show` lists" if earlier > 0 else ""
             raise EpisodeError(
-                f"{self._episode.task_id} was interrupted after it had sent {self._commands}. To start it over, which "
-                'sends them again, set restart=true, or say resume="restart" in the environment\'s EnvironmentInfo.'
+                f"{self._episode.task_id} {self._fate}, and is not played again, since it had sent these "
+                f"commands: {latest}{more}. If sending them again is safe, set restart=true, or say "
+                'resume="restart" in the environment\'s EnvironmentInfo.'
             )
 
     def _changed_method(self) -> InputError:
+        other_way = f", or delete {self._journal.path} to start the episode over" if self._info.repeatable else ""
         return InputError(
             f"{self._episode.task_id} cannot be resumed: at turn {len(self._episode.turns) + 1} the method reads a "
-            f"recorded reply as another action than before. Restore the method's code, or delete {self._journal.path} "
-            "to start the episode over, which sends its commands again."
+            f"recorded reply as another action than before. Restore the method's code{other_way}."
         )

@@ -1,17 +1,13 @@
-"""Drives one environment, either in place or as the main program of a worker process."""
+"""The boundary around an adapter: its requests, its time limit, and what its faults and answers become."""
 
 import asyncio
 import contextlib
 import inspect
 import math
-import os
-import shutil
-import signal
-import sys
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-import msgspec
 from msgspec import Struct
 
 from evoh.contracts.environment import Environment, Observation
@@ -19,12 +15,11 @@ from evoh.contracts.errors import EpisodeError, EvohError, InputError
 from evoh.contracts.records import Prompt, Task
 from evoh.contracts.text import storable
 from evoh.plugins.blame import explain
-from evoh.plugins.components import Spec, specify
-from evoh.plugins.hookspecs import Components, hookimpl
-from evoh.plugins.local import LocalFile, is_local, pinned
-from evoh.plugins.registry import Plugin, registry
+from evoh.plugins.components import Spec
 from evoh.runtime.observations import plain_observation
-from evoh.runtime.streams import protect_streams
+from evoh.runtime.seams import LiveEnvironment
+
+T = TypeVar("T")
 
 
 class Reset(Struct):
@@ -36,23 +31,62 @@ class Reset(Struct):
     snapshot: str = ""
 
 
-WorkerRequest = Reset | str | None
+EnvironmentRequest = Reset | str | None
 """A string is the command of a step. None asks for a snapshot, which comes back as an observation's text."""
 Ask = Callable[[str, Prompt], Awaitable[str]]
 
 
-class Setup(Struct):
-    """A worker's first message."""
-
-    target: str
-    config: dict[str, Any]
-    files: dict[str, LocalFile]
+class Hung(EpisodeError):
+    """The environment did not answer within `timeout`."""
 
 
-class Answer(Struct, omit_defaults=True):
-    observation: Observation | None = None
-    error: str = ""
-    bad_input: bool = False
+class Backend(LiveEnvironment, ABC):
+    """The innermost live environment, which runs the adapter somewhere: a subclass says where, in `send`."""
+
+    def __init__(self, name: str, timeout: float) -> None:
+        self.name, self._timeout = name, timeout
+
+    @abstractmethod
+    async def send(self, request: EnvironmentRequest) -> Observation:
+        """Have a `GuardedEnvironment` handle the request."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Close the adapter, and release where it ran."""
+
+    async def in_time(self, request: EnvironmentRequest, work: Coroutine[Any, Any, T]) -> T:
+        """Await within the timeout. It counts short waits, to leave out the time that a local model blocks the loop."""
+        task, slices = asyncio.ensure_future(work), max(10, math.ceil(min(self._timeout, 10**6)))
+        try:
+            for _ in range(slices):
+                if (await asyncio.wait([task], timeout=min(1, self._timeout / slices)))[0]:
+                    return task.result()
+        finally:
+            task.cancel()
+        raise Hung(f"{self.fault('hung', request)}: no answer in {self._timeout:g} s (see `timeout`).")
+
+    def fault(self, what: str, request: EnvironmentRequest) -> str:
+        """The start of an error message, such as "The environment 'shop' died on the command 'buy'"."""
+        if isinstance(request, Reset):
+            when = f"resetting to {request.task.id}"
+        else:
+            when = "taking a snapshot" if request is None else f"on the command {request!r}"
+        return f"The environment {self.name!r} {what} {when}"
+
+    async def reset(self, task: Task, seed: int) -> Observation:
+        return await self.send(Reset(task, seed))
+
+    async def step(self, action: str) -> Observation:
+        return await self.send(action)
+
+    async def snapshot(self) -> str:
+        return (await self.send(None)).text
+
+    async def restore(self, task: Task, seed: int, snapshot: str) -> Observation:
+        return await self.send(Reset(task, seed, "restore", snapshot))
+
+    async def reattach(self, task: Task, seed: int) -> Observation:
+        return await self.send(Reset(task, seed, "reattach"))
 
 
 class GuardedEnvironment:
@@ -64,8 +98,8 @@ class GuardedEnvironment:
         self._environment: Environment | None = None
         self._unescaped: dict[str, str] = {}
 
-    def handle(self, request: WorkerRequest) -> Observation | Coroutine[Any, Any, Observation]:
-        """Not `async` itself, so that a blocking adapter in a worker can run an event loop of its own."""
+    def handle(self, request: EnvironmentRequest) -> Observation | Coroutine[Any, Any, Observation]:
+        """Carry out a request. Not `async` itself, so that a blocking adapter can run an event loop of its own."""
         try:
             result = self._call(request)
         except InputError:
@@ -77,7 +111,7 @@ class GuardedEnvironment:
             return self._awaited(request, result)
         return self._checked(request, result)
 
-    def _call(self, request: WorkerRequest) -> Any:
+    def _call(self, request: EnvironmentRequest) -> Any:
         if self._environment is None:
             self._environment = self._spec.build()
             if self._ask:
@@ -90,7 +124,7 @@ class GuardedEnvironment:
             return self._environment.restore(request.task, request.seed, request.snapshot)
         return getattr(self._environment, request.method)(request.task, request.seed)
 
-    async def _awaited(self, request: WorkerRequest, pending: Awaitable[Any]) -> Observation:
+    async def _awaited(self, request: EnvironmentRequest, pending: Awaitable[Any]) -> Observation:
         try:
             result = await pending
         except EvohError:
@@ -102,7 +136,7 @@ class GuardedEnvironment:
     def _failure(self, error: BaseException) -> EpisodeError:
         return EpisodeError(f"The environment {self.name!r} failed: {storable(explain(error))}")
 
-    def _checked(self, request: WorkerRequest, result: Any) -> Observation:
+    def _checked(self, request: EnvironmentRequest, result: Any) -> Observation:
         if request is None:
             if not isinstance(result, str):
                 raise InputError(
@@ -122,59 +156,14 @@ class GuardedEnvironment:
         return observation
 
     def close(self) -> None:
+        """Call after `aclose`."""
         # The episodes are on record by now, and an adapter that has failed may well fail again.
         with contextlib.suppress(Exception):
             if self._environment:
                 self._environment.close()
 
     async def aclose(self) -> None:
+        """Await on the event loop that `handle`'s answers were awaited on."""
         with contextlib.suppress(Exception):
             if self._environment and self.is_async:
                 await self._environment.aclose()
-
-
-class _Offer:
-    """Offers an environment that the parent registered without packaging."""
-
-    def __init__(self, name: str, target: str) -> None:
-        self._components = {name: target}
-
-    @hookimpl
-    def evoh_environments(self) -> Components:
-        return self._components
-
-
-def _environment_for(setup: Setup) -> GuardedEnvironment:
-    name = setup.config["name"]
-    if not is_local(name) and all(entry.name != name for entry in registry().entries("environment")):
-        registry().add(_Offer(name, setup.target), Plugin(name, setup.target.partition(":")[0], "not installed"))
-    return GuardedEnvironment(specify("environment", setup.config, "env"))
-
-
-def main() -> None:
-    scratch = sys.argv[1]
-    # The pipes move to private descriptors, so that an adapter which prints or reads cannot garble them.
-    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    protect_streams()
-    with contextlib.suppress(BrokenPipeError, msgspec.DecodeError), contextlib.ExitStack() as stack:
-        setup = msgspec.json.decode(requests.readline(), type=Setup)
-        stack.enter_context(pinned(setup.files))
-        environment = _environment_for(setup)
-        decoder: msgspec.json.Decoder[WorkerRequest] = msgspec.json.Decoder(WorkerRequest)
-        runner = asyncio.Runner()  # It makes its event loop on first use.
-        for line in requests:
-            try:
-                result = environment.handle(decoder.decode(line))
-                answer = Answer(result if isinstance(result, Observation) else runner.run(result))
-            except EvohError as error:
-                answer = Answer(error=storable(str(error)), bad_input=isinstance(error, InputError))
-            answers.write(msgspec.json.encode(answer) + b"\n")
-            answers.flush()
-        if environment.is_async:
-            runner.run(environment.aclose())
-        environment.close()
-    sys.stdout.flush()
-    shutil.rmtree(scratch, ignore_errors=True)
-    os.killpg(0, signal.SIGKILL)  # This worker, and every process that the adapter started.

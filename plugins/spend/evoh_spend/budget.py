@@ -10,17 +10,11 @@ from typing import Literal
 
 import msgspec
 
-from evoh.contracts.errors import EvohError, InputError
-from evoh.contracts.records import Usage
-from evoh.display import say
-from evoh.storage.logs import Log
+from evoh import InputError, Usage, warn
+from evoh.toolkit import CapReached, Log
 
 JOURNAL = Path(".ledger", "charges.jsonl")
 SECONDS_BETWEEN_LOOKS = 0.05
-
-
-class CapReached(EvohError):
-    """The run has spent `max_dollars`."""
 
 
 class Charge(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -69,10 +63,10 @@ class Budget:
             return
         async with self._queue:
             while not self._try_to_reserve(charge_id, worst, self._limit):
-                if not self._warned and self._used < self._limit / 2:
+                if worst.dollars and not self._warned and self._used < self._limit / 2:
                     self._warned = True
-                    say(
-                        f"warning: max_dollars={self._limit:g} holds calls back, since each reserves its worst case, "
+                    warn(
+                        f"max_dollars={self._limit:g} holds calls back, since each reserves its worst case, "
                         f"here ${worst.dollars:,.2f}. To make more at once, lower the policy's max_tokens."
                     )
                 self._settled.clear()
@@ -97,9 +91,9 @@ class Budget:
             self.record(Charge(charge_id))
 
     def abandon(self, charge_id: str) -> None:
-        """A call that was interrupted is as likely to be short as any other, so it counts as the largest so far."""
+        """A call that was interrupted may be billed in full, so it goes on counting at its worst case."""
         if reserved := self._reserved.get(charge_id):
-            self.record(Charge(charge_id, Usage(dollars=min(reserved.usage.dollars, self._largest)), "lost"))
+            self.record(Charge(charge_id, reserved.usage, "lost"))
 
     def total(self, state: str) -> float:
         return math.fsum(charge.usage.dollars for charge in self.charges.values() if charge.state == state)
@@ -127,8 +121,8 @@ class Budget:
             if round(self._used + sum(each.usage.dollars for each in self._reserved.values()), 9) < limit:
                 if not self._alive.is_locked:
                     self._alive.acquire()
-                # A server may ignore the limits that the worst case assumes.
-                worst = Usage(dollars=max(worst.dollars, self._largest))
+                # A server may ignore the limits that the worst case assumes. With no price, the first call goes alone.
+                worst = Usage(dollars=max(worst.dollars, self._largest) or worst.unpriced * limit)
                 self.record(Charge(charge_id, worst, "reserved", owner=self._owner))
                 return True
             owners = {each.owner for each in self._reserved.values()}
@@ -137,7 +131,7 @@ class Budget:
                 self.abandon(each.id)
         if round(self._used, 9) >= limit and self._owner not in owners:
             lost = self.total("lost")
-            unsure = f", and about ${lost:,.2f} on calls whose replies never came" if lost else ""
+            unsure = f", and up to ${lost:,.2f} on calls whose replies never came" if lost else ""
             raise CapReached(
                 f"${self.total('paid'):,.2f} is spent{unsure}, which reaches max_dollars={limit:g}. To go on, run the "
                 "same command with a higher max_dollars. Every reply so far is kept and will not be paid for again."

@@ -14,14 +14,9 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from evoh.config.settings import Settings
-from evoh.contracts.errors import InputError
-from evoh.contracts.policy import METER, Meter, Policy, Request
-from evoh.contracts.records import FORMAT_VERSION, Reply, Usage
-from evoh.contracts.seeds import digest
-from evoh.display import say
-from evoh.runtime.budget import JOURNAL, Budget, Charge
-from evoh.storage.logs import Log
+from evoh import InputError, Meter, Paid, Policy, Reply, Request, Usage, warn
+from evoh.toolkit import FORMAT_VERSION, Log, Settings, digest, launcher_rank
+from evoh_spend.budget import JOURNAL, Budget, Charge
 
 RECEIPTS = "replies*.jsonl"
 
@@ -42,21 +37,14 @@ class Receipt(Struct, frozen=True):
     """Stands for the policy's address. A cache does not give one server's reply for another's."""
 
 
-class Paid(Struct, frozen=True):
-    """One role's billed calls to a service, each counted once however often it was replayed."""
-
-    calls: int = 0
-    usage: Usage = Usage()
-
-
 class Ledger:
     """Every call to a service passes through `reply`. A reply is on disk before its episode sees it."""
 
     def __init__(self, settings: Settings, folder: Path) -> None:
         self._stage = folder.resolve().name
         self._cache = _Cache(settings.cache) if settings.cache else None
-        rank = os.environ.get("RANK", "0")
-        self._log = Log(folder / ("replies.jsonl" if rank == "0" else f"replies-{rank}.jsonl"), Receipt)
+        rank = launcher_rank()
+        self._log = Log(folder / (f"replies-{rank}.jsonl" if rank else "replies.jsonl"), Receipt)
         own = list(_receipts(folder.glob(RECEIPTS)))
         self._replies = {receipt.key: (receipt.id, receipt.reply) for receipt in own}
         self._roles = {receipt.id: receipt.role for receipt in own}
@@ -71,18 +59,19 @@ class Ledger:
         self._sockets = asyncio.Semaphore(_most_calls_in_flight(settings))
 
     async def reply(self, policy: Policy, identity: str, server: str, request: Request) -> Reply:
-        """The reply that this request got before, or else a new one."""
-        key, account = digest((identity, replace(request, situation=None))), digest((identity, server))
+        """The reply that this request got before, or else a new one. With no `identity`, it is always a new one."""
+        key = digest((identity, replace(request, situation=None))) if identity else uuid.uuid4().hex
+        account = digest((identity, server))
         if key in self._replies:
             charge_id, reply = self._replies[key]
             return replace(reply, usage=self.budget.charges[charge_id].usage)
         if self._cache and (cached := self._cache.get(key, server)):
-            free = replace(cached, usage=replace(cached.usage, dollars=0.0))
+            free = replace(cached, usage=replace(cached.usage, dollars=0.0, unpriced=0))
             self.keep(Receipt(key, request.role, free, id=uuid.uuid4().hex, server=server))
             return free
         async with self._sockets:
             receipt = await _CallMeter(self, policy, request, account, server).call(key)
-        if self._cache:
+        if self._cache and identity:
             self._cache.add(receipt)
         return receipt.reply
 
@@ -107,7 +96,7 @@ class Ledger:
 
     def reprice(self, policy: Policy, identity: str, server: str) -> None:
         """Tokens are the truth: if the prices have changed, work out the dollars of earlier calls again."""
-        if policy.price(Usage()) is None:
+        if price(policy, Usage()) is None:
             return
         account = digest((identity, server))
         charges = [each for each in self.budget.charges.values() if each.account == account]
@@ -128,23 +117,21 @@ class _CallMeter(Meter):
     _id: str = ""
 
     async def call(self, key: str) -> Receipt:
-        token = METER.set(self)
         try:
             await self.reserve()
-            return self._settle(key, await self.policy.reply(self.request))
+            with self.in_use():
+                return self._settle(key, await self.policy.reply(self.request))
         except Exception:
             self.ledger.budget.release(self._id)
             raise
         except BaseException:
             self.ledger.budget.abandon(self._id)
             raise
-        finally:
-            METER.reset(token)
 
     async def reserve(self) -> None:
         if not self._id:
             self._id = uuid.uuid4().hex
-            if self.policy.price(Usage(1, 1, 1, 1)) != 0:
+            if price(self.policy, Usage(1, 1, 1, 1)) != 0:
                 await self.ledger.budget.reserve(self._id, self._worst())
 
     def charge(self, usage: Usage | None) -> None:
@@ -154,6 +141,8 @@ class _CallMeter(Meter):
             self._settle("", Reply("", usage=usage))
 
     def _settle(self, key: str, reply: Reply) -> Receipt:
+        if not reply.usage.dollars:
+            reply = replace(reply, usage=_priced(self.policy, reply.usage))
         # A policy may report dollars that do not follow from its prices, such as the service's own figure.
         account = self.account if _priced(self.policy, reply.usage) == reply.usage else ""
         receipt = Receipt(key, self.request.role, reply, id=self._take_id(), account=account, server=self.server)
@@ -219,8 +208,14 @@ def _charge(receipt: Receipt) -> Charge:
     return Charge(receipt.id, receipt.reply.usage, account=receipt.account)
 
 
+def price(policy: Policy, usage: Usage) -> float | None:
+    """None if it is unknown. A service that does not define `price` is not thereby free."""
+    return None if type(policy).price is Policy.price else policy.price(usage)
+
+
 def _priced(policy: Policy, usage: Usage) -> Usage:
-    return replace(usage, dollars=policy.price(usage) or 0.0)
+    dollars = price(policy, usage)
+    return replace(usage, dollars=dollars or 0.0, unpriced=int(dollars is None))
 
 
 def _most_calls_in_flight(settings: Settings) -> int:
@@ -235,5 +230,5 @@ def _most_calls_in_flight(settings: Settings) -> int:
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, limits[1]))
     calls = max(soft // files_per_call, 1)
     if calls < settings.workers:
-        say(f"warning: `ulimit -n` allows only {calls} calls at once, and workers is {settings.workers}.")
+        warn(f"`ulimit -n` allows only {calls} calls at once, and workers is {settings.workers}.")
     return calls

@@ -1,0 +1,1 @@
+"""Plays environments in worker processes."""

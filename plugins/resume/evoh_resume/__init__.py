@@ -1,0 +1,1 @@
+"""Journals episodes, and resumes them where they stopped."""

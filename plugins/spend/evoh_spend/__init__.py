@@ -1,0 +1,1 @@
+"""Keeps paid replies, their cost and max_dollars."""
