@@ -120,14 +120,14 @@ def test_a_hook_wrapper_can_change_add_and_hide_components():
             kept = [{k: double if k == "success" else v for k, v in each.items() if k != "spam"} for each in offers]
             return [*kept, {"double": double}]
 
-    episode, progress = evoh.Episode(task_id="t"), evoh.TrainingProgress()
+    episode = evoh.Episode(task_id="t")
     with evoh.use_plugin(Wrapper()):
-        assert [evoh.create("reward", name).score(episode, progress) for name in ("success", "double")] == [2, 2]
+        assert [evoh.create("reward", name).score(episode) for name in ("success", "double")] == [2, 2]
         assert toolkit.find("reward", "success").plugin.name == "Wrapper"
         assert toolkit.find("reward", "efficiency").plugin.name == "rewards"
         with pytest.raises(evoh.InputError, match="Unknown reward 'spam'"):
             evoh.create("reward", "spam")
-    assert evoh.create("reward", "success").score(episode, progress) == 0
+    assert evoh.create("reward", "success").score(episode) == 0
 
 
 def test_plugins_reach_only_public_names_through_attributes():

@@ -1,7 +1,6 @@
 """Reward terms score records, and advantage estimators compare the rollouts of a group."""
 
 import math
-import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Annotated, Any, TypeVar
@@ -42,8 +41,8 @@ class RewardTerm:
         raise NotImplementedError(f"{type(self).__name__} needs a score or a score_rollout method")
 
     def score_rollout(self, episodes: Sequence[Episode], *args: Any, **kwargs: Any) -> Any:
-        """Override this instead of `score` to judge a stream of episodes as a whole. By default, their mean."""
-        return statistics.fmean([self.score(episode, *args, **kwargs) for episode in episodes])
+        """Override this instead of `score` to judge a stream of episodes as a whole."""
+        raise NotImplementedError(f"{type(self).__name__} scores single episodes")
 
     def after_update(self, episodes: Sequence[Episode]) -> None:
         """Change the attributes annotated `State`, once all of an update's episodes have been scored."""

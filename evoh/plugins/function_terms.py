@@ -1,10 +1,13 @@
-"""Reads a reward term's signature, and lets a plain function be a term."""
+"""The one rule for calling a reward term, whether it is a function or a method.
+
+The first argument is what it scores. evoh supplies each argument annotated `TrainingProgress`, `Group` or `Models`,
+whatever its name. A function's other arguments are its options.
+"""
 
 import functools
 import inspect
-import re
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from evoh.contracts.errors import InputError
@@ -13,18 +16,49 @@ from evoh.contracts.records import Episode
 from evoh.contracts.reward import Group, RewardTerm, TrainingProgress
 from evoh.plugins.options import Option, member_classes, options_of
 
+_SUPPLIED = (TrainingProgress, Group, Models)
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+class FunctionTerm(RewardTerm):
+    """A function with its options filled in. `score` takes the function's other arguments."""
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        self.function = functools.partial(function, **options)
+
+    def score(self, episode: Episode, *args: Any, **kwargs: Any) -> Any:
+        return self.function(episode, *args, **kwargs)
+
 
 def is_function_term(contract: type, factory: object) -> bool:
     return contract is RewardTerm and not inspect.isclass(factory)
 
 
 def function_options(function: Callable[..., Any]) -> dict[str, Option]:
-    """Every argument is an option, apart from the first, which is the episode, and those that evoh supplies."""
-    supplied = _supplied_arguments(function)
+    supplied = supplied_arguments(function)
     options = {name: option for name, option in list(options_of(function).items())[1:] if name not in supplied}
     if any(_is_state(option.type) for option in options.values()):
         raise InputError("A function cannot keep an evoh.State. Make the term a subclass of evoh.RewardTerm.")
     return options
+
+
+def supplied_arguments(function: Callable[..., Any]) -> dict[str, type]:
+    """The arguments that evoh fills in, by name."""
+    function = function.func if isinstance(function, functools.partial) else function
+    annotations = _annotations(function)
+    supplied: dict[str, type] = {}
+    for name, parameter in list(inspect.signature(function).parameters.items())[1:]:
+        if kinds := [kind for kind in member_classes(annotations.get(name)) if kind in _SUPPLIED]:
+            supplied[name] = kinds[0]
+        required = parameter.default is parameter.empty and parameter.kind not in _VARIADIC
+        # A method has no options, and an untyped `progress` is hardly meant as one.
+        unfilled = required if inspect.ismethod(function) else name == "progress" and name not in annotations
+        if unfilled and name not in supplied:
+            raise InputError(
+                f"evoh cannot tell what to pass as `{name}` to the reward term {function.__qualname__}. Annotate it "
+                "evoh.TrainingProgress, evoh.Group or evoh.Models."
+            )
+    return supplied
 
 
 def state_types(term: RewardTerm) -> dict[str, Any]:
@@ -32,62 +66,11 @@ def state_types(term: RewardTerm) -> dict[str, Any]:
     return {name: kind for name, kind in _annotations(type(term)).items() if _is_state(kind)}
 
 
-class FunctionTerm(RewardTerm):
-    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
-        self.function, self.supplied = functools.partial(function, **options), _supplied_arguments(function)
-
-    def score(self, episode: Episode, progress: TrainingProgress) -> Any:
-        return Scorer(self)(episode, {TrainingProgress: progress})
-
-
-class Scorer:
-    """Calls a term's function, `score` or `score_rollout` with the arguments that it asks for."""
-
-    def __init__(self, term: RewardTerm) -> None:
-        self.whole_rollout = type(term).score_rollout is not RewardTerm.score_rollout
-        self._progress_comes_second = False
-        self._function: Callable[..., Any]
-        if isinstance(term, FunctionTerm):
-            self._function, self._supplied = term.function, term.supplied
-        else:
-            self._function = term.score_rollout if self.whole_rollout else term.score
-            self._supplied = _supplied_arguments(self._function)
-            # A method's second argument is the progress, whatever its name, unless its type says otherwise.
-            for second in list(inspect.signature(self._function).parameters.values())[1:2]:
-                positional = second.kind not in (second.KEYWORD_ONLY, second.VAR_KEYWORD)
-                if positional and self._supplied.get(second.name) not in (Group, Models):
-                    self._progress_comes_second = True
-                    self._supplied.pop(second.name, None)
-        self.takes = set(self._supplied.values())
-        self.is_async = inspect.iscoroutinefunction(self._function)
-
-    def __call__(self, subject: object, supplies: Mapping[type, object]) -> Any:
-        progress = [supplies[TrainingProgress]] if self._progress_comes_second else []
-        named = {name: supplies[kind] for name, kind in self._supplied.items() if kind in supplies}
-        return self._function(subject, *progress, **named)
-
-
-def _supplied_arguments(function: Callable[..., Any]) -> dict[str, type]:
-    """The arguments that evoh fills in, by name. They are known by their types, and `progress` also by its name."""
-    annotations = _annotations(function)
-    supplied: dict[str, type] = {}
-    for name in list(inspect.signature(function).parameters)[1:]:
-        classes = [TrainingProgress] if name == "progress" else member_classes(annotations.get(name))
-        for kind in (TrainingProgress, Group, Models):
-            if kind in classes:
-                supplied[name] = kind
-    return supplied
-
-
 def _annotations(subject: Callable[..., Any]) -> dict[str, Any]:
     try:
         return typing.get_type_hints(subject, include_extras=True)
     except NameError as error:
-        # A class may annotate with names that it imports only for type checkers, if evoh needs none of its types.
-        owners = subject.__mro__ if inspect.isclass(subject) else (subject,)
-        if re.search(r"\b(State|Group|Models)\b|'state'", str([inspect.get_annotations(each) for each in owners])):
-            raise InputError(f"Cannot read the types of {subject}: {error}. Import it outside TYPE_CHECKING.") from None
-        return {}
+        raise InputError(f"Cannot read the types of {subject}: {error}. Import it outside TYPE_CHECKING.") from None
 
 
 def _is_state(annotation: Any) -> bool:

@@ -11,10 +11,12 @@ from evoh.cli.main import main
 from evoh.testing import make_episode
 
 TERMS = """
+import evoh
+
 def length(episode):
     return len(episode.turns)
 
-def when(episode, progress):
+def when(episode, progress: evoh.TrainingProgress):
     return progress.update / progress.updates
 
 def broken(episode):

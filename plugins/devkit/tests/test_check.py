@@ -38,10 +38,14 @@ def sorts_in_place(episode):
     return 0.0
 
 
+def divides_by_the_update(episode, progress: evoh.TrainingProgress):
+    return 1 / progress.update
+
+
 class Counts(evoh.RewardTerm):
     calls = 0
 
-    def score(self, episode, progress):
+    def score(self, episode):
         self.calls += 1
         return self.calls
 
@@ -58,7 +62,7 @@ class Misspelt(evoh.RewardTerm):
         (lambda episode: math.inf if episode.won else 0, "finite", "infinity"),
         (lambda episode: 1.0 if episode.won else None, "finite", "returns nothing"),
         (lambda episode: sum(len(turn.admissible_commands) for turn in episode.turns), "finite", "may be None"),
-        (lambda episode, progress: 1 / progress.update, "finite", "not every episode"),
+        (divides_by_the_update, "finite", "not every episode"),
         (lambda episode: 1 / len(episode.turns), "empty and invalid", "divides by a count"),
         (lambda episode: sum(len(turn.action.split()[0]) for turn in episode.turns), "empty and invalid", "first"),
         (lambda episode: random.random(), "deterministic", "random numbers"),

@@ -118,8 +118,8 @@ def test_the_rubric_reads_only_a_final_grade(reply, grade):
     assert (score.total if isinstance(score, evoh.Score) else None) == grade
 
 
-def options_keep_their_names(episode, progress, group: int = 2, models: str = "x", state: float = 0.5):
-    return progress.update * group + len(models) + state
+def options_keep_their_names(episode, progress: float = 1, group: int = 2, models: str = "x", state: float = 0.5):
+    return progress * group + len(models) + state
 
 
 def known_by_type(episode, others: evoh.Group, when: evoh.TrainingProgress, scale: int = 1):
@@ -129,19 +129,19 @@ def known_by_type(episode, others: evoh.Group, when: evoh.TrainingProgress, scal
 class OddNames(evoh.RewardTerm):
     state = "not state"
 
-    def score(self, played: "OnlyForTypeCheckers", moment):  # noqa: F821
-        return moment.update
+    def score(self, played, bonus: float = 1.0, *, moment: evoh.TrainingProgress):
+        return bonus * moment.update
 
 
 class WantsItsGroup(evoh.RewardTerm):
-    def score_rollout(self, episodes, group: evoh.Group, progress):
+    def score_rollout(self, episodes, group: evoh.Group, progress: evoh.TrainingProgress):
         return [len(group) + progress.update for episode in episodes for _ in episode.turns]
 
 
 class Drifts(evoh.RewardTerm):
     price = 0.0
 
-    def score(self, episode, progress):
+    def score(self, episode):
         self.price += 1
         return self.price
 
@@ -163,7 +163,7 @@ def named(name, **options):
 @pytest.mark.parametrize(
     ("config", "total"),
     [
-        (named("options_keep_their_names", group=5, models="abc", state=1), 19),
+        (named("options_keep_their_names", progress=3, group=5, models="abc", state=1), 19),
         (named("known_by_type", scale=10), 23),
         (named("OddNames"), 3),
         (named("WantsItsGroup"), 10),
@@ -181,8 +181,47 @@ def test_an_unreadable_annotation_does_not_hide_state_or_a_group(name):
 
 
 def test_a_group_term_is_not_scored_alone_by_mistake():
-    with pytest.raises(evoh.InputError, match="needs a group or a model"):
+    with pytest.raises(evoh.InputError, match="needs a group"):
         evoh.Reward({"relative-length": {}}).score(make_episode(), NOW)
+
+
+def test_a_created_term_is_called_as_its_function_is():
+    short, long = make_episode("look", won=True), make_episode("look", "look", won=True)
+    assert evoh.create("reward", "success").score(short) == 1
+    term, reward = evoh.create("reward", "relative-length"), evoh.Reward({"relative-length": {"weight": 2}})
+    assert [term.score(each, group=evoh.Group([short, long])) for each in (short, long)] == [1, 0]
+    assert [reward.score(each, NOW, [short, long]).total for each in (short, long)] == [2, 0]
+
+
+def weighed(episode, weight: float = 2.0):
+    return weight
+
+
+def scheduled(episode, schedule: str):
+    return 0.0
+
+
+def untyped(episode, progress=None):
+    return 0.0
+
+
+class Untyped(evoh.RewardTerm):
+    def score(self, episode, moment):
+        return 0.0
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("weighed", "an option called `weight`"),
+        ("scheduled", "an option called `schedule`"),
+        ("untyped", "`progress`.*Annotate it evoh.TrainingProgress"),
+        ("Untyped", "`moment`.*Annotate it evoh.TrainingProgress"),
+    ],
+)
+def test_an_argument_that_would_not_get_what_its_author_meant_is_refused(name, message):
+    with pytest.raises(evoh.InputError, match=message):
+        evoh.Reward(named(name, weight=3))
 
 
 def test_state_that_is_not_declared_is_pointed_out_once(capsys):

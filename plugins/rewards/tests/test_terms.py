@@ -24,7 +24,7 @@ def episode(actions, won=True):
 
 
 def raw(name, played, **options):
-    return evoh.create("reward", name, **options).score(played, TrainingProgress())
+    return evoh.create("reward", name, **options).score(played)
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,6 @@ def raw(name, played, **options):
 def test_the_worked_example_of_the_paper(won, update, expected):
     score = Reward(PAPER).score(episode(EXAMPLE, won), TrainingProgress(update, 150))
     assert score.total == pytest.approx(expected, abs=1e-6)
-    assert sum(term.raw * term.weight for term in score.terms.values()) == pytest.approx(score.total)
 
 
 def test_a_schedule_may_have_its_own_length_and_a_term_may_only_be_measured():

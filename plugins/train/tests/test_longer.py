@@ -96,7 +96,9 @@ def test_a_shared_stage_is_continued_in_a_copy(workshop, tmp_path, capsys):
     assert one["evaluate"].record().identity["inputs"]["weights"] == [one["grpo"].record().key]
 
 
-TERM = "def late(episode, progress):\n    return progress.update / progress.updates\n"
+TERM = (
+    "import evoh\ndef late(episode, progress: evoh.TrainingProgress):\n    return progress.update / progress.updates\n"
+)
 
 
 @pytest.mark.slow
