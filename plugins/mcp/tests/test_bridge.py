@@ -21,6 +21,7 @@ PLAIN = Path(__file__).with_name("plain_server.py")
 EXAMPLE = Path(__file__).parents[1] / "example"
 KEY = "sk-not-a-real-key"
 OTHER_TASK = '{"id": 2, "objective": "Look around."}'
+LAST_TWO = "import os\ngrade = lambda outcome: open(os.environ['BOOK']).read().split()[-2:] == ['a', 'b']"
 CODE = """
 import evoh
 
@@ -77,11 +78,11 @@ def start(options):
         yield started
 
 
-def play(env, actions, **settings):
+def play(env, actions, out="run", **settings):
     policy = {"name": "mine.py:Script", "actions": actions}
     with contextlib.suppress(evoh.EpisodesFailed):
-        evoh.evaluate(env={"name": "mcp"} | env, policy=policy, out="run", report=False, **settings)
-    (stage,) = evoh.open_run("run").values()
+        evoh.evaluate(env={"name": "mcp"} | env, policy=policy, out=out, report=False, **settings)
+    (stage,) = evoh.open_run(out).values()
     return [*stage.episodes, *stage.errors]
 
 
@@ -115,6 +116,56 @@ def test_the_errors_of_tools_go_to_the_agent(start):
     assert not any(environment.step(action).accepted for action in ("add", "throw {", "xyzzy"))
 
 
+def test_a_fault_of_the_server_is_no_error_of_a_tool(start):
+    environment = start()
+    for code in (-32603, -32000):
+        with pytest.raises(evoh.EpisodeError, match=f"during a call of throw: It threw. Its code is {code}"):
+            environment.step(f'throw {{"code": {code}}}')
+
+
+def test_odd_schemas_are_mended_and_one_bad_tool_spoils_no_other(start, caplog):
+    environment = start(servers={"a": plain("untyped", "referring", "scalar")})
+    tools = {tool.name: tool.parameters for tool in environment.describe().tools}
+    assert ("scalar" in tools, tools["referring"]["properties"]["owner"]) == (False, {})
+    assert "The tool 'scalar' of 'a'" in caplog.text
+    assert environment.step("untyped").text.startswith("untyped of")
+    assert environment.step('referring {"id": "Zoë", "owner": 7}').text.startswith("referring of")
+    assert not environment.step('referring {"id": "Z03"}').accepted
+    with pytest.raises(evoh.InputError, match="The tool 'scalar' of 'a' has an `inputSchema`"):
+        start(servers={"a": plain("scalar", tools=["scalar"])})
+
+
+def test_the_agent_sees_a_servers_instructions_and_its_data_once(start):
+    environment = start(servers={"a": plain("boards")})
+    assert "List the boards first." in environment.describe().instructions
+
+    def shown(data, *texts):
+        content = {"content": [{"type": "text", "text": text} for text in texts]} if texts else {}
+        return environment.step(f"boards {json.dumps(content | {'structuredContent': data})}").text
+
+    assert shown({"ids": [7, 9]}, "2 boards listed.") == '2 boards listed.\n{"ids": [7, 9]}'
+    assert shown({"ids": [7, 9]}) == shown({"ids": [7, 9]}, '{"ids": [7, 9]}') == '{"ids": [7, 9]}'
+    assert shown({"result": [7, 9]}, "7", "9") == "7\n9"
+
+
+def test_a_mcp_json_is_read_as_its_program_reads_it(start, options):
+    Path("project").mkdir()
+    Path("project/server.py").write_text(PLAIN.read_text())
+    desk = {"command": sys.executable, "args": ["-S", "server.py", "${UNSET:-extra}"], "env": {"OTHER_KEY": "${SHORT}"}}
+    file = {"mcpServers": {"desk": desk | {"timeout": 5}, "old": {"type": "sse", "url": "http://old.invalid"}}}
+    Path("project/.mcp.json").write_text(json.dumps(file), encoding="utf-8-sig")
+    given = {"servers": "project/.mcp.json", "task_file": without_setup()}
+    with pytest.raises(evoh.InputError, match="desk needs the environment variable SHORT"):
+        start(**given, state="none")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SHORT", "7")
+        for state, message in ((None, "env.state, for .* must say"), ("none", "old has the type sse")):
+            with pytest.raises(evoh.InputError, match=message):
+                start(**given, state=state)
+        environment = start(**given, state={"desk": "none"})
+    assert (environment.step("variables").text, environment.step("extra").accepted) == ("None 7", True)
+
+
 def test_clashing_names_get_their_servers_name(start):
     environment = start(servers={"a": plain("add.one", "commit"), "b": plain("finish")}, task_file=without_setup())
     names = {tool.name for tool in environment.describe().tools}
@@ -137,6 +188,58 @@ def test_a_dead_server_is_an_error_and_no_secret_is_stored(options, monkeypatch)
     assert "'a' failed during a call of die" in episode.error
     assert "The key <DESK_KEY> has expired" in episode.error
     assert not [path for path in Path("run").rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
+
+
+def test_an_escaped_or_halved_echo_of_a_secret_is_not_stored(options, monkeypatch):
+    monkeypatch.setenv("DESK_KEY", 'hunter2/"hunter3"')
+    env = options | {"servers": {"a": plain("echo", variables=["DESK_KEY"])}}
+    (whole,) = play(env, ["echo", "finish"], isolate=False)
+    (cut,) = play(env | {"max_characters": 9}, ["echo", "finish"], out="cut", isolate=False)
+    assert whole.turns[0].result.count("<DESK_KEY>") == 2
+    assert cut.turns[0].result.startswith('["\n[')
+    assert not [path for path in Path().rglob("*") if path.is_file() and b"hunter" in path.read_bytes()]
+
+
+@pytest.fixture
+def book(tmp_path, monkeypatch):
+    """What `pay` and `deploy` did, in a place that outlives the episode."""
+    monkeypatch.setenv("BOOK", str(tmp_path / "book"))
+    return tmp_path / "book"
+
+
+def test_a_variable_that_is_also_a_choice_of_a_tool_breaks_nothing(options, book, monkeypatch):
+    monkeypatch.setenv("APP_ENV", "production")
+    env = options | {"servers": {"a": plain("deploy", variables=["APP_ENV", "BOOK"])}}
+    (episode,) = play(env, ["add", 'deploy {"to": "production"}', "finish"], isolate=False)
+    assert (episode.won, book.read_text()) == (True, "production\n")
+    assert '"enum": ["staging", "production"]' in episode.turns[0].prompt.system
+
+
+def shared(options, grader):
+    servers = {"a": plain("pay", state="shared", variables=["BOOK"])}
+    return options | {"servers": servers, "task_file": without_setup(), "grader": f"{grader}:grade"}
+
+
+def test_a_shared_server_plays_one_episode_at_a_time(options, book):
+    Path("last.py").write_text(LAST_TWO)
+    actions = ['pay {"to": "a"}', 'pay {"to": "b"}', "finish"]
+    episodes = play(shared(options, "last.py"), actions, repeats=4, isolate=False)
+    assert ([episode.won for episode in episodes], book.read_text()) == ([True] * 4, "a\nb\n" * 4)
+
+
+def test_a_broken_grader_is_an_error(options, book):
+    Path("last.py").write_text(LAST_TWO.replace("split", "spilt"))
+    actions = ['pay {"to": "c"}', 'pay {"to": "a"}', 'pay {"to": "b"}', "finish"]
+    tries = play(shared(options, "last.py"), actions, max_steps=5, isolate=False)
+    assert {(each.stop, "spilt" in each.error) for each in tries} == {("error", True)}
+
+
+def test_a_setup_that_fails_on_a_shared_server_is_not_sent_again(options, book):
+    env = shared(options, "last.py")
+    Path("last.py").write_text(LAST_TWO)
+    setup = [{"tool": "pay", "arguments": {"to": "a"}}, {"tool": "refuse"}]
+    Path(env["task_file"]).write_text(json.dumps({"id": 1, "objective": "Pay.", "setup": setup}))
+    assert (play(env, ["finish"], isolate=False)[0].stop, book.read_text()) == ("error", "a\n")
 
 
 def test_a_faulty_grader_is_blamed_and_cannot_hide_a_dead_server(start):

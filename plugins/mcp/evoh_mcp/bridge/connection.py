@@ -1,10 +1,9 @@
 """A blocking connection to one server, for one episode. This is the only module of the bridge that imports `mcp`."""
 
 import contextlib
-import json
 import os
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,15 +14,20 @@ from anyio.from_thread import start_blocking_portal
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError
-from mcp.types import PARSE_ERROR, EmbeddedResource, ResourceLink, TextContent, TextResourceContents
+from mcp.types import INTERNAL_ERROR, PARSE_ERROR, EmbeddedResource, ResourceLink, TextContent, TextResourceContents
 
 import evoh
+from evoh.toolkit import redacted
+from evoh_mcp.bridge.published import Json, usable_tool, with_data
 from evoh_mcp.bridge.records import Result
-from evoh_mcp.bridge.servers import Server
+from evoh_mcp.bridge.servers import Endpoint
 
 EPISODE_HEADER = "Evoh-Episode"
 MOST_PAGES = 1000
 SHOWN_LOG_CHARACTERS = 400
+RESOURCE_NOT_FOUND = -32002
+SERVER_FAULTS = {PARSE_ERROR, INTERNAL_ERROR, *range(-32099, -31999)} - {RESOURCE_NOT_FOUND}
+"""JSON-RPC's codes for a fault of the server. Any other code says that the call was wrong."""
 
 # The client starts a server in a process group of its own, which outlives a killed worker. So a watcher in that group
 # reads from a named pipe that this process holds open, and kills the group when the pipe closes, for whatever reason.
@@ -36,21 +40,29 @@ exec "$@" 4<&-"""
 class Connection:
     """Any fault of the server, as opposed to an error that a tool reports, raises an `EpisodeError`."""
 
-    def __init__(self, name: str, server: Server, folder: Path, episode: str, seconds: float) -> None:
+    def __init__(self, name: str, server: Endpoint, folder: Path, episode: str, seconds: float) -> None:
         self._name, self._server, self._seconds = name, server, seconds
         self._stack = contextlib.ExitStack()
         self._private = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="evoh-mcp-")))
         self._log = self._stack.enter_context((self._private / "log").open("w"))
         self._http_fault = ""
+        self.unusable: list[str] = []
+        """The listed tools that take no object of arguments."""
         try:
             with self._explaining("could not be reached" if server.url else "did not start"):
                 transport = self._over_http(episode) if server.url else self._over_stdio(folder)
-                client = mcp.Client(transport, read_timeout_seconds=seconds, validate_tool_results=False)
+                client = mcp.Client(
+                    transport, read_timeout_seconds=seconds, validate_tool_results=False, middleware=[self._mend]
+                )
                 self._portal = self._stack.enter_context(start_blocking_portal())
                 self._client = self._stack.enter_context(self._portal.wrap_async_context_manager(client))
         except BaseException:
             self.close()
             raise
+
+    @property
+    def instructions(self) -> str:
+        return (self._client.instructions or "").strip()
 
     def tools(self) -> dict[str, tuple[str, dict[str, Any]]]:
         """Each tool's description and schema, by its name."""
@@ -58,10 +70,7 @@ class Connection:
         with self._explaining("did not list its tools"):
             for _ in range(MOST_PAGES):
                 page = self._portal.call(partial(self._client.list_tools, cursor=cursor))
-                for tool in page.tools:
-                    # A parameter's default is often read from the environment.
-                    schema = _with_texts(tool.input_schema, self._server.without_secrets)
-                    found[tool.name] = self._server.without_secrets(tool.description or ""), schema
+                found |= {tool.name: (tool.description or "", tool.input_schema) for tool in page.tools}
                 if not (cursor := page.next_cursor):
                     return found
             raise ValueError(f"the list has over {MOST_PAGES} pages")
@@ -72,19 +81,31 @@ class Connection:
             try:
                 result = self._portal.call(self._client.call_tool, tool, arguments)
             except MCPError as error:
-                lost = isinstance(error, ConnectionClosedError | RequestTimeoutError) or error.code == PARSE_ERROR
-                if lost or self._http_fault:
+                lost = isinstance(error, ConnectionClosedError | RequestTimeoutError)
+                if lost or error.code in SERVER_FAULTS or self._http_fault:
                     raise
-                return Result(self._server.without_secrets(error.message), is_error=True)
-        text = "\n".join(map(_as_text, result.content))
-        if not text and result.structured_content is not None:
-            text = json.dumps(result.structured_content, ensure_ascii=False)
-        return Result(self._server.without_secrets(text), result.is_error, result.structured_content)
+                return Result(error.message, is_error=True)
+        text = with_data([_as_text(block) for block in result.content], result.structured_content)
+        for encoded in filter(None, map(_binary, result.content)):
+            text = text.replace(encoded, "[left out]")
+        return Result(text, result.is_error, result.structured_content)
 
     def close(self) -> None:
         # A server that has failed fails again when it is closed, and that has been reported.
         with contextlib.suppress(Exception):
             self._stack.close()
+
+    async def _mend(self, message: Any, send: Callable[[Any], Awaitable[Json]]) -> Json:
+        """The client would refuse a whole list for one tool's schema, and a result that has only structured content."""
+        answer = await send(message)
+        if message.method == "tools/call" and "structuredContent" in answer:
+            return {"content": []} | answer
+        if message.method != "tools/list" or not isinstance(listed := answer.get("tools"), list):
+            return answer
+        mended = [usable_tool(tool) for tool in listed]
+        left_out = [tool for tool, usable in zip(listed, mended, strict=True) if not usable]
+        self.unusable += [str(tool.get("name") if isinstance(tool, dict) else tool) for tool in left_out]
+        return answer | {"tools": [tool for tool in mended if tool]}
 
     def _over_stdio(self, folder: Path) -> Any:
         pipe = self._private / "alive"
@@ -92,17 +113,17 @@ class Connection:
         self._stack.callback(os.close, os.open(pipe, os.O_RDWR))
         here = str(Path.cwd())
         command = [word.replace("{here}", here).replace("{folder}", str(folder)) for word in self._server.command]
-        variables = {name: os.environ[name] for name in self._server.variables} | {"TMPDIR": str(self._private)}
+        variables = {name: value.replace("{folder}", str(folder)) for name, value in self._server.variables.items()}
+        variables, cwd = {"TMPDIR": str(self._private)} | variables, self._server.folder or folder
         arguments = ["-c", _WATCHED, str(pipe), *command]
-        parameters = mcp.StdioServerParameters(command="/bin/sh", args=arguments, env=variables, cwd=folder)
+        parameters = mcp.StdioServerParameters(command="/bin/sh", args=arguments, env=variables, cwd=cwd)
         return stdio_client(parameters, errlog=self._log)
 
     @contextlib.asynccontextmanager
     async def _over_http(self, episode: str) -> AsyncIterator[Any]:
-        headers = {header: os.environ[name].strip() for header, name in self._server.headers.items()}
         async with (
             httpx2.AsyncClient(
-                headers=headers | {EPISODE_HEADER: episode},
+                headers=self._server.headers | {EPISODE_HEADER: episode},
                 timeout=httpx2.Timeout(self._seconds, read=None),  # The client has its own limit on answers.
                 event_hooks={"response": [self._note_response]},
             ) as http,
@@ -126,31 +147,29 @@ class Connection:
             while isinstance(cause, BaseExceptionGroup):
                 cause = cause.exceptions[0]
             message = f"The MCP server {self._name!r} {what}: {self._reason(cause)}. {self._advice(cause)}"
-            raise evoh.EpisodeError(self._server.without_secrets(message)) from None
+            raise evoh.EpisodeError(message) from None
 
     def _reason(self, cause: BaseException) -> str:
         if isinstance(cause, RequestTimeoutError):
             return f"no answer in {self._seconds:g} s"
         reason = self._http_fault or str(cause.__cause__ or "") or str(cause) or type(cause).__name__
-        log = self._server.without_secrets((self._private / "log").read_text(errors="replace")).strip()
+        log = redacted((self._private / "log").read_text(errors="replace")).strip()  # A cut could halve a secret.
         return f"{reason}. It last printed {log[-SHOWN_LOG_CHARACTERS:]!r}" if log else reason
 
     def _advice(self, cause: BaseException) -> str:
-        where = f"env.servers.{self._name}"
+        where = self._server.where
         if isinstance(cause, RequestTimeoutError):
-            return "If it is only slow, raise env.seconds and `timeout`."
+            return "If it is only slow, raise env.seconds."
+        if isinstance(cause, MCPError) and not isinstance(cause, ConnectionClosedError) and not self._http_fault:
+            return f"Its code is {cause.code}. See the server's log. An agent's mistake needs `isError`, or -32602."
         if self._server.url:
             return f"Check that it is running, and {where}.url and {where}.headers."
-        return f"Try {where}.command by hand. It runs in an empty folder, so start a relative path with {{here}}/."
+        hint = "" if self._server.folder else " It runs in an empty folder, so start a relative path with {here}/."
+        return f"Try {where}.command by hand.{hint}"
 
 
-def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
-    """A JSON value, with each string in it changed."""
-    if isinstance(value, dict):
-        return {key: _with_texts(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_texts(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
+def _binary(block: object) -> str:
+    return str(getattr(block, "data", "") or getattr(getattr(block, "resource", None), "blob", ""))
 
 
 def _as_text(block: object) -> str:

@@ -13,10 +13,10 @@ import msgspec
 
 import evoh
 from evoh import Observation, Task
-from evoh.toolkit import digest, explain, find, is_local, typed_path
+from evoh.toolkit import digest, explain, find, is_local, redacted, typed_path
 from evoh_mcp.bridge.records import Line, Outcome, read_tasks
-from evoh_mcp.bridge.servers import Server
-from evoh_mcp.bridge.toolbox import FINISH, Toolbox
+from evoh_mcp.bridge.servers import Server, State, endpoints
+from evoh_mcp.bridge.toolbox import FINISH, UNUSABLE, Toolbox
 from evoh_mcp.extras import require
 
 INSTRUCTIONS = "You carry out a task with tools. It is graded only when you call `finish`."
@@ -26,8 +26,10 @@ INSTRUCTIONS = "You carry out a task with tools. It is graded only when you call
 class McpTools(evoh.Environment):
     """The tools of MCP servers, with your tasks and a function that grades them."""
 
-    servers: dict[str, Server] | None = None
-    """By name, each with its `state` and a `command` or a `url`."""
+    servers: dict[str, Server] | str | None = None
+    """By name, each with its `state` and a `command` or a `url`. Or the path of a `.mcp.json`."""
+    state: State | dict[str, State] | None = None
+    """With a `.mcp.json`: what the tools of all its servers change, or of each server that is to be played."""
     task_file: evoh.Operational[Path | None] = None
     """One JSON object on each line, with `id` and `objective`."""
     grader: str = ""
@@ -42,9 +44,7 @@ class McpTools(evoh.Environment):
     def __post_init__(self) -> None:
         if not self.servers or self.task_file is None or not is_local(self.grader):
             raise evoh.InputError("env=mcp needs env.servers, env.task_file, and env.grader as in grade.py:grade.")
-        self._servers, self._task_file = self.servers, self.task_file
-        for name, server in self._servers.items():
-            server.check(name)
+        self._servers, self._task_file = endpoints(self.servers, self.state), self.task_file
         self._states = {server.state for server in self._servers.values()}
         if {"episode", "shared"} <= self._states:
             raise evoh.InputError(
@@ -70,18 +70,25 @@ class McpTools(evoh.Environment):
         lines, _ = self._lines, self._grade
         try:
             with contextlib.closing(self._open()) as toolbox:
-                tools = toolbox.offered
+                tools, told = toolbox.offered, toolbox.instructions
         except evoh.EpisodeError as error:
             raise evoh.InputError(str(error)) from None
+        for server, names in toolbox.unusable.items():
+            for name in names if self._servers[server].tools is None else ():
+                evoh.warn(f"The tool {name!r} of {server!r} {UNUSABLE}, so the agent is not offered it.")
         families = {line.family for line in lines.values()}
         grader_source = typed_path(self.grader.rpartition(":")[0]).read_bytes()
+        sources, shared = [server.sources() for server in self._servers.values()], "shared" in self._states
         return evoh.EnvironmentInfo(
             splits=tuple(dict.fromkeys(line.split for line in lines.values())),
-            instructions=f"{INSTRUCTIONS}\n{self.instructions}".strip(),
+            instructions="\n".join([INSTRUCTIONS, *told, self.instructions]).strip(),
             families=() if "" in families else tuple(sorted(families)),
-            fingerprint=digest([lines, tools, grader_source, [server.scripts() for server in self._servers.values()]]),
+            fingerprint=digest([lines, tools, grader_source, sources, *told]),
             threaded=True,
-            resume="reattach" if "shared" in self._states else "restart",
+            resume="reattach" if shared else "restart",
+            resendable=(FINISH.name,),
+            concurrent=not shared,
+            least_timeout=self.seconds * (2 * len(self._servers) + max(len(line.setup) for line in lines.values())),
             tools=tools,
         )
 
@@ -96,7 +103,7 @@ class McpTools(evoh.Environment):
         for call in self._lines[task.id].setup:
             result = toolbox.call(call.tool, call.arguments)
             if result.is_error:
-                raise evoh.EpisodeError(f"The setup of {task.id} failed in {call.tool}: {result.text[:500]}")
+                raise evoh.EpisodeError(f"The setup of {task.id} failed in {call.tool}: {redacted(result.text)[:500]}")
         return Observation("The tools are ready.", self._lines[task.id].objective)
 
     def reattach(self, task: Task, seed: int) -> Observation:
@@ -115,9 +122,7 @@ class McpTools(evoh.Environment):
             self.close()
             return Observation("The task is finished.", score=score, won=score == 1, ended=True)
         result = self._toolbox.call(name, arguments)
-        text = result.text or "The tool returned nothing."
-        if len(text) > self.max_characters:
-            text = f"{text[: self.max_characters]}\n[{len(text) - self.max_characters:,} more characters]"
+        text = _shortened(result.text or "The tool returned nothing.", self.max_characters)
         return Observation(f"Error: {text}", had_effect=False) if result.is_error else Observation(text)
 
     def close(self) -> None:
@@ -147,8 +152,6 @@ class McpTools(evoh.Environment):
             score = grade(Outcome(self._task_id, expected, answer, toolbox.folder, toolbox.call_for_grader))
         except (Exception, SystemExit) as error:
             message = f"Your grader {self.grader} failed on {self._task_id}: {explain(error)}"
-            for server in self._servers.values():
-                message = server.without_secrets(message)
             raise toolbox.failure or evoh.EpisodeError(message) from None
         if toolbox.failure:
             raise toolbox.failure
@@ -158,3 +161,12 @@ class McpTools(evoh.Environment):
                 "returns True, False or a number from 0 to 1."
             )
         return float(score)
+
+
+def _shortened(text: str, most: int) -> str:
+    if len(text) <= most:
+        return text
+    masked = redacted(text)
+    while not masked.startswith(redacted(text[:most])):  # Half a secret would not be masked.
+        most -= 1
+    return f"{text[:most]}\n[{len(text) - most:,} more characters]"

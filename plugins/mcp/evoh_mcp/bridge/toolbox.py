@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import evoh
+from evoh.toolkit import redacted
 from evoh_mcp.bridge.records import Result
-from evoh_mcp.bridge.servers import Server
+from evoh_mcp.bridge.servers import Endpoint
 
 FINISH = evoh.Tool(
     "finish",
@@ -20,12 +21,13 @@ FINISH = evoh.Tool(
 )
 RESERVED = (FINISH.name, "track", "commit", "recall", "note")
 """The harness would answer a call that starts with one of its verbs."""
+UNUSABLE = "has an `inputSchema` that describes no object of arguments"
 
 
 class Toolbox:
     """Starts each command anew in an empty folder, and opens a new connection to each URL."""
 
-    def __init__(self, servers: Mapping[str, Server], seconds: float) -> None:
+    def __init__(self, servers: Mapping[str, Endpoint], seconds: float) -> None:
         from evoh_mcp.bridge.connection import Connection
 
         self.failure: evoh.EpisodeError | None = None
@@ -39,7 +41,9 @@ class Toolbox:
             }
             listed = {name: connection.tools() for name, connection in self._connections.items()}
             self._routes = _routes(listed)
-            self.offered = _offered(servers, listed, self._routes)
+            self.unusable = {name: each.unusable for name, each in self._connections.items() if each.unusable}
+            self.offered = _offered(servers, listed, self._routes, self.unusable)
+            self.instructions = [each.instructions for each in self._connections.values() if each.instructions]
             self._stack = stack.pop_all()
 
     def call(self, tool: str, arguments: dict[str, Any] | None = None) -> Result:
@@ -56,7 +60,9 @@ class Toolbox:
         """A grader that took an error's text for the state would turn a failure into a loss."""
         result = self.call(tool, arguments)
         if result.is_error and not allow_error:
-            raise RuntimeError(f"{tool} reported an error: {result.text[:500]} (to allow it, pass allow_error=True)")
+            raise RuntimeError(
+                f"{tool} reported an error: {redacted(result.text)[:500]} (to allow it, pass allow_error=True)"
+            )
         return result
 
     def close(self) -> None:
@@ -90,8 +96,12 @@ def _allowed(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
 
 
-def _offered(servers: Mapping[str, Server], listed: Listed, routes: Routes) -> tuple[evoh.Tool, ...]:
+def _offered(
+    servers: Mapping[str, Endpoint], listed: Listed, routes: Routes, unusable: Mapping[str, list[str]]
+) -> tuple[evoh.Tool, ...]:
     for name, server in servers.items():
+        if wanted_anyway := [tool for tool in server.tools or () if tool in unusable.get(name, ())]:
+            raise evoh.InputError(f"The tool {wanted_anyway[0]!r} of {name!r} {UNUSABLE}. Mend it, or leave it out.")
         if missing := [tool for tool in server.tools or () if tool not in listed[name]]:
             raise evoh.unknown(f"tool in env.servers.{name}.tools:", missing[0], listed[name])
     tools = []
