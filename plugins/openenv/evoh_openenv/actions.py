@@ -1,7 +1,8 @@
 """How an agent's text becomes a server's action: as one text field, as the whole action in JSON, or as a tool call."""
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 from msgspec import Struct
@@ -14,8 +15,8 @@ WHOLE_ACTION = "act"
 
 class _RemoteTool(Struct):
     name: str
-    input_schema: Json
-    description: str = ""
+    input_schema: Json | None = None
+    description: str | None = None
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,21 @@ class ActionForm:
     """The fields of the server's action."""
     text_field: str = ""
     tools: tuple[evoh.Tool, ...] = ()
-    calls_tools: bool = False
-    """The server has tools of its own."""
+    own_names: dict[str, str] = field(default_factory=dict)
+    """If the server has tools of its own, what it calls each."""
+
+    @property
+    def calls_tools(self) -> bool:
+        return bool(self.own_names)
 
     def encode(self, action: str) -> Json:
         """Raises `ValueError`, with a message for the agent."""
         if self.text_field:
             return {self.text_field: action}
         name, arguments = evoh.read_call(action, self.tools)
-        return {"type": "call_tool", "tool_name": name, "arguments": arguments} if self.calls_tools else arguments
+        if not self.calls_tools:
+            return arguments
+        return {"type": "call_tool", "tool_name": self.own_names[name], "arguments": arguments}
 
 
 def choose_form(schema: Json, text_field: str, list_tools: Callable[[], Result]) -> ActionForm:
@@ -46,13 +53,23 @@ def choose_form(schema: Json, text_field: str, list_tools: Callable[[], Result])
         return ActionForm(fields, text_field)
     # A server that takes OpenEnv's bare `Action`, which has no fields, takes tool calls too.
     if not properties or {"tool_name", "arguments"} <= properties.keys():
-        listed = msgspec.convert(list_tools().observation.get("tools", []), list[_RemoteTool])
-        if not listed:
-            raise evoh.InputError("The server lists no tools, so an agent could do nothing. See that server's log.")
-        tools = tuple(evoh.Tool(each.name, each.description, {"type": "object"} | each.input_schema) for each in listed)
-        return ActionForm(fields, tools=tools, calls_tools=True)
+        return _server_tools(fields, msgspec.convert(list_tools().observation.get("tools", []), list[_RemoteTool]))
     first = properties[fields[0]]
     if len(fields) == 1 and first.get("type") == "string" and "enum" not in first:
         return ActionForm(fields, fields[0])
     whole = evoh.Tool(WHOLE_ACTION, schema.get("description", ""), schema | {"properties": properties})
     return ActionForm(fields, tools=(whole,))
+
+
+def _server_tools(fields: tuple[str, ...], listed: list[_RemoteTool]) -> ActionForm:
+    tools, own_names = [], {}
+    for each in listed:
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", each.name)[:64]  # MCP allows more than the model services do.
+        try:
+            tools.append(evoh.Tool(name, each.description or "", {"type": "object"} | (each.input_schema or {})))
+            own_names[name] = each.name
+        except evoh.InputError as error:
+            evoh.warn(f"{error} The agent is not offered it.")
+    if not tools:
+        raise evoh.InputError("The server lists no tools, so an agent could do nothing. See that server's log.")
+    return ActionForm(fields, tools=tuple(tools), own_names=own_names)

@@ -13,7 +13,7 @@ from evoh import Observation, Task
 from evoh.toolkit import digest
 from evoh_openenv.actions import ActionForm, choose_form
 from evoh_openenv.listing import Listing, reset_arguments
-from evoh_openenv.protocol import Failure, Json, Result, Schemas
+from evoh_openenv.protocol import About, Failure, Json, Result, Schemas
 from evoh_openenv.reading import Reader
 from evoh_openenv.remote import Connection, ConnectionLost, Remote
 
@@ -27,7 +27,7 @@ class OpenEnv(evoh.Environment):
     text: str = ""
     """The observation's field that the agent reads. By default `text`, or else all the fields as JSON."""
     objective: str = ""
-    """The first observation's field that states the task. By default `objective`, or else the text."""
+    """The field that states the task, which a later step may change. By default `objective`, or else the first text."""
     admissible: str = ""
     """The field that lists the commands. By default `admissible`, if there is one."""
     won: str = ""
@@ -55,20 +55,24 @@ class OpenEnv(evoh.Environment):
         self._remote = Remote(self.url, self.token, self.timeout)
         self._reader = Reader(self.text, self.objective, self.admissible, self.won, self.win_score)
         self._connection: Connection | None = None
-        self._last = Observation("")
+        self._last, self._objective = Observation(""), ""
         self._total: float | None = None
 
     def describe(self) -> evoh.EnvironmentInfo:
         try:
             self._check_wins_can_be_told()
-            about = self._remote.ask("/metadata", Json) or {}
+            about = self._remote.ask("/metadata", About) or About()
             return evoh.EnvironmentInfo(
                 splits=tuple(self._listing.by_split),
-                instructions=self.instructions or str(about.get("description") or ""),
-                fingerprint=digest([self._schemas, about.get("version"), self._listing.fingerprint]),
+                instructions=self.instructions or str(about.description or ""),
+                fingerprint=digest([self._schemas, about.version, self._listing.fingerprint]),
                 tools=self._form.tools,
                 isolated=False,
                 threaded=True,
+                resume="restart" if about.repeatable else "never",
+                concurrent=about.concurrent,
+                most_parts=about.most_parts,
+                least_timeout=2 * self.timeout,
             )
         except ConnectionLost as error:  # Before the first episode, this stops the run.
             raise evoh.InputError(str(error)) from None
@@ -97,6 +101,7 @@ class OpenEnv(evoh.Environment):
         if result.done:
             raise evoh.EpisodeError(f"The OpenEnv server says that {task.id} is over at its start. See its log.")
         self._last, self._total = self._reader.start(result), None
+        self._objective = self._last.objective
         return self._last
 
     def step(self, action: str) -> Observation:
@@ -117,7 +122,10 @@ class OpenEnv(evoh.Environment):
             raise self._failed("take a step", failure) from None
         if result.reward is not None:
             self._total = (self._total or 0.0) + result.reward
-        self._last = self._reader.step(result, self._total, self._form.calls_tools)
+        seen = self._reader.step(result, self._total, self._form.calls_tools)
+        is_new = seen.objective not in ("", self._objective)
+        self._objective = seen.objective or self._objective
+        self._last = seen if is_new else replace(seen, objective="")
         return self._last
 
     def close(self) -> None:
@@ -168,13 +176,13 @@ class OpenEnv(evoh.Environment):
         return f"The action was refused: {'; '.join(str(error.get('msg')) for error in errors)}."
 
     def _refuse(self, text: str) -> Observation:
-        return replace(self._last, text=text, objective="", score=0.0, accepted=False, had_effect=False)
+        return replace(self._last, text=text, objective="", score=0.0, parts=1, accepted=False, had_effect=False)
 
     def _failed(self, doing: str, failure: Failure) -> evoh.EpisodeError:
         details = f" {failure.details['errors']!r:.300}" if failure.details.get("errors") else ""
         return evoh.EpisodeError(
             f"The OpenEnv server at {self._remote.url} failed to {doing} ({failure.code}): "
-            f"{str(failure).rstrip('.')}{details}. See that server's log, and run again to resume."
+            f"{str(failure).rstrip('.')}{details}. See that server's log."
         )
 
 

@@ -3,7 +3,7 @@
 import ipaddress
 from typing import Any
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 Json = dict[str, Any]
 
@@ -21,6 +21,18 @@ class Result(Struct):
     observation: Json
     reward: float | bool | None = None
     done: bool = False
+    metadata: Json | UnsetType | None = UNSET
+
+
+class About(Struct):
+    """The answer to `GET /metadata`. Only evoh's own server gives the last three."""
+
+    name: Any = ""
+    description: Any = ""
+    version: Any = None
+    repeatable: bool = False
+    concurrent: bool = True
+    most_parts: int = 1
 
 
 class Schemas(Struct):

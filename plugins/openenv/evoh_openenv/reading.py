@@ -1,5 +1,6 @@
 """What a server's observation means. OpenEnv names no field for the text, the objective or a win."""
 
+import contextlib
 import json
 from dataclasses import dataclass
 from typing import Any
@@ -28,7 +29,8 @@ class Reader:
     def start(self, result: Result) -> Observation:
         seen = result.observation
         objective = _as_text(_field(seen, "objective", self.objective) or "")
-        return Observation(self._text(seen), objective, self._commands(seen), ended=result.done)
+        parts = seen.get("parts", 1) if seen.keys() >= OWN_FIELDS else 1
+        return Observation(self._text(seen), objective, self._commands(seen), ended=result.done, parts=parts)
 
     def step(self, result: Result, total: float | None, called_tool: bool) -> Observation:
         """`total` is the sum of the episode's rewards, this one included, or None if the server has given none."""
@@ -43,15 +45,25 @@ class Reader:
             text = _tool_text(seen["result"])
         else:
             text = self._text(seen)
+        truncated = result.done and _is_truncated(result)
         return Observation(
             text,
+            objective=self._later_objective(seen),
             admissible=self._commands(seen),
             score=float(result.reward or 0),
-            won=result.done and self._is_won(seen, total),
-            ended=result.done,
+            won=result.done and self._is_won(seen, total, truncated),
+            ended=result.done and not truncated,
+            truncated=truncated,
             accepted=flags.get("accepted") is not False and not (error and error.get("error_type") in REFUSALS),
             had_effect=flags.get("had_effect") is not False and not error,
         )
+
+    def _later_objective(self, seen: Json) -> str:
+        """A later observation may leave it out. The field that the agent reads holds it only at the start."""
+        with contextlib.suppress(evoh.InputError):
+            if self.objective != (self.text or "text"):
+                return _as_text(_field(seen, "objective", self.objective) or "")
+        return ""
 
     def _text(self, seen: Json) -> str:
         text = _field(seen, "text", self.text)
@@ -67,18 +79,29 @@ class Reader:
             raise evoh.InputError(f"env.admissible must name a list, and {self.admissible} is {commands!r:.80}.")
         return None
 
-    def _is_won(self, seen: Json, total: float | None) -> bool:
+    def _is_won(self, seen: Json, total: float | None, truncated: bool) -> bool:
         if self.win_score is not None:
             if total is None:
+                if truncated:
+                    return False
                 raise evoh.EpisodeError(
                     "The OpenEnv server ended the episode without any reward, not even 0, so it may not have been "
                     "graded. See that server's log, or set env.won in place of env.win_score."
                 )
             return total >= self.win_score - 1e-9  # Ten rewards of 0.1 add up to just under 1.
         won = _field(seen, "won", self.won or "won")
-        if won not in (True, False):
+        if won not in (True, False) and not (truncated and won is None):
             raise evoh.InputError(f"env.won must name a true or false field, and the server gave {won!r:.80}.")
         return bool(won)
+
+
+def _is_truncated(result: Result) -> bool:
+    """OpenEnv has only `done`, so servers put Gymnasium's flag where they can."""
+    seen = result.observation
+    places = [
+        each for each in (seen, result.metadata, seen.get("metadata"), seen.get("info")) if isinstance(each, dict)
+    ]
+    return any(place.get(name) is True for place in places for name in ("truncated", "TimeLimit.truncated"))
 
 
 def _field(seen: Json, option: str, path: str) -> Any:
@@ -109,4 +132,10 @@ def _tool_text(result: object) -> str:
     parts = result.get("content") if isinstance(result, dict) else None
     if not isinstance(parts, list) or not all(isinstance(part, dict) for part in parts):
         return _as_text(result)
-    return "\n".join(str(part.get("text", f"[{part.get('type')}]")) for part in parts)
+    text = "\n".join(str(part.get("text", f"[{part.get('type')}]")) for part in parts)
+    data = isinstance(result, dict) and (result.get("structured_content") or result.get("structuredContent"))
+    same: list[object] = [text]
+    with contextlib.suppress(ValueError, RecursionError):
+        same.append(json.loads(text))
+    repeats = not data or any(data in (each, {"result": each}) for each in same)
+    return text if repeats else f"{text}\n{_as_text(data)}".lstrip("\n")

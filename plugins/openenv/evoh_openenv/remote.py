@@ -101,9 +101,9 @@ class Connection:
         except TimeoutError:
             self._is_late = True
             cause = f"gave no answer in {self._remote.timeout:g} s"
-            raise ConnectionLost(f"The OpenEnv server at {url} {cause}. Raise env.timeout and timeout.") from None
+            raise ConnectionLost(f"The OpenEnv server at {url} {cause}. Raise env.timeout.") from None
         except (OSError, WebSocketException) as error:
-            fix = "See that server's log, start it if it has stopped, and run again to resume."
+            fix = "See that server's log, start it if it has stopped, and run again."
             raise ConnectionLost(f"The connection to the OpenEnv server at {url} was lost: {error}. {fix}") from None
         except msgspec.DecodeError as error:
             raise EpisodeError(f"The OpenEnv server at {url} sent a message that cannot be read: {error}.") from None

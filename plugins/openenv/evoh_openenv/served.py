@@ -13,10 +13,11 @@ NEVER = 10**6
 
 class Served:
     def __init__(self, spec: Spec, timeout: float, max_steps: int | None) -> None:
-        self.spec, self.timeout, self.max_steps = spec, timeout, max_steps
+        self.spec, self.max_steps = spec, max_steps
         environment: evoh.Environment = spec.build()
         try:
             self.info = info = environment.describe()
+            self.timeout = max(timeout, info.least_timeout)
             if info.roles:
                 raise evoh.InputError(f"{spec.name} calls models ({', '.join(info.roles)}), so it cannot be served.")
             if info.resume == "reattach":

@@ -14,7 +14,8 @@ from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 import evoh
-from evoh_openenv.protocol import Failure, Message
+from evoh.toolkit import redacted
+from evoh_openenv.protocol import About, Failure, Message
 from evoh_openenv.served import Served
 from evoh_openenv.session import Session, schemas
 
@@ -33,7 +34,9 @@ def create_app(served: Served, connections: int) -> Starlette:
     splits = [{"name": each, "type": each if each in ("train", "test") else "validation"} for each in info.splits]
     descriptions: dict[str, object] = {
         "/health": {"status": "healthy"},
-        "/metadata": {"name": name, "description": info.instructions, "version": served.version},
+        "/metadata": About(
+            name, redacted(info.instructions), served.version, info.repeatable, info.concurrent, info.most_parts
+        ),
         "/schema": schemas(served),
         "/list_environments": [name],
         f"/{name}/splits": splits,
@@ -48,7 +51,7 @@ def create_app(served: Served, connections: int) -> Starlette:
         routes=[
             *(Route(path, _fixed(content)) for path, content in descriptions.items()),
             *(Route(f"/{name}/{path}", _queried(answer), methods=["POST"]) for path, answer in queries.items()),
-            WebSocketRoute("/ws", _Sockets(served, connections).serve),
+            WebSocketRoute("/ws", _Sockets(served, connections if info.concurrent else 1).serve),
         ]
     )
 

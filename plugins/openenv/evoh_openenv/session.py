@@ -78,6 +78,7 @@ class Session:
         self._served = served
         self._instance: evoh.LiveEnvironment | None = None
         self._state, self._objective, self._playing = State(), "", False
+        self._parts = 1
 
     async def answer(self, message: Message) -> Message:
         """Raises `Failure`. A fault of the environment is never turned into an observation."""
@@ -103,8 +104,11 @@ class Session:
         self._instance = self._instance or self._served.instance()
         seen = await self._guarded(self._instance.reset(task, request.seed or 0), timeout_loses=False)
         self._state = State(request.episode_id or str(uuid.uuid4()), task_id=task.id)
-        self._objective = seen.objective or seen.text
-        return self._result(seen)
+        self._objective, self._parts = seen.objective or seen.text, seen.parts
+        result = self._result(seen)
+        if seen.parts > 1:
+            result.observation["parts"] = seen.parts
+        return result
 
     def _choose(self, request: Reset) -> Task:
         splits = self._served.info.splits
@@ -118,7 +122,9 @@ class Session:
     async def _step(self, data: Json) -> Result:
         if data.get("type") == "list_tools":
             tools = self._served.info.tools
-            listed = [{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in tools]
+            listed = [
+                {"name": t.name, "description": redacted(t.description), "input_schema": t.parameters} for t in tools
+            ]
             return Result({"tools": listed})
         call = msgspec.convert(data, CallTool) if "tool_name" in data else None
         if call:
@@ -130,6 +136,7 @@ class Session:
         seen = await self._guarded(self._instance.step(command), self._served.info.timeout_loses)
         self._state.step_count += 1
         self._state.score += seen.score
+        self._objective = seen.objective or self._objective
         result = self._result(seen)
         if call:
             result.observation |= {"tool_name": call.tool_name, "result": seen.text}
@@ -154,8 +161,8 @@ class Session:
 
     def _result(self, seen: Observation) -> Result:
         """The oracle and the difficulty are not for agents, so they stay here."""
-        over = seen.won or seen.ended
-        truncated = not over and self._state.step_count == self._served.max_steps
+        over, most = seen.won or (seen.ended and not seen.truncated), self._served.max_steps
+        truncated = not over and (seen.truncated or bool(most and self._state.step_count >= most * self._parts))
         self._playing = not (over or truncated)
         shown = Seen(seen.text, self._objective, seen.admissible, seen.accepted, seen.had_effect, seen.won, truncated)
         return Result(msgspec.to_builtins(shown), float(seen.score), not self._playing)

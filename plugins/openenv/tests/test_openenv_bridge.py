@@ -27,17 +27,19 @@ TOOLS = (evoh.Tool("put", "Put a number.", {"type": "object", "properties": {"n"
 
 
 class Door(evoh.Environment):
-    def __init__(self, tools: bool = False, isolated: bool = False):
-        self.tools, self.isolated = TOOLS if tools else (), isolated
+    def __init__(self, tools: bool = False, isolated: bool = False, live: bool = False, parts: int = 1):
+        self.tools, self.isolated, self.parts = TOOLS if tools else (), isolated, parts
+        self.more = {"concurrent": False} if live else {"resume": "restart", "most_parts": parts}
 
     def describe(self):
-        return evoh.EnvironmentInfo(("train", "test"), "A door.", isolated=self.isolated, tools=self.tools)
+        return evoh.EnvironmentInfo(("train", "test"), "A door.", isolated=self.isolated, tools=self.tools, **self.more)
 
     def tasks(self, split):
         return [evoh.Task(f"{split}/{colour}", split, "door") for colour in ("red", "blue")]
 
     def reset(self, task, seed):
-        return Observation(f"At {task.id}, seed {seed}.", "Open it.", ("open", "wait"), oracle=("secret",))
+        text = f"At {task.id}, seed {seed}."
+        return Observation(text, "Open it.", ("open", "wait"), oracle=("secret",), parts=self.parts)
 
     async def step(self, action):
         if action == "crash":
@@ -46,6 +48,8 @@ class Door(evoh.Environment):
             os._exit(1)
         if action == "hang":
             await asyncio.Event().wait()
+        if action in ("ask", "tire"):
+            return Observation("Hm.", "Shut it." * (action == "ask"), truncated=action == "tire")
         won = action in ("open", 'put {"n": 7}')
         return Observation(f"Did {action}.", "", ("open",), float(won), won, won, accepted=action != "xyzzy")
 """
@@ -101,6 +105,24 @@ def test_a_served_game_plays_as_it_does_directly(door):
         assert game.reset(tasks[1], 5) == Observation("At test/blue, seed 5.", "Open it.", ("open", "wait"))
         assert game.step("xyzzy") == Observation("Did xyzzy.", "", ("open",), accepted=False)
         assert game.step("open") == Observation("Did open.", "", ("open",), 1.0, won=True, ended=True)
+
+
+def test_a_new_objective_and_a_step_limit_for_each_part_cross_the_wire(door):
+    with serving(door, max_steps=2, parts=2) as url, remote(url) as game:
+        task = game.tasks("train")[0]
+        assert (game.describe().most_parts, game.reset(task, 0).parts) == (2, 2)
+        seen = [game.step(action) for action in ("wait", "ask", "wait", "wait")]
+        assert [each.objective for each in seen] == ["", "Shut it.", "", ""]
+        assert [(each.truncated, each.ended) for each in seen] == [(False, False)] * 3 + [(True, False)]
+        assert game.reset(task, 0).objective == "Open it."
+        assert game.step("tire").truncated
+        assert talk(url, reset(), step("ask"), step("wait"))[-1]["observation"]["objective"] == "Shut it."
+
+
+@pytest.mark.parametrize(("live", "expected"), [(False, ("restart", True)), (True, ("never", False))])
+def test_only_a_served_game_is_restarted_or_played_side_by_side(door, live, expected):
+    with serving(door, live=live) as url, remote(url) as game:
+        assert (game.describe().resume, game.describe().concurrent) == expected
 
 
 def test_served_tools_stay_tools(door):

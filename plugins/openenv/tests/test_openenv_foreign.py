@@ -8,6 +8,9 @@ import pytest
 from websockets.sync.server import serve
 
 import evoh
+from evoh_openenv.actions import choose_form
+from evoh_openenv.protocol import Result
+from evoh_openenv.reading import Reader
 
 SCHEMA = {"action": {"properties": {"move": {"type": "string"}}}, "observation": {}}
 START = {"observation": {"text": "Start."}}
@@ -57,6 +60,48 @@ def test_an_episode_that_got_no_reward_at_all_is_an_error_and_not_a_loss(url):
         game.reset(game.tasks("train")[0], 0)
         with pytest.raises(evoh.EpisodeError, match="without any reward"):
             answer(game, done=True)
+
+
+class Mover(evoh.Policy):
+    async def reply(self, request):
+        move = {"observation": {"metadata": {"truncated": True}}, "done": True}
+        return request.situation.reply(evoh.Decision("I go on.", json.dumps(move)))
+
+
+class Offer:
+    @evoh.hookimpl
+    def evoh_policies(self):
+        return {"mover": Mover}
+
+
+def test_a_truncated_episode_ran_out_of_steps(url, tmp_path):
+    with evoh.use_plugin(Offer()):
+        env = {"name": "openenv", "url": url, "win_score": 1}
+        evoh.evaluate(env=env, method="react", policy="mover", limit=1, report=False, out=tmp_path)
+    assert [each.stop for each in evoh.read_episodes(tmp_path / "episodes.jsonl")] == ["out_of_steps"]
+
+
+def test_output_that_was_truncated_ends_nothing_and_a_strangers_server_is_not_restarted(url):
+    with started(url, win_score=1) as game:
+        assert not answer(game, text="A long log", truncated=True).is_last
+        assert not game.describe().repeatable
+
+
+@pytest.mark.parametrize(("field", "objectives"), [("", ["Next.", "", ""]), ("text", ["", "", ""])])
+def test_a_step_may_change_the_objective_unless_that_is_the_text_itself(url, field, objectives):
+    with started(url, win_score=1, objective=field) as game:
+        seen = [answer(game, text="a", objective="Next."), answer(game, text="b"), answer(game, objective="Next.")]
+        assert [each.objective for each in seen] == objectives
+
+
+def test_a_dotted_tool_is_called_by_its_own_name_and_a_bad_one_spoils_no_other():
+    tools = [{"name": "boards.list", "description": None}, {"name": "odd", "input_schema": {"type": "string"}}]
+    form = choose_form({}, "", lambda: Result({"tools": tools}))
+    assert [tool.name for tool in form.tools] == ["boards_list"]
+    assert form.encode("boards_list")["tool_name"] == "boards.list"
+    result = {"content": [{"text": "2 boards listed."}], "structured_content": {"ids": [7, 9]}}
+    seen = Reader("", "", "", "", 1).step(Result({"result": result}), None, called_tool=True)
+    assert seen.text == '2 boards listed.\n{"ids": [7, 9]}'
 
 
 def test_an_offer_that_was_not_accepted_is_still_a_valid_turn(url):
