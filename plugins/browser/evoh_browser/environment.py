@@ -1,5 +1,7 @@
 """The environment `browser`."""
 
+import asyncio
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -12,7 +14,7 @@ from evoh_browser.actions import Refused, explained, parse
 from evoh_browser.chromium import CHROMIUM, find_chromium
 from evoh_browser.miniwob import FORMS, MiniWob
 from evoh_browser.suite import Suite
-from evoh_browser.webarena import WebArena
+from evoh_browser.webarena import JUDGE, WebArena
 
 if TYPE_CHECKING:
     from evoh_browser.session import Session
@@ -38,7 +40,9 @@ class Browser(evoh.Environment):
     train_share: Annotated[float, Meta(ge=0, lt=1)] = 0.0
     """WebArena: the share of its templates whose tasks go to `train`. The rest are `test`."""
     judged: bool = False
-    """WebArena: include the tasks whose grader calls an OpenAI model. `max_dollars` does not count those calls."""
+    """WebArena: include the tasks that a model grades. That model is the role `judge`."""
+    side_by_side: bool = False
+    """WebArena: play several episodes at once, although each can then see and undo the others' changes."""
     settle: Annotated[float, Meta(ge=0, le=60)] = 0.5
     """Seconds between an action and the look at the page, for menus and animations."""
     patience: Annotated[float, Meta(gt=0)] = 10.0
@@ -52,13 +56,15 @@ class Browser(evoh.Environment):
         self._session: Session | None = None
         self._suite: Suite
         if self.suite == "miniwob":
-            self._refuse_options_of("webarena", train_share=self.train_share > 0, judged=self.judged)
+            self._refuse_options_of(
+                "webarena", train_share=self.train_share > 0, judged=self.judged, side_by_side=self.side_by_side
+            )
             self._suite = MiniWob(_listed(self.families), _listed(self.unseen), self.partial_wins)
         else:
             self._refuse_options_of(
                 "miniwob", families=self.families != FORMS, unseen=bool(self.unseen), partial_wins=self.partial_wins
             )
-            self._suite = WebArena(self.train_share, self.judged)
+            self._suite = WebArena(self.train_share, self.side_by_side, self._ask_judge if self.judged else None)
 
     def describe(self) -> evoh.EnvironmentInfo:
         info = self._suite.describe()
@@ -77,7 +83,18 @@ class Browser(evoh.Environment):
         session = self._session = Session(self._suite, task, self.settle, self.patience, self.characters)
         return CHROMIUM.call(lambda: session.start(program))
 
-    def step(self, action: str) -> Observation:
+    def step(self, action: str) -> Observation | Awaitable[Observation]:
+        return self._step_beside_judge(action) if self.judged else self._step(action)
+
+    async def _step_beside_judge(self, action: str) -> Observation:
+        """The grader blocks the browser's thread while this event loop answers it."""
+        self._loop = asyncio.get_running_loop()
+        return await asyncio.to_thread(self._step, action)
+
+    def _ask_judge(self, prompt: evoh.Prompt) -> str:
+        return asyncio.run_coroutine_threadsafe(self.ask_model(JUDGE, prompt), self._loop).result()
+
+    def _step(self, action: str) -> Observation:
         session = self._session
         if session is None:
             raise evoh.InputError("The browser has no task. Call `reset` before `step`.")

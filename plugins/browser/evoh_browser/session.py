@@ -102,5 +102,5 @@ class Session:
             cause = "Chromium died" if died else "Chromium could not show the page"
             raise EpisodeError(
                 f"{cause}: {first_line(error)}. The machine may be short of memory or time, so lower `processes`. "
-                "Run again to play this episode in a new browser."
+                "Run again for a new browser."
             ) from None

@@ -1,5 +1,6 @@
 """WebArena: 812 tasks on sites that the user hosts."""
 
+import importlib
 import os
 from collections.abc import Callable
 from functools import partial
@@ -27,7 +28,10 @@ INSTALL = (
     "In evoh's checkout, run `pip install './plugins/browser[webarena]'`, then "
     "`pip install --no-deps browsergym-webarena==0.14.3 libwebarena==0.0.4 text-generation`."
 )
+JUDGE = "judge"
 CHAT_ROLES = {"send_msg_to_user": "assistant", "report_infeasible": "infeasible"}
+
+AskJudge = Callable[[evoh.Prompt], str]
 
 
 class Grading(Struct):
@@ -54,18 +58,18 @@ class Entry(Struct):
 class WebArena(Suite):
     actions = tuple(SIGNATURES)
 
-    def __init__(self, train_share: float, judged: bool) -> None:
-        self._train_share, self._judged = train_share, judged
+    def __init__(self, train_share: float, side_by_side: bool, ask_judge: AskJudge | None) -> None:
+        self._train_share, self._side_by_side, self._ask_judge = train_share, side_by_side, ask_judge
 
     def describe(self) -> evoh.EnvironmentInfo:
-        self.sites()
-        if self._judged and not os.environ.get("OPENAI_API_KEY"):
-            raise evoh.InputError("With env.judged=true, WebArena's grader calls OpenAI. Set OPENAI_API_KEY.")
-        entries = self._entries()
+        """The sites are live systems, so no episode is restarted."""
+        origins, entries = [site.origin for site in self.sites()], self._entries()
         return evoh.EnvironmentInfo(
             splits=tuple(split for split in ("train", "test") if self.tasks(split)),
             families=tuple(sorted({entry.family for entry in entries})),
-            fingerprint=digest(_task_file().read_text(encoding="utf-8")),
+            fingerprint=digest([_task_file().read_text(encoding="utf-8"), origins]),
+            roles=(JUDGE,) if self._ask_judge else (),
+            concurrent=self._side_by_side,
         )
 
     def sites(self) -> tuple[Site, ...]:
@@ -120,6 +124,8 @@ class WebArena(Suite):
         rules = Path(gym_task.config_file)
         evoh.write_text(rules, rules.read_text(encoding="utf-8").replace("'__last_url__'", "page.url"))
         gym_task.evaluator = partial(_grade, gym_task.evaluator)
+        if self._ask_judge:
+            gym_task.evaluator = partial(_with_judge, self._ask_judge, gym_task.evaluator)
         return goal
 
     def judge(self, gym_task: Any, page: "Page", action: Action) -> Outcome:
@@ -129,7 +135,7 @@ class WebArena(Suite):
         chat = [{"role": CHAT_ROLES[action.name], "message": action.text()}] if answered else []
         score, ended, _, details = gym_task.validate(page, chat)
         if "error" in details:  # As when a blocked tab has not been closed yet.
-            raise evoh.EpisodeError(f"WebArena did not grade the task: {details['error']}. Run again to resume.")
+            raise evoh.EpisodeError(f"WebArena did not grade the task: {details['error']}.")
         return Outcome(bool(ended), bool(score >= 1), float(score))
 
     def _split_of(self, entry: Entry) -> str:
@@ -145,7 +151,7 @@ class WebArena(Suite):
             raise evoh.InputError(
                 f"WebArena's tasks in {file} cannot be read: {error}. Reinstall libwebarena."
             ) from None
-        return [entry for entry in entries if self._judged or not entry.needs_judge]
+        return [entry for entry in entries if self._ask_judge or not entry.needs_judge]
 
 
 def _grade(evaluator: Callable[..., float], **arguments: object) -> float:
@@ -155,8 +161,20 @@ def _grade(evaluator: Callable[..., float], **arguments: object) -> float:
     except AssertionError:
         raise evoh.EpisodeError(
             "WebArena's grader failed: the shop's API refused it, or the judge's verdict could not be read. Check "
-            "WA_SHOPPING and its admin account, then run again to resume."
+            "WA_SHOPPING and its admin account, and roles.judge."
         ) from None
+
+
+def _with_judge(ask: AskJudge, evaluator: Callable[..., float], **arguments: object) -> float:
+    """WebArena words the question and reads the verdict. Its own call, to a model that is retired, is replaced."""
+
+    def complete(messages: list[dict[str, str]], **settings: object) -> str:
+        system, question = (message["content"] for message in messages)
+        return ask(evoh.Prompt(question, system=system))
+
+    helpers = importlib.import_module("webarena.evaluation_harness.helper_functions")
+    vars(helpers)["generate_from_openai_chat_completion"] = complete  # Every grader runs on the browser's one thread.
+    return evaluator(**arguments)
 
 
 def _task_file() -> Path:

@@ -86,7 +86,7 @@ class Window:
 
     def check_sites(self) -> None:
         if self._outage:
-            raise EpisodeError(f"A site of the task is down: {self._outage}. Start it, then run again to resume.")
+            raise EpisodeError(f"A site of the task is down: {self._outage}. Start it, then run again.")
 
     def _perform(self, action: Action) -> None:
         arguments: tuple[Any, ...] = action.arguments

@@ -145,6 +145,8 @@ def arena(tmp_path_factory):
     (folder / "private.txt").write_text("private words")
     (folder / "tasks.json").write_text(json.dumps(ENTRIES))
 
+    helpers = SimpleNamespace(generate_from_openai_chat_completion=None)
+
     class StandIn:
         def __init__(self, seed, task_id):
             self.viewport, self.config_file = {"width": 800, "height": 600}, folder / "rules.json"
@@ -161,6 +163,9 @@ def arena(tmp_path_factory):
             assert answer != "the shop refuses"
             if answer == "the browser goes":
                 page.context.close()
+            if self.task_id == 40:
+                messages = [{"role": "system", "content": "Grade."}, {"role": "user", "content": f"Is {answer} 42?"}]
+                return float(helpers.generate_from_openai_chat_completion(messages=messages, model="old") == "correct")
             return float(answer == "42")
 
         def validate(self, page, chat):
@@ -180,6 +185,7 @@ def arena(tmp_path_factory):
             for name in webarena.ADDRESSES:
                 patch.setenv(name, site.rstrip("/"))
             patch.setitem(sys.modules, "browsergym.webarena.task", SimpleNamespace(GenericWebArenaTask=StandIn))
+            patch.setitem(sys.modules, "webarena.evaluation_harness.helper_functions", helpers)
             patch.setattr(webarena, "_task_file", lambda: folder / "tasks.json")
             yield SimpleNamespace(site=site, outside=outside, file=file, listener=listener, folder=folder)
 
@@ -221,6 +227,32 @@ def test_a_grader_that_fails_is_an_error_and_not_a_loss(arena):
                 game.step(f"send_msg_to_user({answer!r})")
 
 
+class Answerer(evoh.Policy):
+    async def reply(self, request):
+        if request.role == "judge":
+            return evoh.Reply("correct", usage=evoh.Usage(dollars=0.25))
+        return request.situation.reply(evoh.Decision("I know.", "send_msg_to_user('six sevens')"))
+
+
+class Offer:
+    @evoh.hookimpl
+    def evoh_policies(self):
+        return {"answerer": Answerer}
+
+
+def test_the_judge_is_a_role_whose_calls_are_recorded_and_paid_for(arena, tmp_path):
+    env = {"name": "browser", "suite": "webarena", "judged": True} | QUICK
+    settings = {"env": env, "method": "react", "policy": "answerer", "task": "test/40", "timeout": 600, "report": False}
+    with evoh.use_plugin(Offer()):
+        with pytest.raises(evoh.InputError, match=r"roles\.judge"):
+            evoh.evaluate(**settings, out=tmp_path / "unjudged")
+        evoh.evaluate(**settings, roles={"judge": "answerer"}, out=tmp_path / "run")
+    (episode,) = evoh.read_episodes(tmp_path / "run/episodes.jsonl")
+    (call,) = episode.calls
+    assert (episode.stop, call.role, call.reply.usage.dollars) == ("won", "judge", 0.25)
+    assert call.prompt == evoh.Prompt("Is six sevens 42?", system="Grade.")
+
+
 def test_a_site_without_its_login_form_is_named(arena):
     with browser(suite="webarena") as game, pytest.raises(evoh.EpisodeError, match=r"could not log in.*WA_MAP"):
         game.reset(game.tasks("test")[1], 0)
@@ -236,5 +268,6 @@ def test_a_site_that_is_down_is_an_error_and_not_a_loss(arena):
 def test_webarena_is_split_by_template_and_leaves_out_judged_tasks(arena):
     with browser(suite="webarena") as whole, browser(suite="webarena", train_share=0.5) as halves:
         assert (whole.describe().splits, len(whole.tasks("test"))) == (("test",), 40)
+        assert (whole.describe().repeatable, whole.describe().concurrent) == (False, False)
         train, test = ({int(task.id.split("/")[1]) // 2 for task in halves.tasks(s)} for s in halves.describe().splits)
         assert (train | test, train & test) == (set(range(20)), set())

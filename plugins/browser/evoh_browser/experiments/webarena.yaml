@@ -15,11 +15,8 @@ policy: {max_prompt_tokens: 30000}
 max_steps: 30
 split: test
 holdout: 32
-# Each worker has a Chromium, and all of them change the same sites.
-workers: 8
-processes: 8
 timeout: 300
 stages:
-  collect: {limit: 256, workers: 8}
+  collect: {limit: 256}
   sft: {micro_batch: 1, micro_batch_tokens: 32768}
   grpo: {micro_batch_tokens: 32768}
