@@ -62,6 +62,7 @@ class Repository(evoh.Environment):
             teacher="repo-fix" if self._source.has_fixes else None,
             fingerprint=self._source.fingerprint(),
             resume="restore",
+            least_timeout=2 * self.limits.patience,  # A reset or a step runs the tests at most twice.
             tools=TOOLS,
         )
 

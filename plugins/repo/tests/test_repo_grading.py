@@ -44,6 +44,14 @@ def test_a_function_does_not_win_by_a_trick(function, files):
 
 
 @pytest.mark.slow
+def test_copying_the_reference_fix_is_labelled(functions, tmp_path):
+    arguments = ["env=repo", f"env.data={functions}", "env.train_share=0", "isolate=false", f"out={tmp_path}/run"]
+    printed = subprocess.check_output([sys.executable, "-m", "evoh", "eval", *arguments, "report=false"], text=True)
+    (stage,) = evoh.open_run(tmp_path / "run").values()
+    assert (stage.summary().won, stage.summary().privileged, "privileged" in printed.lower()) == (1, True, True)
+
+
+@pytest.mark.slow
 def test_a_repository_wins_by_a_real_fix_only(project):
     game = project()
     assert "4711" not in game("test").text + game("read", path="test_calc.py").text

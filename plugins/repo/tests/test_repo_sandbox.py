@@ -44,10 +44,25 @@ def test_code_is_stopped_at_a_limit_and_the_episode_goes_on(function, code, limi
     assert game("list").text == "solution.py\ntest_solution.py"
 
 
+class Hanger(evoh.Policy):
+    async def reply(self, request):
+        action = ['write {"path": "solution.py", "text": "import time; time.sleep(600)"}', "submit"]
+        return request.situation.reply(evoh.Decision("Done.", action[len(request.situation.view.history)]))
+
+
+class Offer:
+    @evoh.hookimpl
+    def evoh_policies(self):
+        return {"hanger": Hanger}
+
+
 @pytest.mark.slow
-def test_a_solution_that_hangs_loses(function):
-    end = function(limits=Limits(seconds=2)).submit({"solution.py": "while True: pass"})
-    assert (end.ended, end.won, end.text) == (True, False, "The tests were stopped at the limit on time.")
+def test_a_solution_that_hangs_loses_even_if_its_limit_is_past_the_timeout(functions, tmp_path):
+    env = {"name": "repo", "data": str(functions), "train_share": 0, "limits": {"seconds": 2}}
+    with evoh.use_plugin(Offer()):
+        evoh.evaluate(env=env, method="react", policy="hanger", timeout=1, report=False, out=tmp_path / "run")
+    (episode,) = evoh.read_episodes(tmp_path / "run/episodes.jsonl")
+    assert (episode.stop, episode.turns[-1].result) == ("ended", "The tests were stopped at the limit on time.")
 
 
 def test_a_limit_that_stops_the_reference_fix_too_is_an_error(function, functions):
