@@ -32,8 +32,10 @@ def test_reads(text, thought, action):
     assert read_reply(Reply(text)) == Decision(thought, action)
 
 
-def test_a_cut_off_prefilled_thought_does_not_act_on_what_it_quotes():
-    assert read_reply(Reply("maybe <action>a</action> or perh", finish="length")).action == ""
+@pytest.mark.parametrize("start", ["", "<think>"])
+@pytest.mark.parametrize("end", ["", "\n", " or perh"])
+def test_a_cut_off_thought_does_not_act_on_what_it_quotes(start, end):
+    assert read_reply(Reply(f"{start}maybe <action>a</action>{end}", finish="length")).action == ""
 
 
 def test_reasoning_returned_apart_is_the_thought():

@@ -63,7 +63,7 @@ def read_reply(reply: Reply) -> Decision:
         # Without a closing tag, a reply that was cut off may be thinking that the chat template opened.
         maybe_thinking = reply.finish == "length" and thought.strip() and not reply.reasoning.strip()
         if thinking or maybe_thinking or _THINK_OPEN.search(thought):
-            span = _final_action(text)
+            span = None if reply.finish == "length" else _final_action(text)
             thought = text[: span[0]] if span else text
         elif reply.reasoning.strip():
             thought = ""
@@ -104,7 +104,7 @@ def _first_action(text: str, start: int) -> tuple[int, int] | None:
 
 
 def _final_action(text: str) -> tuple[int, int] | None:
-    """In thinking that never closed, actions are only quoted, except for one that ends the reply."""
+    """In thinking that never closed, actions are only quoted, except for one with which the model ends."""
     span = _first_action(text, 0)
     end = len(text.rstrip())
     while span and span[1] < end:

@@ -39,7 +39,7 @@ class Checkpoints:
                 aside = self._folder / f"{newer}.damaged"
                 shutil.rmtree(aside, ignore_errors=True)
                 self.path(newer).rename(aside)
-                evoh.say(f"warning: {message} It is now {aside}, and training goes back to step {step}.")
+                evoh.warn(f"{message} It is now {aside}, and training goes back to step {step}.")
             return step
         if damaged:
             fix = f"Restore it from a copy, or move {self._folder} away to train this stage from its start."

@@ -33,7 +33,8 @@ def messages_of(prompt: evoh.Prompt) -> tuple[Message, ...]:
 def with_thinking(reply: evoh.Reply | evoh.Message) -> str:
     """The reply's text, after any reasoning that came apart from it."""
     if reply.reasoning and END_THINK not in reply.text:
-        return f"{THINK}{reply.reasoning}{END_THINK}{reply.text}"
+        # Reasoning from a channel may quote the closing tag, after which an action that it drafts would be answer.
+        return f"{THINK}{reply.reasoning.replace(END_THINK, '')}{END_THINK}{reply.text}"
     return reply.text
 
 
@@ -45,8 +46,9 @@ def thinking_apart(text: str) -> tuple[str, str]:
     return thinking.replace(THINK, "", 1).removesuffix(END_THINK).strip(), answer.strip()
 
 
-def without_thinking(message: Message) -> Message:
-    return message._replace(content=thinking_apart(message.content)[1]) if message.role == "assistant" else message
+def reply_parts(text: str) -> tuple[str, str]:
+    """As `thinking_apart`, but a think block within the answer is left there, with whatever precedes it."""
+    return ("", text) if 0 < text.lstrip().find(THINK) < text.lstrip().find(END_THINK) else thinking_apart(text)
 
 
 def for_tool_template(messages: Sequence[Message]) -> list[dict[str, Any]]:
@@ -55,7 +57,7 @@ def for_tool_template(messages: Sequence[Message]) -> list[dict[str, Any]]:
     for message in messages:
         fields = message.as_dict()
         if message.role == "assistant":
-            reasoning, fields["content"] = thinking_apart(message.content)
+            reasoning, fields["content"] = reply_parts(message.content)
             # Templates know it by one of these two names.
             fields |= {"reasoning_content": reasoning, "thinking": reasoning} if reasoning else {}
             names = {call.id: call.name for call in message.tool_calls}

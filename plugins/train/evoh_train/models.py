@@ -109,11 +109,11 @@ def export(source: str, folder: Path) -> None:
         shutil.copytree(source, folder, ignore=shutil.ignore_patterns(*TRAINER_FILES), dirs_exist_ok=True)
 
 
-def add_end_token(folder: Path, token: int) -> None:
-    """A base model's config may not list the token that its chat template ends a reply with, and SFT teaches."""
+def add_end_tokens(folder: Path, tokens: Collection[int]) -> None:
+    """A base model's config may not list the tokens that its chat template ends a reply with, and SFT teaches."""
     config = _generation_config(str(folder))
-    if token not in (ends := _end_ids(config)):
-        config.eos_token_id = [*ends, token]
+    if missing := sorted(set(tokens) - set(ends := _end_ids(config))):
+        config.eos_token_id = [*ends, *missing]
         config.to_json_file(folder / "generation_config.json")
 
 
@@ -129,7 +129,7 @@ def warn_of_unused_files(source: str) -> None:
         if path.suffix in WEIGHT_SUFFIXES and path not in used and not any(map(path.match, TRAINER_FILES))
     ]
     if used and unused:
-        evoh.say(f"warning: {source} also holds {_some(unused)}, which the model is loaded without.")
+        evoh.warn(f"{source} also holds {_some(unused)}, which the model is loaded without.")
 
 
 def _weight_files(folder: Path) -> set[Path]:
@@ -153,7 +153,7 @@ def _check_tensors(source: str, missing: Collection[str], unexpected: Collection
             found += " These are a PEFT wrapper's names: save the model again after `merge_and_unload()`."
         raise evoh.InputError(f"Cannot load the model {source!r}: it lacks the tensors {_some(missing)}.{found}")
     if unexpected:
-        evoh.say(f"warning: {source} has tensors that its model does not use: {_some(unexpected)}.")
+        evoh.warn(f"{source} has tensors that its model does not use: {_some(unexpected)}.")
 
 
 def _some(names: Collection[str]) -> str:

@@ -146,7 +146,7 @@ class Transformers(evoh.Policy):
             # A process has room for one engine, so it goes to the role that the stage plays.
             on_vllm = self._ranks is not None and self._wants_vllm
             if on_vllm and adapter_base(source):
-                evoh.say(f"warning: {source} is a LoRA adapter, so it is sampled by transformers and not by vLLM.")
+                evoh.warn(f"{source} is a LoRA adapter, so it is sampled by transformers and not by vLLM.")
                 on_vllm = False
             context = self.vllm_context(load_config(source), LONGEST_HELPER_REPLY) if on_vllm else None
             self._model = LocalModel(source, self.thinking, self.dtype, self.batch_size, context, self.reuse_prompts)

@@ -93,16 +93,14 @@ class Server(evoh.Policy):
                 future.set_result(sample)
 
     def _read(self, tokens: evoh.Tokens, request: evoh.Request) -> evoh.Reply:
-        text, reasoning = self.chat.text(tokens.reply_ids), ""
+        text = self.chat.text(tokens.reply_ids)
         end = self.chat.stop_in(text, request.stop)
-        text = text[:end]
-        calls: tuple[evoh.ToolCall, ...] = ()
-        if request.prompt.tools:
-            read = self.chat.read_tool_reply(text, request.prompt.tools)
-            text, reasoning, calls = read.text, read.reasoning, read.tool_calls
-        elif request.situation is None:
+        read = self.chat.read(text[:end], request.prompt)
+        text, reasoning, calls = read.text, read.reasoning, read.tool_calls
+        if request.situation is None and not request.prompt.tools:
             # A helper's parser expects the answer alone, as a service would return it.
-            reasoning, text = thinking_apart(text)
+            thought, text = thinking_apart(text)
+            reasoning = reasoning or thought
         finished = end is not None or not self.chat.end_ids.isdisjoint(tokens.reply_ids[-1:])
         usage = evoh.Usage(input_tokens=len(tokens.prompt_ids), output_tokens=len(tokens.reply_ids))
         return evoh.Reply(text, reasoning, "stop" if finished else "length", usage, tokens, calls)

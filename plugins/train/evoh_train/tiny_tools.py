@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import evoh
 from evoh_train.messages import END_THINK, THINK, for_tool_template, messages_of, tool_schemas
 
+START = "<|reply|>"
+"""Starts a reply, in both of `init`'s chat templates."""
 CHAT_TEMPLATE = (
     "{% if tools %}{{ tools | tojson }}{{ '\\n' }}{% endif %}"
     "{% for message in messages %}"
@@ -18,7 +20,7 @@ CHAT_TEMPLATE = (
     "{% endfor %}"
 )
 RESPONSE_TEMPLATE = {
-    "start_anchor": "<|reply|>",
+    "start_anchor": START,
     "fields": {
         "reasoning_content": {"open": THINK, "close": END_THINK, "content": "text"},
         "tool_calls": {

@@ -110,7 +110,7 @@ def _with_stored(source: Any, config: Mapping[str, Any], has_memory: bool) -> di
         # A checkpoint holds its memory, and a stage's weights lie beside theirs.
         memory = (folder if (folder / "memory").is_dir() else folder.parent) / "memory"
         if memory.is_dir() and any(memory.iterdir()) and not has_memory:
-            evoh.say(f"warning: {folder} was trained with a memory, and starts with none. Add memory={memory}")
+            evoh.warn(f"{folder} was trained with a memory, and starts with none. Add memory={memory}")
     return added
 
 

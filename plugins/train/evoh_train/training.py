@@ -13,7 +13,7 @@ from transformers import PrinterCallback, TrainerCallback, set_seed
 
 import evoh
 from evoh_train.checkpoints import Checkpoints
-from evoh_train.models import adapter_base, add_end_token, choose_dtype, export, load_chat, load_model
+from evoh_train.models import adapter_base, add_end_tokens, choose_dtype, export, load_chat, load_model
 from evoh_train.muon import muon_for
 from evoh_train.options import Training
 from evoh_train.policy import Transformers
@@ -90,7 +90,7 @@ class Setup:
         """Make this checkpoint's model the stage's `weights`."""
         with evoh.replacing_folder(self.job.folder.weights) as draft:
             export(str(self.checkpoints.finished(step)), draft)
-            add_end_token(draft, self.chat.end_of_turn)
+            add_end_tokens(draft, (self.chat.end_of_turn, self.chat.end_of_calls))
             write_settings(draft, self.job)
         self.checkpoints.clear_draft()
 
@@ -134,7 +134,7 @@ class Resumable(ShardedCheckpoints):
                 score_labels_only(model.get_base_model() if isinstance(model, PeftModel) else model, temperature)
 
     def after_step(self, step: int) -> None:
-        """Called on every rank after each of the trainer's steps, before any checkpoint."""
+        """Called on every rank after each of the trainer's steps, before any checkpoint. It advances the bar."""
 
     def complete_checkpoint(self, folder: Path) -> Sequence[int]:
         """Add to a drafted checkpoint, on the first rank, and return the older ones to keep."""
@@ -160,7 +160,6 @@ class _Events(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._trainer.after_step(state.global_step)
-        self._setup.advance(1, self._trainer.status)
         if control.should_save:
             weights = [each.detach() for each in kwargs["model"].parameters() if each.requires_grad]
             if not math.isfinite(number(torch.nn.utils.get_total_norm(weights))):

@@ -8,6 +8,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import evoh
 from evoh_train import training
+from evoh_train.chat import Chat, Target
 from evoh_train.muon import Muon
 from evoh_train.serving import Server
 from evoh_train.sft import trainer as sft
@@ -135,6 +136,36 @@ def test_an_interrupted_run_resumes_to_the_same_weights(workshop, tmp_path, monk
     start = weights_of(evoh.StageFolder(Path(workshop.init)))
     changed = {name for name, value in weights_of(resumed).items() if not torch.equal(value, start[name])}
     assert changed == {name for name in start if "proj" in name or "lora" not in options}
+
+
+@pytest.mark.parametrize("has_digest", [True, False])
+def test_a_stage_begun_on_other_targets_is_not_continued(workshop, tmp_path, monkeypatch, has_digest):
+    def run():
+        stage = {"episodes": workshop.collect, "weights": workshop.init, "steps": 2, "save_every": 1, "max_rows": 16}
+        return workshop.run(tmp_path, {"sft": stage})["sft"]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sft.ReplyTrainer, "after_step", lambda self, step: 1 / (step - 2))
+        with pytest.raises(ZeroDivisionError):
+            run()
+    if not has_digest:
+        for name in ("trained_on.json", "files.json"):
+            (tmp_path / "sft/checkpoints/1" / name).unlink()
+    # Only a digest can tell other targets of the same length.
+    target, change = Chat.target, (lambda ids: ids[::-1]) if has_digest else (lambda ids: ids * 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(Chat, "target", lambda *args: Target(change(target(*args).ids)))
+        with pytest.raises(evoh.InputError, match="cannot go on after step 1"):
+            run()
+    assert [line.step for line in run().metrics] == [0, 1, 2]
+
+
+def test_the_terminal_shows_each_steps_own_loss(workshop, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("evoh.display.SECONDS_BETWEEN_LINES", -1)
+    stage = {"episodes": workshop.collect, "weights": workshop.init, "steps": 3, "max_rows": 16}
+    _, *steps = workshop.run(tmp_path, {"sft": stage})["sft"].metrics
+    shown = [line for line in capsys.readouterr().err.splitlines() if " loss " in line]
+    assert shown == [f"sft: {line.step}/3 loss {line.values['loss']:.3f}" for line in steps]
 
 
 def test_divergence_stops_the_run(workshop, tmp_path):

@@ -147,6 +147,7 @@ class EpisodeTrainer(Resumable, GrpoBase):
 
     def after_step(self, step: int) -> None:
         best, self.status = self._ranks.lead(lambda: self.director.conclude(step, self._trained), self._sample)
+        self.setup.advance(1, self.status)
         self.control.should_save |= best or step in self._stage.kept_checkpoints()
 
     def complete_checkpoint(self, folder: Path) -> Sequence[int]:

@@ -1,8 +1,20 @@
 """SFT's rows as token ids, and the joining of a conversation's calls into one."""
 
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+import evoh
+from evoh_train.data import ChatRow
+from evoh_train.template import Unsupported
+from evoh_train.training import Setup
+
+TRAINED_ON = "trained_on.json"
+"""In a checkpoint: the digest of the rows."""
 
 
 class Example(NamedTuple):
@@ -26,3 +38,95 @@ class Example(NamedTuple):
 
     def after(self, before: "Example") -> "Example":
         return Example(self.ids, before.replies + self.replies)
+
+
+def tokenize(rows: Sequence[ChatRow], drawn: Sequence[int], setup: Setup, skip_unsupported: bool) -> list[Example]:
+    """The drawn rows in the order of the draw. They are joined in the order in which they were recorded."""
+    chat, job = setup.chat, setup.job
+    most_prompt, most_reply = setup.policy.prompt_limit(setup.model.config), setup.policy.max_tokens
+    by_first_call: dict[int, Example] = {}
+    dropped: Counter[str] = Counter()
+    first, unsupported = -1, []
+    for index in sorted(drawn):
+        row = rows[index]
+        if len(prompt := chat.message_ids(row.prompt, row.tools)) > most_prompt:
+            continue
+        try:
+            target = chat.target(row.answer, row.prompt, row.tools)
+        except Unsupported as refusal:
+            unsupported.append(str(refusal))
+            continue
+        if len(target.ids) > most_reply:
+            continue
+        dropped[target.dropped] += 1
+        example = Example.of(prompt, target.ids)
+        if first >= 0 and row.joinable and example.extends(by_first_call[first]):
+            example = example.after(by_first_call[first])
+        else:
+            first = index
+        by_first_call[first] = example
+    examples = [by_first_call[index] for index in drawn if index in by_first_call]
+    if unsupported and not (skip_unsupported and examples):
+        raise evoh.InputError(
+            f"{job.name}: {len(unsupported):,} of {len(drawn):,} replies cannot be taught. The first: {unsupported[0]} "
+            "Use another model or method.prompt.calls=text, or leave them out with the stage's skip_unsupported=true."
+        )
+    limits = f"the policy's max_prompt_tokens ({most_prompt:,}) or max_tokens ({most_reply:,})"
+    if not examples:
+        raise evoh.InputError(f"{job.name}: all {len(drawn):,} rows are longer than {limits}. Raise the limit.")
+    sizes = _sizes(examples, len(drawn) - len(unsupported))
+    if setup.resumed_at:
+        _check_same_rows(examples, sizes, setup)
+    if job.leader:
+        _report(job.name, sizes, dropped, limits)
+        if not setup.resumed_at:
+            job.log_metrics(0, sizes | ({"rows_unsupported": len(unsupported)} if unsupported else {}))
+    return examples
+
+
+def digest(examples: Sequence[Example]) -> str:
+    found = hashlib.sha256()
+    for example in examples:
+        found.update(example.ids.tobytes() + repr(example.replies).encode())
+    return found.hexdigest()
+
+
+def _sizes(examples: Sequence[Example], offered: int) -> dict[str, float]:
+    calls = sum(len(example.replies) for example in examples)
+    replies = sum(len(reply) for example in examples for reply in example.replies) / len(examples)
+    prompts = sum(len(example.ids) for example in examples) / len(examples) - replies
+    joins = {"calls_joined": calls - len(examples)} if calls > len(examples) else {}
+    return {
+        "rows": len(examples),
+        "rows_too_long": offered - calls,
+        **joins,
+        "prompt_tokens": prompts,
+        "reply_tokens": replies,
+    }
+
+
+def _report(stage: str, sizes: Mapping[str, float], dropped: Counter[str], limits: str) -> None:
+    joined = f" joined from {dropped.total():,} calls" if "calls_joined" in sizes else ""
+    tokens = f"{sizes['prompt_tokens']:.0f} prompt and {sizes['reply_tokens']:.1f} reply tokens"
+    evoh.say(f"{stage}: {sizes['rows']:,} rows{joined}, with {tokens} each")
+    for part in filter(None, dropped):
+        evoh.say(f"{stage}: {dropped[part]:,} replies are taught without their {part}, as this model writes none.")
+    if too_long := sizes["rows_too_long"]:
+        evoh.warn(f"{stage}: {too_long:,} more rows are left out, being longer than {limits}.")
+
+
+def _check_same_rows(examples: Sequence[Example], sizes: Mapping[str, float], setup: Setup) -> None:
+    """A release of evoh or of a tokenizer can change the rows while the config stays the same."""
+    stored = setup.checkpoints.path(setup.resumed_at) / TRAINED_ON
+    if stored.exists():
+        same = evoh.read_json(stored, str) == digest(examples)
+    else:
+        # A checkpoint without a digest is judged by the sizes that its stage logged.
+        logged = next((line.values for line in setup.job.folder.metrics if line.step == 0), {})
+        same = all(math.isclose(logged.get(key, -1), sizes[key]) for key in ("rows", "prompt_tokens", "reply_tokens"))
+    if not same:
+        raise evoh.InputError(
+            f"{setup.job.name} cannot go on after step {setup.resumed_at}: its prompts or targets are now other tokens "
+            "than those it began with, as after an upgrade. Finish it with the release that began it, or move "
+            f"{stored.parent.parent} away to train this stage from its start."
+        )

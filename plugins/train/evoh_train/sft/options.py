@@ -13,6 +13,8 @@ class SftOptions(Training):
     """What to imitate: `turns`, or roles whose recorded calls to take, such as `consolidator`."""
     wins_only: bool = True
     """Leave out the episodes that were lost, with the calls made in them."""
+    skip_unsupported: bool = False
+    """Leave out replies that the model's format cannot carry, such as two calls for Llama. By default, stop."""
     epochs: Positive = 1.0
     steps: Count | None = None
     """Train for this many steps, whatever `epochs` says."""

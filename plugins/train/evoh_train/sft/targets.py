@@ -32,8 +32,10 @@ def executed_text(turn: evoh.Turn) -> str:
     """
     text, action = turn.reply.text, turn.action
     thinking, answer = evoh.split_thinking(text)
-    if not answer:  # The think block never closed, and the action is at its end.
-        thinking, answer = "", text
+    if not answer:
+        # The think block never closed. A model that learned that would never leave its thinking.
+        start = max(text.lower().rfind("<action>"), 0)
+        thinking, answer = f"{text[:start]}</think>" if start else "", text[start:]
     # `repair` changes only case and spacing.
     written = r"\s+".join(map(re.escape, action.split()))
     if tag := re.search(rf"(<action>\s*){written}(\s*</action>)", answer, re.IGNORECASE):

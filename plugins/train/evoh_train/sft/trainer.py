@@ -4,6 +4,7 @@ import itertools
 import math
 import random
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,10 @@ from trl.trainer.sft_config import SFTConfig
 from trl.trainer.sft_trainer import SFTTrainer
 
 import evoh
-from evoh_train.chat import Chat
 from evoh_train.data import ChatRow
 from evoh_train.lean import IGNORED, padded
 from evoh_train.policy import Transformers
-from evoh_train.sft.examples import Example
+from evoh_train.sft.examples import TRAINED_ON, Example, digest, tokenize
 from evoh_train.sft.options import SftOptions
 from evoh_train.sft.rows import draw
 from evoh_train.training import Resumable, Setup
@@ -34,7 +34,7 @@ METRICS = {"mean_token_accuracy": "accuracy"} | {
 def fine_tune(stage: SftOptions, job: evoh.Job, policy: Transformers, rows: list[ChatRow]) -> None:
     setup = Setup(stage, job, policy)
     drawn, rng = draw(range(len(rows)), stage.max_rows, job.seed)
-    examples = _tokenize(rows, drawn, setup)
+    examples = tokenize(rows, drawn, setup, stage.skip_unsupported)
     rows.clear()
     steps = stage.steps or math.ceil(stage.epochs * len(examples) / stage.batch)
     setup.train(ReplyTrainer(stage, setup, examples, steps, rng))
@@ -77,6 +77,7 @@ class ReplyTrainer(Resumable, SFTTrainer):
             train_dataset=Dataset.from_dict({"example": order}),
             data_collator=lambda rows: collate([examples[row["example"]] for row in rows]),
         )
+        self._digest = digest(examples)
         self.adopt(setup)
 
     def training_step(self, *args: Any, **kwargs: Any) -> Any:
@@ -87,56 +88,22 @@ class ReplyTrainer(Resumable, SFTTrainer):
 
     def after_step(self, step: int) -> None:
         self.control.should_log |= step == self.args.max_steps
+        # The loss of a step that logs is known only then.
+        if not self.control.should_log:
+            self.setup.advance(1, self.status)
+
+    def complete_checkpoint(self, folder: Path) -> Sequence[int]:
+        evoh.write_json(folder / TRAINED_ON, self._digest)
+        return ()
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         super().log(logs, start_time)
         self.state.log_history.clear()
         if "loss" in logs:
             self.status = f"loss {logs['loss']:.3f}"
+            self.setup.advance(1, self.status)
             values = {name: logs[key] for key, name in METRICS.items() if math.isfinite(logs[key])}
             self.setup.job.log_metrics(self.state.global_step, values)
-
-
-def _tokenize(rows: Sequence[ChatRow], drawn: Sequence[int], setup: Setup) -> list[Example]:
-    """The drawn rows in the order of the draw. They are joined in the order in which they were recorded."""
-    chat, job = setup.chat, setup.job
-    most_prompt, most_reply = setup.policy.prompt_limit(setup.model.config), setup.policy.max_tokens
-    by_first_call: dict[int, Example] = {}
-    first = -1
-    for index in sorted(drawn):
-        prompt, reply = _ids_of(rows[index], chat)
-        if len(prompt) > most_prompt or len(reply) > most_reply:
-            continue
-        example = Example.of(prompt, reply)
-        if first >= 0 and rows[index].joinable and example.extends(by_first_call[first]):
-            example = example.after(by_first_call[first])
-        else:
-            first = index
-        by_first_call[first] = example
-    examples = [by_first_call[index] for index in drawn if index in by_first_call]
-    limits = f"the policy's max_prompt_tokens ({most_prompt:,}) or max_tokens ({most_reply:,})"
-    if not examples:
-        raise evoh.InputError(f"{job.name}: all {len(drawn):,} rows are longer than {limits}. Raise the limit.")
-    if job.leader:
-        calls = sum(len(example.replies) for example in examples)
-        replies = sum(len(reply) for example in examples for reply in example.replies) / len(examples)
-        prompts = sum(len(example.ids) for example in examples) / len(examples) - replies
-        counted = f"{len(examples):,} rows" + (f" joined from {calls:,} calls" if calls > len(examples) else "")
-        evoh.say(f"{job.name}: {counted}, with {prompts:.0f} prompt and {replies:.1f} reply tokens each")
-        if too_long := len(drawn) - calls:
-            evoh.say(f"{job.name}: warning: {too_long:,} more rows are left out, being longer than {limits}.")
-        if not setup.resumed_at:
-            sizes = {"prompt_tokens": prompts, "reply_tokens": replies}
-            joins = {"calls_joined": calls - len(examples)} if calls > len(examples) else {}
-            job.log_metrics(0, {"rows": len(examples), "rows_too_long": too_long} | joins | sizes)
-    return examples
-
-
-def _ids_of(row: ChatRow, chat: Chat) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    prompt = chat.message_ids(row.prompt, row.tools)
-    if row.tools:
-        return prompt, chat.tool_reply_ids(row.prompt, row.answer, row.tools)
-    return prompt, chat.reply_ids(evoh.Reply(row.reply))
 
 
 def _order(lengths: Sequence[int], rows: int, batch: int, rng: random.Random) -> list[int]:

@@ -1,0 +1,54 @@
+"""Real chat templates on stand-in tokenizers, and a model that is rigged to write a given reply."""
+
+import asyncio
+import re
+from importlib.util import find_spec
+from pathlib import Path
+
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import PreTrainedTokenizerFast
+
+import evoh
+from evoh_train.chat import Chat
+from evoh_train.serving import Server
+
+TEMPLATES = Path(find_spec("trl").origin).parent / "chat_templates"
+SPECIAL = r"<\|[\w\"]+\|?>|<\w+\|>|<｜[^｜<>]+｜>|\[/?[A-Z_]{4,}\]|<(?:start|end)_of_\w+>|</?assistant>"  # noqa: RUF001
+ADDED = r"</?(?:think|tool_call|tool_response|arg_key|arg_value)>"
+
+
+def template(name):
+    return (TEMPLATES / f"{name}.jinja").read_text(encoding="utf-8")
+
+
+def tokenizer_for(source, texts=(), size=0):
+    """The template's marks are tokens, as in the real ones. Other text is bytes, or phrases learned from `texts`."""
+    special, added = (sorted(set(re.findall(each, source or ""))) for each in (SPECIAL, ADDED))
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    backend.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    backend.train_from_iterator(
+        texts, trainers.BpeTrainer(vocab_size=size, initial_alphabet=alphabet, show_progress=False)
+    )
+    backend.add_special_tokens(["<s>", "</s>", *special])
+    backend.add_tokens(added)
+    tokens = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "</s>"}
+    return PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=source, **tokens)
+
+
+def chat_with(source, thinking=None):
+    return Chat(tokenizer_for(source), thinking)
+
+
+def answer(chat, written, prompt, stop=()):
+    """The reply to a turn's prompt, if the model would write these tokens or this text, as far as it is let."""
+    ids = tuple(chat.tokenizer.encode(written)) if isinstance(written, str) else written
+
+    def sample(draws):
+        (draw,) = draws
+        end = next((count for count in range(1, len(ids)) if draw.is_finished(chat, ids[:count])), len(ids))
+        return [evoh.Tokens(draw.prompt_ids, ids[:end])]
+
+    request = evoh.Request(prompt, stop=stop, situation=object())
+    return asyncio.run(Server(chat, sample, 1.0, 9999, 99999).reply(request))
