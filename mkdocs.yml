@@ -27,6 +27,7 @@ nav:
       - preflight.md
       - method.md
       - training.md
+      - Local models: local-models.md
       - checkpoints.md
       - run-the-paper.md
       - models.md
