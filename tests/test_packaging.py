@@ -82,7 +82,7 @@ def test_api_policies_need_neither_torch_nor_alfworld_and_a_missing_extra_gives_
     policy = " ".join(f"policy.{key}={value}" for key, value in fake_service.policy().items())
     play = f"evoh eval env=toys.py:Corridor limit=1 max_steps=2 {policy}"
     (scratch.work / "toys.py").write_text(TOYS.read_text())
-    assert re.search(r'pip install .*("openai|\[llm\])', scratch.run(play, status=2))
+    assert "pip install aiohttp genai-prices" in scratch.run(play, status=2)
     local = "evoh eval env=toys.py:Corridor policy=transformers policy.model=."
     assert re.search(r'pip install .*("torch|\[train\])', scratch.run(local, status=2))
     assert "Run folder" in scratch.run("evoh eval env.games=generated limit=1 out=fast")
@@ -106,7 +106,7 @@ def test_the_extra_all_brings_every_other_but_vllm_and_no_requirement_is_a_bare_
 
     assert names("all") == names(*set(bundle.metadata.get_all("Provides-Extra")) - {"all", "dev", "vllm"})
     assert "vllm" in names("vllm") - names("all", "dev")
-    assert {"torch", "alfworld", "openai", "anthropic"} <= names("all") - names()
+    assert {"torch", "alfworld", "aiohttp", "genai-prices"} <= names("all") - names()
     for wheel in wheels.values():
         ours = [each for each in map(Requirement, metadata_of(wheel).requires) if each.name.startswith("evoh")]
         assert all(re.fullmatch(r"==[\d.]+\+src", str(each.specifier)) for each in ours)

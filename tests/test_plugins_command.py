@@ -17,7 +17,18 @@ PLUGINS = {
     "crashes": "raise SystemExit('no licence')",
     "misspelt": HOOK.format("{}").replace("evoh_rewards", "evoh_reward"),
 }
-HEAVY = {"torch", "transformers", "trl", "openai", "anthropic", "textworld", "numpy", "scipy", "matplotlib", "wandb"}
+HEAVY = {
+    "torch",
+    "transformers",
+    "trl",
+    "aiohttp",
+    "genai_prices",
+    "textworld",
+    "numpy",
+    "scipy",
+    "matplotlib",
+    "wandb",
+}
 
 
 @pytest.fixture(scope="module")

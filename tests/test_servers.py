@@ -63,8 +63,8 @@ def test_a_shared_stage_that_was_stored_without_its_server_is_reused(fake_servic
     evoh.run(run, policy=fake_service.policy(), out=tmp_path / "first")
     stage = (tmp_path / "first/play").resolve()
     stage.rename(stage.with_name(evoh.StageFolder(stage).record().key))
-    # It is only linked, so it needs no key or SDK.
-    monkeypatch.setattr("evoh_llm.options.has_sdk", lambda sdk: False)
+    # It is only linked, so it needs no key or client.
+    monkeypatch.setattr("evoh_llm.options.is_installed", lambda: False)
     evoh.run(run, policy=fake_service.policy(), out=tmp_path / "second")
     assert len(fake_service.seen) == 4
 

@@ -24,6 +24,12 @@ def merge(base: Any, change: Any) -> Any:
         return change
     if "name" in base and change.get("name", base["name"]) != base["name"]:
         return dict(change)
+    if (
+        isinstance(base.get("prices"), Mapping)
+        and "model" in base
+        and change.get("model", base["model"]) != base["model"]
+    ):
+        base = {**base, "prices": None}  # They were the other model's.
     return {**base, **{key: merge(base.get(key), value) for key, value in change.items()}}
 
 

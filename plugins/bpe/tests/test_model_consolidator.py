@@ -221,7 +221,7 @@ def test_a_prompt_that_is_too_long_shows_less(fake_service, collect):
 
 def test_a_small_context_is_not_asked_for_a_long_reply_again(fake_service, collect):
     too_long = error(400, "This model's maximum context length is 4096 tokens.")
-    script(fake_service, lambda seen: too_long if "max_completion_tokens" in seen.body else edits(ADD))
+    script(fake_service, lambda seen: too_long if "max_tokens" in seen.body else edits(ADD))
     assert principles(collect())[-1] == ADD["text"]
 
 

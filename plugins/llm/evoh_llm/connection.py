@@ -1,32 +1,27 @@
-"""One SDK client. It sends a request once, within limits on time and size, and returns the response as it came."""
+"""Sends a request once, within limits on time and size, and returns the response as it came."""
 
 import asyncio
 import contextlib
-import importlib
-import os
-import re
-from collections.abc import AsyncIterator, Mapping
+import ipaddress
+import json
+import urllib.parse
+from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-import evoh
 from evoh_llm.faults import Fault, Kind, quote
 from evoh_llm.streams import whole_body
 
-INSTALL = 'Add the extra [llm] with: pip install "aiohttp" "anthropic>=2.25,<3" "openai>=3.76,<4"'
+if TYPE_CHECKING:
+    import aiohttp
+
 SECONDS_TO_CONNECT = 10.0
 MOST_MEGABYTES, MOST_MEGABYTES_STREAMED = 16, 64
 """The largest response that is read. A reply of 128,000 tokens takes about one megabyte, or 40 as events."""
 SHORTEST_SECRET = 8
 """Shorter keys are placeholders, such as vLLM's "EMPTY", and would match ordinary text."""
-
-# These headers describe this machine. No service needs them, and the SDKs copy every header several times a call.
-_PLATFORM_HEADERS = [
-    f"X-Stainless-{name}" for name in ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
-]
 
 
 @dataclass(frozen=True)
@@ -46,94 +41,115 @@ class _Models(msgspec.Struct):
     data: list[_Model]
 
 
-class _TooLarge(Exception):
-    pass
-
-
-def has_sdk(sdk: str) -> bool:
-    return all(find_spec(name) for name in (sdk, "aiohttp"))
-
-
-def read_key(variable: str | None) -> str:
-    key = os.environ.get(variable, "").strip() if variable else ""
-    if not re.fullmatch(r"[!-~]*", key):
-        raise evoh.InputError(f"{variable} has a space or an unusual character in it. Copy the key again.")
-    return key
-
-
 class Connection:
-    """The SDK signs and sends. Its retries are off: they miss errors sent with status 200, and hide billed tries."""
+    """It sends only the headers that it is given, and only to `url`.
 
-    def __init__(self, sdk: str, base_url: str | None, variable: str | None, timeout: float) -> None:
-        import httpx2
+    The vendors' SDKs are not used: they add headers from the environment whatever the host, follow redirects with the
+    key, and take several times the CPU.
+    """
 
-        self._sdk: Any = importlib.import_module(sdk)
-        self._response = httpx2.Response
+    def __init__(self, url: str, headers: Mapping[str, str], secrets: list[str], timeout: float) -> None:
+        import aiohttp
+
+        self.url = url
         self._timeout = timeout
-        self._key = read_key(variable)
+        self._secrets = {form.encode() for each in secrets if len(each) >= SHORTEST_SECRET for form in _forms(each)}
         self._turnstile = asyncio.Lock()
-        self.has_answered = False
-        self._client = self._sdk.AsyncClient(
-            api_key=self._key or "none",
-            base_url=base_url,
-            timeout=httpx2.Timeout(None, connect=min(timeout / 2, SECONDS_TO_CONNECT)),
-            max_retries=0,
+        self._has_connected = False
+        self._session = aiohttp.ClientSession(
             # The size limit counts bytes as they arrive, so they must not be compressed.
-            default_headers=dict.fromkeys(_PLATFORM_HEADERS, self._sdk.omit) | {"Accept-Encoding": "identity"},
-            # The default transport and typed replies cost enough CPU to hold back 64 episodes on a quick server.
-            http_client=self._sdk.DefaultAioHttpClient(event_hooks={"response": [_size_limit()]}),
+            headers={
+                "Content-Type": "application/json",
+                "Accept-Encoding": "identity",
+                "User-Agent": "evoh",
+                **headers,
+            },
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(sock_connect=min(timeout / 2, SECONDS_TO_CONNECT)),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=_proxy_for(url),
         )
-        self.url = str(self._client.base_url).rstrip("/")
 
     async def post(self, path: str, body: dict[str, Any]) -> Response:
-        """Raise `Fault` if no whole response arrives. The SDK's errors hold the key, so none is chained to ours."""
+        """Raise `Fault` if no whole response arrives."""
         # Send one request for each pass of the event loop. Otherwise all are built before any is written, and their
         # replies come back together: the server then idles while we work, and we idle while it does.
         async with self._turnstile:
             await asyncio.sleep(0)
-        try:
-            async with asyncio.timeout(self._timeout):
-                content = msgspec.json.encode(body)
-                response = await self._client.post(self.url + path, content=content, cast_to=self._response)
-        except self._sdk.APIStatusError as error:
-            response = error.response
-        except (self._sdk.APIConnectionError, TimeoutError, _TooLarge) as error:
-            raise self._transport_fault(error) from None
-        content = whole_body(response.content) if _is_stream(response) else response.content
-        return Response(response.status_code, self._without_key(content), _retry_after(response.headers))
+        return await self._send("POST", path, msgspec.json.encode(body), self._timeout)
 
     async def served_models(self, path: str) -> list[str]:
         try:
-            async with asyncio.timeout(SECONDS_TO_CONNECT):
-                response = await self._client.get(path, cast_to=self._response)
-            return [model.id for model in msgspec.json.decode(self._without_key(response.content), type=_Models).data]
-        except (self._sdk.APIError, ValueError, TimeoutError, _TooLarge):
+            response = await self._send("GET", path, None, SECONDS_TO_CONNECT)
+            return [model.id for model in msgspec.json.decode(response.body, type=_Models).data]
+        except (Fault, ValueError):
             return []
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._session.close()
 
-    def _without_key(self, data: bytes) -> bytes:
-        return data.replace(self._key.encode(), b"[key]") if len(self._key) >= SHORTEST_SECRET else data
+    async def _send(self, method: str, path: str, data: bytes | None, seconds: float) -> Response:
+        import aiohttp
+
+        sending = self._session.request(method, self.url + path, data=data, allow_redirects=False)
+        try:
+            async with asyncio.timeout(seconds), sending as response:
+                self._has_connected = True
+                body = await _read(response)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            # aiohttp's errors hold the request's headers, so none is chained to ours.
+            raise self._transport_fault(error) from None
+        if 300 <= response.status < 400:
+            target = response.headers.get("Location", "").partition("?")[0]
+            raise Fault(Kind.REDIRECTED, f"redirects to {quote(self._masked(target.encode(errors='replace')))}")
+        return Response(response.status, self._masked(body), _retry_after(response.headers))
+
+    def _masked(self, data: bytes) -> bytes:
+        for secret in self._secrets:
+            data = data.replace(secret, b"[key]")
+        return data
 
     def _transport_fault(self, error: Exception) -> Fault:
         import aiohttp
 
-        cause: BaseException = error
-        while cause.__cause__ and not isinstance(cause, aiohttp.ClientError | TimeoutError | _TooLarge):
-            cause = cause.__cause__
-        detail = quote(self._without_key(str(cause).encode()))
-        if isinstance(cause, _TooLarge):
-            return Fault(Kind.ENDLESS, f"sent more than {cause} MB, the limit for one reply.", lost=True)
-        if isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-            return Fault(Kind.BROKEN if self.has_answered else Kind.UNREACHABLE, f"cannot be reached: {detail}")
-        if isinstance(cause, TimeoutError):
+        # The text of this error has the proxy's address, with its password.
+        words = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
+        detail = quote(self._masked(words.encode(errors="replace")))
+        never_sent = aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError | aiohttp.ClientHttpProxyError
+        if isinstance(error, never_sent):
+            return Fault(Kind.BROKEN if self._has_connected else Kind.UNREACHABLE, f"cannot be reached: {detail}")
+        if isinstance(error, TimeoutError):
             return Fault(Kind.TIMEOUT, f"gave no reply within {self._timeout:g} s", lost=True)
-        return Fault(Kind.BROKEN, f"broke the connection: {detail}", lost=isinstance(cause, aiohttp.ClientPayloadError))
+        return Fault(Kind.BROKEN, f"broke the connection: {detail}", lost=isinstance(error, aiohttp.ClientPayloadError))
 
 
-def _is_stream(response: Any) -> bool:
-    return bool(response.is_success and response.headers.get("content-type", "").startswith("text/event-stream"))
+async def _read(response: "aiohttp.ClientResponse") -> bytes:
+    streamed = response.status < 300 and response.headers.get("Content-Type", "").startswith("text/event-stream")
+    megabytes, body = MOST_MEGABYTES_STREAMED if streamed else MOST_MEGABYTES, bytearray()
+    while chunk := await response.content.readany():
+        body += chunk
+        if len(body) > megabytes * 1_000_000:
+            raise Fault(Kind.ENDLESS, f"sent more than {megabytes} MB, the limit for one reply.", lost=True)
+    return whole_body(bytes(body)) if streamed else bytes(body)
+
+
+def _forms(secret: str) -> list[str]:
+    """As a service may repeat it: plain, in JSON with or without escaped slashes, and in a URL."""
+    in_json = json.dumps(secret)[1:-1]
+    return [secret, in_json, in_json.replace("/", r"\/"), urllib.parse.quote(secret, safe="")]
+
+
+def _proxy_for(url: str) -> str | None:
+    """From the usual variables. aiohttp's `trust_env` would also send the passwords in `~/.netrc`."""
+    from urllib.request import getproxies, proxy_bypass
+
+    parts = urllib.parse.urlsplit(url)
+    with contextlib.suppress(ValueError):
+        if parts.hostname == "localhost" or ipaddress.ip_address(parts.hostname or "").is_loopback:
+            return None
+    proxies = {} if proxy_bypass(parts.netloc) else getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
@@ -142,28 +158,3 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
             if (wait := float(headers[name]) * seconds) >= 0:
                 return wait
     return None
-
-
-def _size_limit() -> Any:
-    """An httpx response hook that raises `_TooLarge` while the body is read, whatever the status."""
-    import httpx2
-
-    class Limited(httpx2.AsyncByteStream):
-        def __init__(self, stream: httpx2.AsyncByteStream, megabytes: int) -> None:
-            self._stream, self._megabytes = stream, megabytes
-
-        async def __aiter__(self) -> AsyncIterator[bytes]:
-            size = 0
-            async for chunk in self._stream:
-                size += len(chunk)
-                if size > self._megabytes * 1_000_000:
-                    raise _TooLarge(self._megabytes)
-                yield chunk
-
-        async def aclose(self) -> None:
-            await self._stream.aclose()
-
-    async def hook(response: Any) -> None:
-        response.stream = Limited(response.stream, MOST_MEGABYTES_STREAMED if _is_stream(response) else MOST_MEGABYTES)
-
-    return hook

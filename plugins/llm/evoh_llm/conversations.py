@@ -8,14 +8,22 @@ import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Annotated, Any
 
+from msgspec import Meta
 from msgspec.structs import replace
 
 from evoh import Message, Prompt, Tool, ToolCall
 
+Json = dict[str, Any]
+TokenCount = Annotated[int, Meta(ge=0)] | None
+
+BREAKPOINT: Json = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+"""In both of OpenAI's APIs, the end of a prefix that is to be cached."""
 NO_REPLY = "(no reply)"
 LONGEST_NAME = 64
+SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
+"""The only call ids that Mistral takes. The replacements below fit it."""
 MOST_CHARACTERS_REPEATED = 1000
 
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
@@ -28,12 +36,12 @@ def acceptable(prompt: Prompt, valid_id: re.Pattern[str]) -> Prompt:
     return replace(prompt, messages=messages, tools=tuple(map(_acceptable_tool, prompt.tools)))
 
 
-def without_system(prompt: Prompt) -> Prompt:
-    """For a chat template that has no system role: the instructions start the first message."""
+def with_opening(prompt: Prompt, opening: str) -> Prompt:
+    """The prompt with this text at the start of its first message."""
     if not prompt.messages:
-        return replace(prompt, system="", text=f"{prompt.system}\n\n{prompt.text}")
+        return replace(prompt, text=opening + prompt.text)
     first, *rest = prompt.messages
-    return replace(prompt, system="", messages=(replace(first, text=f"{prompt.system}\n\n{first.text}"), *rest))
+    return replace(prompt, messages=(replace(first, text=opening + first.text), *rest))
 
 
 def kept_for(protocol: str, message: Message) -> Any:

@@ -6,6 +6,7 @@ OpenRouter can send 200 with the error in the body. `classify` turns each of the
 
 import enum
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -23,34 +24,46 @@ class Kind(enum.Enum):
     BROKEN = "If it goes on, look at the server's log."
     TIMEOUT = "Raise the policy's timeout, or lower workers."
     UNREACHABLE = "Start the server, or correct base_url."
+    REDIRECTED = "A redirect is not followed, since the key and the prompt would go with it. Correct base_url."
     NOT_A_REPLY = "If every call ends so, check base_url and any proxy in between."
     ENDLESS = "Set the policy's max_tokens, and check that the server obeys it."
     CUT_BEFORE_ANSWER = "Set the policy's preferences to false."
+    ONLY_REASONING = (
+        "No action is read from thinking. If this model does not think, take the server's reasoning parser off, or set "
+        "the policy's thinking to false."
+    )
+    STILL_THINKS = "Set the policy's thinking to null."
     PROMPT_TOO_LONG = "The prompt is too long."
+    PROMPT_CUT = "Give the server a longer context. For Ollama, set OLLAMA_CONTEXT_LENGTH."
     MAX_TOKENS = "Lower the policy's max_tokens, or serve the model with a longer context."
     NO_SYSTEM_ROLE = "The model's chat template refuses these messages."
     NO_TOOLS = (
         "Turn tool calls on at the server (vLLM: --enable-auto-tool-choice --tool-call-parser NAME; llama.cpp: --jinja "
         "and a chat template with tools), or set method.prompt.calls=text."
     )
-    TOOLS_WITH_EFFORT = "Set the policy's effort to none, or keep the reasoning and set method.prompt.calls=text."
+    NEEDS_RESPONSES = "Set the policy's api to responses and its send_seed to false, or set method.prompt.calls=text."
     BAD_TOOLS = "Correct the tool or the option that it names, or set method.prompt.calls=text."
     UNPARSED_CALL = "The server could not read what the model wrote. Check its chat template."
     NO_REASONING = "The server does not take a reply's reasoning back."
+    CALL_IDS = "The server takes only call ids of nine letters and digits."
     STALE_THINKING = "Signed thinking is valid only for the same account, and after the same earlier messages."
     FILTERED = "The service's content filter stopped this prompt."
     REFUSED_OFTEN = "Refused turns would be scored as losses. Choose another model, or change the instructions."
     NO_CREDIT = "The account is out of credit or at its spending limit. Once that is mended, the same command goes on."
     BAD_KEY = "Put a valid key in {variable} and run again."
+    NO_KEY = (
+        "No key was sent: a vendor's key goes only to that vendor. Name the variable that holds this server's key, "
+        "as in policy.api_key_env=MY_KEY."
+    )
     FORBIDDEN = "Check that the key in {variable} may use this model."
     NO_MODEL = "Check the policy's model, and base_url: it ends in /v1 for `openai`, not for `anthropic`."
-    REJECTED = "Correct the policy's option that it names, or set that option to null."
+    REJECTED = "Correct what it names. `evoh check model` shows what a server takes."
 
 
-RETRIED = frozenset({Kind.BUSY, Kind.BROKEN, Kind.TIMEOUT, Kind.UNREACHABLE, Kind.UNPARSED_CALL})
+RETRIED = frozenset({Kind.BUSY, Kind.BROKEN, Kind.TIMEOUT, Kind.UNREACHABLE, Kind.UNPARSED_CALL, Kind.ONLY_REASONING})
 _USER_MUST_FIX = frozenset(
-    {Kind.BAD_KEY, Kind.FORBIDDEN, Kind.NO_MODEL, Kind.MAX_TOKENS, Kind.NO_SYSTEM_ROLE}
-    | {Kind.NO_TOOLS, Kind.TOOLS_WITH_EFFORT, Kind.BAD_TOOLS}
+    {Kind.BAD_KEY, Kind.NO_KEY, Kind.FORBIDDEN, Kind.NO_MODEL, Kind.REDIRECTED, Kind.MAX_TOKENS, Kind.NO_SYSTEM_ROLE}
+    | {Kind.NO_TOOLS, Kind.NEEDS_RESPONSES, Kind.BAD_TOOLS, Kind.ONLY_REASONING}
 )
 _STOPS_THE_RUN = frozenset({Kind.NO_CREDIT, Kind.UNREACHABLE, Kind.REFUSED_OFTEN})
 
@@ -68,36 +81,53 @@ _MAX_TOKENS = _any_of(
     r"cannot be greater than max_model_len",  # vLLM
     r"supports at most \d+ completion tokens",  # SGLang, OpenAI
     r"(?<!\+ )`max_new_tokens` must be <=",  # TGI
-    r"max_tokens: \d+ > \d+",  # Anthropic
+    r"max_tokens: \d+ > \d+|valid range of max_tokens",  # Anthropic, DeepSeek
 )
 _TOO_LONG = _any_of(
     r"context[_ ](length|size|window|limit)|(prompt|input) is too long|too many (input )?tokens",
     r"(maximum model|max_model)[_ ]len|longer than the (model|maximum)",  # vLLM, SGLang
     r"exceeds the maximum (allowed length|number of tokens)|maximum prompt length",  # SGLang, Gemini, xAI
+    r"too large for model with \d+ maximum",  # Mistral
     r"`inputs` (must have less than|tokens \+ `max_new_tokens`)",  # TGI
 )
 _NO_SYSTEM_ROLE = _any_of(
     r"system (role|messages?|prompts?) (is |are )?not (supported|allowed)|does not support '?system",
     r"roles must alternate|only user and assistant roles|developer instruction is not enabled",
 )
+_BAD_KEY = _any_of(
+    r"API key (not valid|expired)|pass a valid API key|missing (or invalid )?authorization header"
+)  # Gemini
+_UNKNOWN_FIELD = _any_of(
+    r"unsupported|not (supported|permitted|allowed)|(unknown|unrecognized|unexpected) (name|field|param|variant|req)",
+    r"input should be '|invalid (think|reasoning) value",  # vLLM, Ollama
+)
 _UNPARSED_CALL = _any_of(r"^Failed to parse input at pos", r"^error parsing tool call")  # llama.cpp, Ollama
 _ABOUT_TOOLS = {
-    Kind.TOOLS_WITH_EFFORT: _any_of(r"tools with reasoning_effort are not supported"),  # OpenAI
+    Kind.NEEDS_RESPONSES: _any_of(r"(use|only supported in) /?v1/responses"),  # OpenAI
     Kind.NO_TOOLS: _any_of(
         r"tool-call-parser|(tools|tool_choice) param requires",  # vLLM, llama.cpp
         r"not support (tools|tool use|(tool|function) call)|that support tool use",  # Ollama, OpenRouter
-        r"(tools|tool use|(tool|function) call(s|ing))\W{0,2}(is|are|has) not (supported|been enabled)",
+        r"\b(tools|tool use|(tool|function) call(s|ing))\W{0,2}(is|are|has) not (supported|been enabled)",
         r"(unsupported|unknown|unrecognized) (param|request argument)[\w ]*\W+tools\b",
     ),
-    Kind.BAD_TOOLS: _any_of(r"invalid schema for function|^tools\.\d+\.|tool_choice"),  # OpenAI, Anthropic
-    Kind.STALE_THINKING: _any_of(r"invalid \W?signature\W? in \W?thinking|thinking\W? blocks .* cannot be modified"),
+    Kind.BAD_TOOLS: _any_of(r"invalid schema for function|^tools\.\d+\.|tool_choice|function_declarations"),
+    Kind.CALL_IDS: _any_of(r"tool call id was .* with a length of 9"),  # Mistral
+    Kind.STALE_THINKING: _any_of(
+        r"invalid \W?signature\W? in \W?thinking|thinking\W? blocks .* cannot be modified",  # Anthropic
+        r"encrypted content .*could not be verified|invalid_encrypted_content|without its required",  # OpenAI
+        r"(missing an?|corrupted) thought.signature|reasoning_content.* must be passed back",  # Gemini, DeepSeek
+    ),
     Kind.NO_REASONING: _any_of(r"messages.*reasoning.*(unsupported|not (permitted|allowed|supported))"),
 }
-_FILTERED = _any_of(r"content[_ ](filter|policy|management)|invalid_prompt|requires moderation|guardrail")
+_FILTERED = _any_of(
+    r"content[_ ](filter|policy|management)|invalid_prompt|bio_policy|policy_violation|requires moderation|guardrail"
+)
 _NO_MODEL = _any_of(r"model_not_found|(invalid|unknown) model|not a valid model|model\b.*(not exist|not found)")
 
 _STATUS_OF_TYPE = {"rate_limit_error": 429, "rate_limit_exceeded": 429, "overloaded": 429, "overloaded_error": 529}
 _UNKNOWN_STATUS = 502
+_GIVEN_UP = {"abort": 500, "aborted": 500, "error": 500, "insufficient_system_resource": 503}
+"""The finish reasons of vLLM, SGLang, Mistral and DeepSeek that are faults, with the status that each stands for."""
 
 
 class Fault(Exception):
@@ -111,12 +141,21 @@ class Fault(Exception):
         self.usage = None if lost else evoh.Usage()
         """What the server billed for the try. None if it may have billed a reply that never arrived."""
 
-    def as_error(self, server: str, variable: str | None, has_answered: bool) -> evoh.EvohError:
+    def named(self, fields: Iterable[str]) -> set[str]:
+        """Those of a request's fields that the server names as it rejects the request."""
+        words = set(re.findall(r"\w+", self.what)) if self.kind is Kind.REJECTED else set()
+        return words.intersection(fields)
+
+    @property
+    def is_about_a_field(self) -> bool:
+        """Whether the server does not take a field at all, as opposed to disliking its value."""
+        return bool(_UNKNOWN_FIELD.search(self.what))
+
+    def as_error(self, server: str, advice: str, has_answered: bool) -> evoh.EvohError:
         """An `EpisodeError` costs one episode, and any other error stops the run."""
-        advice = self.kind.value.format(variable=variable or "the variable that api_key_env names")
         message = f"{server} {self.what}\n{advice}"
-        # The loop answers both with less history, which starts a conversation afresh and without its old thinking.
-        if self.kind in (Kind.PROMPT_TOO_LONG, Kind.STALE_THINKING):
+        # The loop answers these with less history, which starts a conversation afresh and without its old thinking.
+        if self.kind in (Kind.PROMPT_TOO_LONG, Kind.PROMPT_CUT, Kind.STALE_THINKING):
             return evoh.PromptTooLong(message)
         # A server that has accepted other requests objects to this prompt, and not to the policy's options.
         if self.kind in _USER_MUST_FIX or (self.kind is Kind.REJECTED and not has_answered):
@@ -138,7 +177,7 @@ def classify(status: int, body: bytes, wait: float | None = None) -> Fault | Non
     kind = _kind(status, f"{message[:MOST_CHARACTERS_SEARCHED]} {labels}")
     if kind is Kind.BAD_KEY:
         # Services quote parts of the key in this message.
-        return Fault(kind, "refused the key, or needs one (401).")
+        return Fault(kind, f"refused the key, or needs one ({status}).")
     return Fault(kind, f"answered {status}: {quote(message)}", wait=wait)
 
 
@@ -151,7 +190,7 @@ def quote(text: str | bytes) -> str:
 
 def _kind(status: int, words: str) -> Kind:
     """The words come before the status, because servers send these faults under many statuses."""
-    if status == 401:
+    if status == 401 or _BAD_KEY.match(words):
         return Kind.BAD_KEY
     if status == 402:
         # OpenRouter also sends 402 when the credit is only held by calls in flight.
@@ -194,13 +233,13 @@ def _error_in(body: bytes, whole_body: bool) -> dict[str, Any] | None:
             return {str(key): value for key, value in error.items()}
         case {"error": str(message)} if message:  # TGI, Ollama
             return {"message": message, "type": data.get("error_type", "")}
-        case {"object": "error"}:  # SGLang, older vLLM
-            return dict(data)
-        case {"choices": [{"finish_reason": "abort" | "error" as reason}, *_]}:
-            return {"message": f"the server gave the reply up half way ({reason})"}
-        case {"detail": [*problems]} if whole_body:
-            # FastAPI's validation errors repeat the input, whose words must not be taken for the server's.
+        case {"detail": [*problems]} | {"message": {"detail": [*problems]}} if whole_body:  # FastAPI, Mistral
+            # Validation errors repeat the input, whose words must not be taken for the server's.
             return {"message": str([(each.get("loc"), each.get("msg")) for each in problems if isinstance(each, dict)])}
+        case {"object": "error"}:  # SGLang, Mistral, older vLLM
+            return dict(data)
+        case {"choices": [{"finish_reason": str(reason)}, *_]} if reason in _GIVEN_UP:
+            return {"message": f"the server gave the reply up half way ({reason})", "code": _GIVEN_UP[reason]}
     return None
 
 

@@ -14,8 +14,8 @@ class ServiceForecast(PolicyForecast):
     def needs(self, policy: Spec) -> Needs:
         service: ServiceOptions = policy.build()
         if service.hosted:
-            return Needs(keys=(service.api_key_env,) if service.api_key_env else ())
-        return Needs(servers=(service.base_url or f"${service.sdk.upper()}_BASE_URL",))
+            return Needs(keys=(service.key_variable,) if service.key_variable else ())
+        return Needs(servers=(service.base_url or f"${service.vendor.upper()}_BASE_URL",))
 
     def seconds_per_reply(self, policy: Spec) -> float:
         return SECONDS_PER_REPLY

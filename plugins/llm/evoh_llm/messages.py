@@ -1,31 +1,37 @@
-"""The policy `anthropic`: the Messages API."""
+"""The Messages API: content blocks, with signed thinking and marks for the prompt cache."""
 
-import re
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+import itertools
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-import evoh
-from evoh_llm import content_blocks
-from evoh_llm.conversations import call_from
+from evoh import Message, Prompt, Reply, Usage
+from evoh_llm.conversations import Json, TokenCount, call_from, kept_for
 from evoh_llm.faults import Fault, Kind
-from evoh_llm.options import Positive
-from evoh_llm.service import ServicePolicy
 
-SMALLEST_BUDGET = 1024
+PATH = "/v1/messages"
 
-_Count = Annotated[int, Meta(ge=0)] | None
+_THINKING = ("thinking", "redacted_thinking")
+_CACHED = {"cache_control": {"type": "ephemeral"}}
 _FINISH: dict[str | None, Literal["stop", "length", "refusal"]] = {"max_tokens": "length", "refusal": "refusal"}
-_NO_ADAPTIVE_THINKING = re.compile(r"claude-(3|[a-z]+-4-([0-5]\b|2025))")
+
+
+class _Block(Struct):
+    type: str
+    text: str = ""
+    thinking: str = ""
+    id: str | None = None
+    name: str | None = None
+    input: Any = None
 
 
 class _Usage(Struct):
-    input_tokens: _Count = None
-    cache_read_input_tokens: _Count = None
-    cache_creation_input_tokens: _Count = None
-    output_tokens: _Count = None
+    input_tokens: TokenCount = None
+    cache_read_input_tokens: TokenCount = None
+    cache_creation_input_tokens: TokenCount = None
+    output_tokens: TokenCount = None
 
 
 class _Billed(Struct):
@@ -37,103 +43,114 @@ class _StopDetails(Struct):
 
 
 class _Message(Struct):
-    content: list[dict[str, Any]] | None
+    content: list[Json] | None
     stop_reason: str | None = None
     stop_details: _StopDetails | None = None
 
 
-@dataclass(kw_only=True)
-class AnthropicPolicy(ServicePolicy):
-    """Claude, or a model on any server that speaks the Messages API."""
+def write_prompt(prompt: Prompt) -> Json:
+    """The request's `tools`, `system` and `messages`, which the service caches in this order.
 
-    api_key_env: evoh.Operational[str | None] = "ANTHROPIC_API_KEY"
-    """The environment variable that holds the key. A server named by `base_url` may need none."""
-    max_tokens: Positive = 4096
-    """The longest reply, thinking included. The API requires it."""
-    thinking: bool | Annotated[int, Meta(ge=SMALLEST_BUDGET)] | None = None
-    """False is off, true lets the model choose how long to think, and a number is a budget in tokens."""
-    effort: str | None = None
-    """Sent as `output_config.effort`, such as `low` or `high`."""
+    Only what the next prompt repeats is marked for the cache, since writing to it costs more than plain input.
+    """
+    tools = [
+        {"name": each.name, "description": each.description, "input_schema": each.parameters} for each in prompt.tools
+    ]
+    system = _text(prompt.system)
+    for last_fixed in (system or tools)[-1:]:
+        last_fixed |= _CACHED
+    messages = _conversation(prompt) if prompt.messages else [{"role": "user", "content": prompt.text}]
+    return {"tools": tools or None, "system": system or None, "messages": messages}
 
-    sdk = "anthropic"
-    path = "/v1/messages"
-    models_path = "/v1/models"
-    valid_call_id = re.compile(r"[A-Za-z0-9_-]+")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if (budget := self._budget()) and budget >= self.max_tokens:
-            raise ValueError(f"thinking={budget} counts towards max_tokens={self.max_tokens}. Raise max_tokens.")
+def read(body: bytes) -> Reply:
+    message = msgspec.json.decode(body, type=_Message)
+    if message.stop_reason == "model_context_window_exceeded":
+        raise Fault(Kind.PROMPT_TOO_LONG, "ran out of context before the reply was finished.")
+    blocks = msgspec.convert(message.content or [], list[_Block])
+    calls = tuple(call_from(block.name, block.input, block.id) for block in blocks if block.type == "tool_use")
+    return Reply(
+        "".join(block.text for block in blocks if block.type == "text"),
+        reasoning="".join(block.thinking for block in blocks if block.type == "thinking"),
+        finish=_FINISH.get(message.stop_reason, "stop"),
+        tool_calls=() if message.stop_reason == "schema_enforcement_failed" else calls,
+        blocks=_to_keep(message.content or []),
+    )
 
-    def check(self) -> None:
-        sampling = [name for name in ("temperature", "top_p") if getattr(self, name) is not None]
-        if sampling and self.hosted:
-            raise evoh.InputError(f"Anthropic's API takes no {' or '.join(sampling)}. Set that option to null.")
-        choice = self.extra_body.get("tool_choice")
-        if self._budget() and isinstance(choice, dict) and choice.get("type") in ("any", "tool") and self.hosted:
-            raise evoh.InputError(
-                "Anthropic's API cannot force a tool call while the model has a budget for thinking. Remove "
-                "extra_body.tool_choice, or set thinking=false."
-            )
-        super().check()
 
-    def may_think(self) -> bool:
-        return bool(self.thinking)
+def read_usage(body: bytes) -> Usage:
+    usage = msgspec.json.decode(body, type=_Billed, strict=False).usage or _Usage()
+    return Usage(
+        input_tokens=usage.input_tokens or 0,
+        cached_tokens=usage.cache_read_input_tokens or 0,
+        cache_write_tokens=usage.cache_creation_input_tokens or 0,
+        output_tokens=usage.output_tokens or 0,
+    )
 
-    def takes_preferences(self) -> bool:
-        """Newer models refuse a temperature, and may think unasked."""
-        return False
 
-    def write(self, request: evoh.Request) -> dict[str, Any]:
-        return content_blocks.write_prompt(request.prompt) | {
-            "max_tokens": request.max_tokens,
-            "temperature": request.temperature,
-            "stop_sequences": [each for each in request.stop if each.strip()] or None,
-            "thinking": self._thinking(),
-            "output_config": {"effort": self.effort} if self.effort else None,
-        }
+def refusal_reason(body: bytes) -> str:
+    details = msgspec.json.decode(body, type=_Message).stop_details
+    return f"category {details.category}" if details and details.category else "no category given"
 
-    def read(self, body: bytes) -> evoh.Reply:
-        message = msgspec.json.decode(body, type=_Message)
-        if message.stop_reason == "model_context_window_exceeded":
-            raise Fault(Kind.PROMPT_TOO_LONG, "ran out of context before the reply was finished.")
-        blocks = msgspec.convert(message.content or [], list[content_blocks.Block])
-        calls = tuple(call_from(block.name, block.input, block.id) for block in blocks if block.type == "tool_use")
-        return evoh.Reply(
-            "".join(block.text for block in blocks if block.type == "text"),
-            reasoning="".join(block.thinking for block in blocks if block.type == "thinking"),
-            finish=_FINISH.get(message.stop_reason, "stop"),
-            tool_calls=() if message.stop_reason == "schema_enforcement_failed" else calls,
-            blocks=content_blocks.to_keep(message.content or []),
-        )
 
-    def read_usage(self, body: bytes) -> evoh.Usage:
-        usage = msgspec.json.decode(body, type=_Billed, strict=False).usage or _Usage()
-        return evoh.Usage(
-            input_tokens=usage.input_tokens or 0,
-            cached_tokens=usage.cache_read_input_tokens or 0,
-            cache_write_tokens=usage.cache_creation_input_tokens or 0,
-            output_tokens=usage.output_tokens or 0,
-        )
+def _to_keep(content: Sequence[Json]) -> tuple[Json, ...]:
+    """A reply's `blocks`: its thinking as it came, and where its text and calls stood in between.
 
-    def refusal_reason(self, body: bytes) -> str:
-        details = msgspec.json.decode(body, type=_Message).stop_details
-        return f"category {details.category}" if details and details.category else "no category given"
+    The text and the calls themselves are in the `Reply`, where a stop string may cut one and the loop may rename one.
+    """
+    has_answer = any(block["type"] == "tool_use" or block.get("text", "").strip() for block in content)
+    if not has_answer or not any(block["type"] in _THINKING for block in content):
+        return ()
+    layout = []
+    for block in content:
+        if block["type"] in _THINKING:
+            layout.append(block)
+        elif block["type"] == "text":
+            layout.append({"type": "text", "characters": len(block.get("text", ""))})
+        elif block["type"] == "tool_use":
+            layout.append({"type": "tool_use"})
+    return ({"anthropic": layout},)
 
-    def tidy(self, sent: evoh.Request, reply: evoh.Reply) -> evoh.Reply:
-        uncached = not reply.usage.cached_tokens + reply.usage.cache_write_tokens
-        # A conversation soon grows long enough.
-        if sent.situation and sent.prompt.system and not sent.prompt.messages and self.hosted and uncached:
-            self._quirks.warn("the instructions are too short for this model's cache, so each turn pays for them.")
-        return reply
 
-    def _thinking(self) -> dict[str, Any] | None:
-        if budget := self._budget():
-            return {"type": "enabled", "budget_tokens": budget}
-        return None if self.thinking is None else {"type": "adaptive" if self.thinking else "disabled"}
+def _conversation(prompt: Prompt) -> list[Json]:
+    sides = itertools.groupby(prompt.messages, lambda message: "assistant" if message.role == "assistant" else "user")
+    messages: list[Json] = [
+        {"role": role, "content": [block for message in group for block in _blocks(message)]} for role, group in sides
+    ]
+    # The earlier mark is where the last request ended. The service looks only 20 blocks back from the later one.
+    for message in [each for each in messages if each["role"] == "user" and each["content"]][-2:]:
+        message["content"][-1] |= _CACHED
+    if last := _text(prompt.text):
+        if messages[-1]["role"] == "user":
+            messages[-1]["content"] += last
+        else:
+            messages.append({"role": "user", "content": last})
+    return messages
 
-    def _budget(self) -> int | None:
-        """Models up to 4.5 cannot choose how long to think, so `thinking: true` gives them half of `max_tokens`."""
-        if self.thinking is True:
-            return max(self.max_tokens // 2, SMALLEST_BUDGET) if _NO_ADAPTIVE_THINKING.search(self.model) else None
-        return self.thinking or None
+
+def _blocks(message: Message) -> list[Json]:
+    if message.role == "tool":
+        result: Json = {"type": "tool_result", "tool_use_id": message.call_id, "content": message.text}
+        return [result | {"is_error": True} if message.is_error else result]
+    text = message.text
+    calls: list[Json] = [
+        {"type": "tool_use", "id": call.id, "name": call.name, "input": call.parse()} for call in message.tool_calls
+    ]
+    blocks: list[Json] = []
+    for kept in kept_for("anthropic", message) or ():
+        if kept["type"] == "text":
+            blocks += _text(text[: kept["characters"]])
+            text = text[kept["characters"] :]
+        elif kept["type"] == "tool_use":
+            blocks, calls = blocks + calls[:1], calls[1:]
+        else:
+            blocks.append(kept)
+    # The API takes no message that ends in thinking. That was cut off, and may have no signature.
+    while blocks and blocks[-1]["type"] in _THINKING:
+        blocks.pop()
+    return blocks + _text(text) + calls
+
+
+def _text(text: str) -> list[Json]:
+    """The API refuses a block of blank text."""
+    return [{"type": "text", "text": text}] if text.strip() else []

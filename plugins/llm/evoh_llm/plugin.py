@@ -7,7 +7,7 @@ from evoh import Components, hookimpl
 
 @hookimpl
 def evoh_policies() -> Components:
-    return {"anthropic": "evoh_llm.messages:AnthropicPolicy", "openai": "evoh_llm.chat:OpenAIPolicy"}
+    return {"anthropic": "evoh_llm.anthropic_policy:AnthropicPolicy", "openai": "evoh_llm.openai_policy:OpenAIPolicy"}
 
 
 @hookimpl

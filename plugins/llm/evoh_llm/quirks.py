@@ -1,40 +1,22 @@
 """What a policy has learned about its server: which parts of a request it refuses, and which it ignores."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-import msgspec
-
 import evoh
+from evoh_llm.conversations import SHORT_ID
 from evoh_llm.faults import Fault, Kind
+from evoh_llm.silent_faults import prompt_tokens
 
 MOST_REFUSALS_IN_A_ROW = 5
-MOST_CHARACTERS_PER_TOKEN = 8
-"""Prose has about four. Many more mean that the server counted, and so read, only a part of the prompt."""
-SMALLEST_CONTEXT = 2000
-
-_TAGGED_CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|$)", re.DOTALL)
-
-
-class _TaggedCall(msgspec.Struct):
-    name: str
-    arguments: dict[str, object]
-
-
-def has_unparsed_calls(sent: evoh.Request, reply: evoh.Reply) -> bool:
-    """Whether the text holds only faultless calls in the markup of Qwen's and Hermes's chat templates."""
-    written = _TAGGED_CALL.findall(evoh.split_thinking(reply.text)[1])
-    try:
-        names = {msgspec.json.decode(each, type=_TaggedCall).name for each in written}
-    except (ValueError, RecursionError):
-        return False
-    return reply.finish == "stop" and bool(names) and names <= {tool.name for tool in sent.prompt.tools}
 
 
 def cut_by_server(sent: evoh.Request, finish: str, usage: evoh.Usage) -> bool:
-    """Whether a reply was truncated clearly before our own limit. Servers' counts can differ by a few tokens."""
-    return finish == "length" and 0 < usage.output_tokens < 0.9 * (sent.max_tokens or 0)
+    """Whether a reply was truncated clearly before our own limit. Servers' counts can differ by a few tokens.
+
+    With no limit, a reply that is longer than its prompt has filled the context itself.
+    """
+    return finish == "length" and 0 < usage.output_tokens < 0.9 * (sent.max_tokens or prompt_tokens(usage))
 
 
 @dataclass
@@ -42,21 +24,55 @@ class Quirks:
     """A flag turns on the first time that the server shows the quirk, and changes every later request."""
 
     model: str
+    refused: set[str] = field(default_factory=set)
+    """Fields of a request that are now spelt another way, or left out."""
+    needs_responses: bool = False
+    needs_short_ids: bool = False
     refuses_preferences: bool = False
     refuses_system_role: bool = False
-    thinks_unasked: bool = False
-    ignores_limit: bool = False
     refuses_reasoning: bool = False
-    has_parsed_a_call: bool = False
-    drops_tools: bool | None = None
-    """None until a reply without a call has given a reason to find out."""
+    thinks_unasked: bool = False
+    ignores_thinking: bool = False
+    has_answered: bool = False
+    has_kept_thinking_apart: bool = False
+    notes: list[str] = field(default_factory=list)
     _refusals: Counter[str] = field(default_factory=Counter)
-    _warned: set[str] = field(default_factory=set)
+
+    def note(self, message: str) -> None:
+        """For a quirk that evoh makes up for in full."""
+        if message not in self.notes:
+            self.notes.append(message)
 
     def warn(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            evoh.say(f"warning: {self.model}: {message}")
+        """For one that bears on results or cost."""
+        if message not in self.notes:
+            self.notes.append(message)
+            evoh.warn(f"{self.model}: {message}")
+
+    def adapt(self, fault: Fault, sent: evoh.Request) -> bool:
+        """Learn from a fault that later requests can avoid. True means that the request is worth sending again."""
+        prompt = sent.prompt
+        ids = (call.id for message in prompt.messages for call in message.tool_calls)
+        if fault.kind is Kind.CUT_BEFORE_ANSWER:
+            self.thinks_unasked = True
+            self.note("a method's stop string or length cut a reply before its answer, so neither is sent now.")
+        elif fault.kind is Kind.STILL_THINKS:
+            self.ignores_thinking = True
+            self.note("it ignores the chat template's flag for thinking, so the other spellings are sent too.")
+        elif fault.kind is Kind.NO_SYSTEM_ROLE and prompt.system:
+            self.refuses_system_role = True
+            self.note("it refuses a system message, so the instructions go at the start of the user message.")
+        elif fault.kind is Kind.NO_REASONING and any(message.blocks for message in prompt.messages):
+            self.refuses_reasoning = True
+            self.warn("it refuses the reasoning of its earlier replies, so that is no longer sent back.")
+        elif fault.kind is Kind.CALL_IDS and not all(map(SHORT_ID.fullmatch, ids)):
+            self.needs_short_ids = True
+            self.note("it takes only call ids of nine letters and digits, so others are replaced.")
+        else:
+            if fault.kind is Kind.STALE_THINKING:
+                self.warn("it refused the signed thinking in a conversation, which starts afresh without it.")
+            return False
+        return True
 
     def count_refusal(self, role: str, reason: str | None) -> None:
         """Pass None for a reply that was no refusal. Raise `Fault` once a role has been refused too often in a row."""
@@ -70,17 +86,9 @@ class Quirks:
 
     def notice_limits(self, sent: evoh.Request, finish: str, usage: evoh.Usage) -> None:
         """Warn if the reply's token counts show that the server did not keep to the request."""
-        limit = sent.max_tokens
-        read = usage.tokens - usage.output_tokens
-        if limit and usage.output_tokens > limit:
-            self.ignores_limit = True
-            self.warn("a reply was longer than max_tokens, so the server does not apply that limit as it was sent.")
+        if sent.max_tokens and usage.output_tokens > sent.max_tokens:
+            self.warn("a reply was longer than max_tokens, so the server does not apply that limit to all of it.")
         elif cut_by_server(sent, finish, usage):
             self.warn("a reply was cut off before max_tokens, by the server's own limit. Give it a longer context.")
         elif finish == "length":
             self.warn(f"a reply to the {sent.role} was cut off. If many are malformed, raise max_tokens.")
-        if SMALLEST_CONTEXT <= read < len(sent.prompt.whole_text) / MOST_CHARACTERS_PER_TOKEN:
-            self.warn(
-                "it counted too few tokens for a prompt, so it seems to truncate prompts, as Ollama does. "
-                "Give the server a longer context (for Ollama, OLLAMA_CONTEXT_LENGTH)."
-            )

@@ -1,4 +1,4 @@
-"""A scripted model on loopback that speaks both protocols, so that tests fake it at the wire.
+"""A scripted model on loopback that speaks all three APIs, so that tests fake it at the wire.
 
 It refuses the conversations that the hosted APIs refuse, and streams when it is asked to.
 """
@@ -36,7 +36,8 @@ class Seen:
     @property
     def text(self):
         """Of the last message, or of its last block."""
-        content = self.body["messages"][-1]["content"]
+        last = self.body.get("messages", self.body.get("input"))[-1]
+        content = last.get("content", last.get("output"))
         return content if isinstance(content, str) else content[-1].get("text") or content[-1]["content"]
 
     @property
@@ -160,7 +161,12 @@ class _Handler(BaseHTTPRequestHandler):
         with self.server.lock:
             seen = Seen(len(self.server.seen) + 1, self.path, {k.lower(): v for k, v in self.headers.items()}, body)
             self.server.seen.append(seen)
-        self._send(self._answer(seen) if self.path in ("/v1/messages", "/v1/chat/completions") else Raw(404))
+        if self.path == "/v1/responses":
+            from plugins.llm.tests.fake_responses import respond
+
+            self._send(respond(self.server, seen))
+        else:
+            self._send(self._answer(seen) if self.path in ("/v1/messages", "/v1/chat/completions") else Raw(404))
 
     def _answer(self, seen):
         if objection := (anthropic_objection if seen.is_anthropic else openai_objection)(seen.body):

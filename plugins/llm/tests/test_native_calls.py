@@ -214,7 +214,7 @@ def test_a_stream_that_breaks_off_is_asked_for_again(fake_service, ask, sdk, end
 def test_a_key_that_is_streamed_in_pieces_is_still_removed(fake_service, ask, sdk, monkeypatch):
     monkeypatch.setenv(f"{sdk.upper()}_API_KEY", "made-up-key-0123456789")
     fake_service.answer = lambda seen: "It is made-up-key-0123456789."
-    assert ask(fake_service.policy(sdk, stream=True)).text == "It is [key]."
+    assert ask(fake_service.policy(sdk, stream=True, api_key_env=f"{sdk.upper()}_API_KEY")).text == "It is [key]."
 
 
 def test_what_the_apis_refuse_at_the_top_of_a_schema_moves_to_the_description(fake_service, ask, sdk):

@@ -108,9 +108,9 @@ def deaf(seen):
         (error(500, "tools param requires --jinja flag"), "Turn tool calls on"),
         (error(400, "registry.ollama.ai/library/small does not support tools"), "Turn tool calls on"),
         (error(404, "No endpoints found that support tool use."), "Turn tool calls on"),
-        (error(400, "Function tools with reasoning_effort are not supported for this model"), "effort to none"),
         (error(400, "Invalid schema for function 'add': array schema missing items"), "Correct the tool"),
         ('<tool_call>\n{"name": "add", "arguments": {"n": 6}}\n</tool_call>', "left the model's tool call in"),
+        ("<tool_call>\n<function=add>\n<parameter=n>\n6\n</parameter>\n</function>\n</tool_call>", "left the model's"),
         (deaf, "does not show the tools"),
     ],
 )

@@ -37,7 +37,8 @@ def test_anthropic_marks_only_the_fixed_part_for_caching(fake_service, ask):
     ("name", "options", "sent"),
     [
         ("openai", {"temperature": 0, "top_p": 0.9}, {"temperature": 0, "top_p": 0.9}),
-        ("openai", {"max_tokens": 9, "effort": "low"}, {"max_completion_tokens": 9, "reasoning_effort": "low"}),
+        ("openai", {"max_tokens": 9, "effort": "low"}, {"max_tokens": 9, "reasoning_effort": "low"}),
+        ("openai", {"model": "gpt-5.5", "max_tokens": 9}, {"max_completion_tokens": 9}),
         ("openai", {"send_seed": True, "extra_body": {"top_k": 20}}, {"seed": 7, "top_k": 20}),
         ("openai", {"thinking": True}, {"chat_template_kwargs": {"enable_thinking": True}}),
         (
@@ -47,6 +48,7 @@ def test_anthropic_marks_only_the_fixed_part_for_caching(fake_service, ask):
         ),
         ("anthropic", {"temperature": 0.5, "effort": "low"}, {"temperature": 0.5, "output_config": {"effort": "low"}}),
         ("anthropic", {"thinking": False}, {"thinking": {"type": "disabled"}}),
+        ("anthropic", {"thinking": False, "model": "claude-sonnet-5-5"}, {"thinking": {"type": "between_tools"}}),
         ("anthropic", {"thinking": True}, {"thinking": {"type": "adaptive"}}),
         (
             "anthropic",
@@ -65,7 +67,7 @@ def test_options_that_are_set_are_sent(fake_service, ask, name, options, sent):
 def test_the_headers_say_json_and_nothing_of_this_machine(fake_service, ask, sdk):
     ask(fake_service.policy(sdk))
     assert fake_service.seen[0].headers["content-type"] == "application/json"
-    assert "x-stainless-os" not in fake_service.seen[0].headers
+    assert fake_service.seen[0].headers["user-agent"] == "evoh"
 
 
 def test_every_option_is_recorded(fake_service, evaluate, sdk):
@@ -76,7 +78,7 @@ def test_every_option_is_recorded(fake_service, evaluate, sdk):
 
 def test_a_served_model_gets_the_methods_preferences(fake_service, ask):
     ask(fake_service.policy(temperature=1, max_tokens=500, thinking=False), PICKY)
-    sent = {"temperature": 0, "max_completion_tokens": 8, "stop": ["\n", "END"]}
+    sent = {"temperature": 0, "max_tokens": 8, "stop": ["\n", "END"]}
     assert sent.items() <= fake_service.seen[0].body.items()
 
 
@@ -94,7 +96,7 @@ def test_a_model_that_may_think_gets_no_preferences_and_is_still_stopped(fake_se
     reply = ask(fake_service.policy(name, max_tokens=500, **options), PICKY)
     body = fake_service.seen[0].body
     assert not {"temperature", "stop", "stop_sequences"} & set(body)
-    assert body.get("max_tokens", body.get("max_completion_tokens")) == 500
+    assert body["max_tokens"] == 500
     assert reply.text == "<think>a\nb</think>yes "
 
 
@@ -167,11 +169,11 @@ def test_an_episode_does_not_wait_for_anothers_reply(fake_service, evaluate):
     assert (summary.episodes, summary.errors) == (2, 0)
 
 
-def test_the_sdks_are_imported_on_first_use_only():
+def test_the_client_and_the_price_list_are_imported_on_first_use_only():
     code = (
         "import sys, evoh\n"
         "for name in ('openai', 'anthropic'): evoh.create('policy', name, model='m')\n"
-        "sys.exit(bool({'openai', 'anthropic', 'aiohttp'} & set(sys.modules)))"
+        "sys.exit(bool({'genai_prices', 'aiohttp'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 

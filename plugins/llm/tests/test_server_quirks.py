@@ -83,6 +83,20 @@ ANSWERS = {
         (429, nested("Over quota", code="insufficient_quota"), Kind.NO_CREDIT),
         (400, nested("'messages[0].role' does not support 'system' with this model."), Kind.NO_SYSTEM_ROLE),
     ],
+    "Mistral": [
+        (400, sglang("Prompt contains 40000 tokens, too large for model with 32768 maximum"), Kind.PROMPT_TOO_LONG),
+        (422, {"object": "error", "message": {"detail": [{"loc": ["a"], "input": "context size"}]}}, Kind.REJECTED),
+    ],
+    "DeepSeek": [
+        (200, {"choices": [{"message": {}, "finish_reason": "insufficient_system_resource"}]}, Kind.BUSY),
+        (400, nested("Invalid max_tokens value, the valid range of max_tokens is [1, 8192]"), Kind.MAX_TOKENS),
+        (400, nested("The `reasoning_content` in the thinking mode must be passed back."), Kind.STALE_THINKING),
+    ],
+    "Gemini": [
+        (400, [nested("API key not valid. Please pass a valid API key.", code=400)], Kind.BAD_KEY),
+        (400, [nested("Function call is missing a thought_signature in functionCall parts.")], Kind.STALE_THINKING),
+        (400, [nested("Unknown name \"ref\" at 'tools[0].function_declarations[0].parameters'")], Kind.BAD_TOOLS),
+    ],
     "FastAPI": [(422, {"detail": [{"loc": ["top_k"], "msg": "Extra", "input": "a context window"}]}, Kind.REJECTED)],
 }
 
@@ -142,9 +156,17 @@ def test_a_reply_limit_beyond_the_context_names_max_tokens(fake_service, evaluat
 
 
 @pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])
-def test_a_finished_answer_that_is_filed_as_reasoning_is_read(fake_service, ask, field):
+def test_an_answer_that_is_filed_as_reasoning_is_read_only_if_thinking_is_off(fake_service, ask, field):
     fake_service.answer = lambda seen: completion(content=None, **{field: "Why not. <action>look</action>"})
-    assert evoh.read_reply(ask(fake_service.policy())) == evoh.Decision("Why not.", "look")
+    assert evoh.read_reply(ask(fake_service.policy(thinking=False))) == evoh.Decision("Why not.", "look")
+    with pytest.raises(evoh.InputError, match="reasoning parser"):
+        ask(fake_service.policy())
+
+
+def test_a_model_that_only_thinks_has_failed_its_turn_once_the_server_has_given_an_answer(fake_service, ask):
+    draft = completion(content=None, reasoning="Perhaps <action>inventory</action>")
+    fake_service.answer = lambda seen: LOOK if seen.number == 1 else draft
+    assert evoh.read_reply(ask(fake_service.policy(), TURN, TURN)).action == ""
 
 
 def test_an_action_quoted_in_unfinished_reasoning_is_not_read(fake_service, ask):
@@ -154,7 +176,7 @@ def test_an_action_quoted_in_unfinished_reasoning_is_not_read(fake_service, ask)
 
 def thinker(seen):
     """Thinks whatever it is told, and obeys stop strings and a short limit."""
-    if seen.body.get("max_completion_tokens", 999) < 50:
+    if seen.body.get("max_tokens", 999) < 50:
         return completion("length", content="<think>\nHm")
     return completion(content="<think>" if "stop" in seen.body else "<think>\nHm.\n</think>\n\nlook\nYou see")
 
@@ -202,18 +224,12 @@ def test_a_reply_with_no_end_meets_a_stated_limit(fake_service, ask, sdk, status
     assert len(fake_service.seen) == 1
 
 
-def test_a_server_that_knows_only_the_older_limit_is_sent_it(fake_service, ask, capsys):
-    fake_service.answer = lambda seen: said(seen, LOOK, output_tokens=seen.body.get("max_tokens", 900))
-    assert ask(fake_service.policy(max_tokens=64), TURN, TURN).usage.output_tokens == 64
-    assert "longer than max_tokens" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize(
     ("options", "answer", "words"),
     [
-        ({"thinking": False}, completion(content=LOOK, reasoning="Hm."), "ignores that option"),
+        ({"thinking": False}, completion(content=LOOK, reasoning="Hm."), "in every spelling"),
         ({"max_tokens": 500}, completion("length", content="<think>Hm"), "the server's own limit"),
-        ({}, completion(content=LOOK, usage={"prompt_tokens": 2048, "completion_tokens": 9}), "truncate prompts"),
+        ({"max_tokens": 5}, completion(content=LOOK), "longer than max_tokens"),
     ],
 )
 def test_what_a_server_does_on_its_own_is_named(fake_service, ask, capsys, options, answer, words):
@@ -222,10 +238,18 @@ def test_what_a_server_does_on_its_own_is_named(fake_service, ask, capsys, optio
     assert words in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("name", "full"), [("anthropic", "model_context_window_exceeded"), ("openai", "length")])
-def test_a_reply_that_runs_out_of_context_sheds_history(fake_service, evaluate, name, full):
+@pytest.mark.parametrize(
+    ("name", "full", "limit"),
+    [
+        ("anthropic", "model_context_window_exceeded", 500),
+        ("openai", "length", 500),
+        ("openai", "length", None),
+        ("openai", "model_length", 100),
+    ],
+)
+def test_a_reply_that_runs_out_of_context_sheds_history(fake_service, evaluate, name, full, limit):
     fake_service.answer = lambda seen: said(seen, "<think>Hm", full) if "Recent actions" in seen.text else LOOK
-    summary = evaluate(fake_service.policy(name, max_tokens=500)).summary
+    summary = evaluate(fake_service.policy(name, max_tokens=limit)).summary
     assert (summary.shed_prompts, summary.malformed) == (2, {})
 
 
@@ -282,4 +306,4 @@ def test_retirement_is_announced_when_it_is_past_or_near(model, notice):
 def test_a_retired_model_is_a_warning_only_at_its_makers_api():
     assert "gpt-5 was retired" in evoh.create("policy", "openai", model="gpt-5").warnings()[0]
     assert not evoh.create("policy", "openai", model="gpt-5", base_url="http://127.0.0.1:1/v1").warnings()
-    assert "gpt-5 was retired" in check_models().detail
+    assert check_models().ok

@@ -45,7 +45,7 @@ def test_a_failed_episode_is_an_error_that_the_same_command_retries(fake_service
     result = evaluate(fake_service.policy(sdk))
     assert (result.summary.episodes, result.summary.errors) == (1, 1)
     assert result.unfinished
-    assert any(words in warning and "not counted as losses" in warning for warning in result.summary.warnings)
+    assert any(words in warning for warning in result.summary.warnings)
 
     result = evaluate(fake_service.policy(sdk))
     assert (result.summary.episodes, result.summary.errors, result.unfinished) == (2, 0, {})
@@ -151,17 +151,11 @@ def test_a_key_that_the_service_repeats_reaches_no_file_or_log(
     caplog.set_level(logging.DEBUG)
     answers = [error(500, f"bad {KEY}"), Raw(200, f"<html>{KEY}</html>"), f"{KEY} {LOOK}", LOOK]
     fake_service.answer = lambda seen: answers[seen.number - 1]
-    result = evaluate(fake_service.policy(sdk), limit=3)
+    result = evaluate(fake_service.policy(sdk, api_key_env=f"{sdk.upper()}_API_KEY"), limit=3)
     assert (result.summary.episodes, result.summary.errors) == (1, 2)
     assert KEY in str(fake_service.seen[0].headers)
     written = [path.read_text() for path in result.folder.rglob("*") if path.is_file()]
     assert not any(KEY in text for text in (*written, *capsys.readouterr(), caplog.text))
-
-
-def test_the_key_can_be_withheld_from_a_server(fake_service, ask, sdk, monkeypatch):
-    monkeypatch.setenv(f"{sdk.upper()}_API_KEY", KEY)
-    ask(fake_service.policy(sdk, api_key_env=None))
-    assert KEY not in str(fake_service.seen[0].headers)
 
 
 @pytest.mark.parametrize("option", ["api_key", "api_key_env", "base_url"])

@@ -17,7 +17,7 @@ def evoh_wrap_policy(policy: Policy, role: Role, context: PolicyContext) -> Poli
         where = role.spec.where
         raise InputError(
             f"max_dollars cannot be kept, since the {role.name}'s policy has no prices. Set {where}.prices.input and "
-            f"{where}.prices.output, in dollars for a million tokens. For a server of your own, set both to 0."
+            f"{where}.prices.output, in dollars for a million tokens. For a server of your own, set prices=free."
         )
     if policy.remote:
         return _Paying(policy, role, context)
