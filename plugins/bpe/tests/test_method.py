@@ -182,7 +182,7 @@ def test_the_scripted_teacher_plays_the_same_under_a_prefix(tmp_path):
 
 @pytest.mark.parametrize("comparison", ["ablations", "ablations-small"])
 def test_the_shipped_no_belief_rows_lose_track_and_keep_the_priors(tmp_path, comparison):
-    path = Path(__file__).parents[3] / "experiments" / "comparisons" / f"{comparison}.yaml"
+    [path] = (Path(__file__).parents[3] / "experiments").rglob(f"{comparison}.yaml")
     row = yaml.safe_load(path.read_text())["rows"]["no-belief"]
     changes = {key: value for key, value in row.items() if key.startswith("method.")}
     evoh.run({"env.games": "generated", "stages.collect.limit": 8}, changes, out=tmp_path, report=False)

@@ -26,7 +26,7 @@ def test_the_table_has_every_method_under_one_step_limit_and_its_small_version_h
     table = planned("table")
     assert list(table)[:15] == list(planned("table-small")) == FROZEN + TRAINED
     scored = [step for steps in table.values() for name, step in steps.items() if name.startswith("evaluate")]
-    assert len(scored) == 2 * 23
+    assert len(scored) == 2 * 21
     assert {(step.settings.max_steps, step.settings.limit) for step in scored} == {(70, None)}
     assert {step.settings.policy["model"] for step in scored[:30]} == {"Qwen/Qwen3-8B"}
     assert table["evoharness-sft"]["sft"].key == table["evoharness-rl"]["sft"].key
@@ -44,8 +44,8 @@ def test_the_table_has_every_method_under_one_step_limit_and_its_small_version_h
     assert unusual == {"react-full-history": 70, "react-short-history": 3, "skillos-base": 3, "skillos": 3}
 
 
-def test_the_current_table_calls_no_model_that_is_being_retired():
-    steps = [step for row in planned("table-current").values() for step in row.values()]
+def test_the_table_calls_no_model_that_is_being_retired():
+    steps = [step for row in planned("table").values() for step in row.values()]
     models = {policy.get("model") for step in steps for policy in step.identity.get("roles", {}).values()}
     assert models == {None, "Qwen/Qwen3-8B", "Qwen/Qwen3-32B", "claude-opus-4-8", "gpt-5.6-terra"}
 

@@ -3,14 +3,15 @@
 import pytest
 
 import evoh
+import evoh.toolkit
 from evoh_devkit.checks import toy
+from evoh_llm.doctor import SHIPPED_MODELS
+from evoh_llm.retirement import LAST_DAYS
 from plugins.llm.tests.fake_service import LOOK
 
 MODELS = {
-    "claude": ("anthropic", "claude-opus-4-5", 1000 * 5 + 100 * 25),
-    "gpt": ("openai", "gpt-4.1", 1000 * 2 + 100 * 8),
-    "claude-current": ("anthropic", "claude-opus-4-8", 1000 * 5 + 100 * 25),
-    "gpt-current": ("openai", "gpt-5.6-terra", 1000 * 2 + 100 * 12),
+    "claude": ("anthropic", "claude-opus-4-8", 1000 * 5 + 100 * 25),
+    "gpt": ("openai", "gpt-5.6-terra", 1000 * 2 + 100 * 12),
     "qwen": ("openai", "Qwen/Qwen3-8B", 0),
 }
 
@@ -29,3 +30,10 @@ def test_it_runs_with_only_the_address_and_the_games_changed(fake_service, tmp_p
     assert {seen.body["model"] for seen in fake_service.seen} == {name}
     assert result.summary.usage["actor"].dollars == pytest.approx(microdollars / 1e6)
     assert ("recall [" in str(fake_service.seen[-1].body)) == (method == "base")
+
+
+def test_they_use_no_model_that_is_being_retired():
+    policies = [evoh.toolkit.load_config(name)["policy"] for name in ("model-claude", "model-gpt")]
+    policies += [evoh.toolkit.load_config(name)["roles"]["teacher"] for name in ("paper", "skillrl")]
+    assert {policy["model"] for policy in policies} == set(SHIPPED_MODELS)
+    assert not set(SHIPPED_MODELS) & LAST_DAYS.keys()

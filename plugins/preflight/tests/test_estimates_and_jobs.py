@@ -15,7 +15,7 @@ GENERATED = "env.games=generated"
 
 def test_a_dry_run_lists_every_blocker_even_when_the_games_are_missing(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    status, shown = cli("run", "paper", f"env.data={tmp_path}/none", "--dry-run")
+    status, shown = cli("run", "paper", f"env.data={tmp_path}/none", "roles.teacher.model=claude-opus-4-5", "--dry-run")
     assert status == 2
     for blocker in ("No ALFWorld games", "The teacher cannot start", "The consolidator cannot", "8 GPUs", "retired"):
         assert blocker in shown

@@ -1,7 +1,7 @@
 # ExpeL on a served Qwen3-8B in every role. The environment's scripted teacher plays the fixed demonstrations.
 extends: model-qwen
 method: expel
-policy: {thinking: false, temperature: 0, top_p: null, max_tokens: 256}
+policy: {thinking: false, temperature: 0, max_tokens: 256}
 roles: {teacher: scripted}
 max_steps: 20
 split: [valid_seen, valid_unseen]

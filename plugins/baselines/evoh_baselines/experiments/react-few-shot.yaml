@@ -1,7 +1,7 @@
 # ReAct's original few-shot form, on a served Qwen3-8B. The environment's scripted teacher plays the demonstrations.
 extends: model-qwen
 method: {name: react, form: few-shot}
-policy: {thinking: false, temperature: 0, top_p: null, max_tokens: 100}
+policy: {thinking: false, temperature: 0, max_tokens: 100}
 roles: {teacher: scripted}
 max_steps: 49
 split: [valid_seen, valid_unseen]

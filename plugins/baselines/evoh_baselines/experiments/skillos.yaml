@@ -10,7 +10,7 @@ roles:
     base_url: http://localhost:8001/v1
     api_key_env: null
     thinking: false
-    prices: {input: 0, output: 0}
+    prices: free
 reward:
   skillos-task: {weight: 1}
   skillos-calls: {weight: 1}

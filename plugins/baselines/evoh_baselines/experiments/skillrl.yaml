@@ -1,4 +1,5 @@
-# SkillRL on Qwen3-8B, with o3 to write the bank and the cold-start games. Needs GPUs, vLLM and OPENAI_API_KEY.
+# SkillRL on Qwen3-8B, with GPT-5.6 Terra to write the bank and the cold-start games, where its authors used o3, which is
+# retired. Needs GPUs, vLLM and OPENAI_API_KEY.
 # To start from a bank file: stages.explore=null stages.fit=null stages.collect.memory=FILE stages.grpo.memory=FILE
 method: {name: skillrl, prompt: {history: 2}}
 policy:
@@ -10,12 +11,10 @@ policy:
   max_prompt_tokens: 4096
   batch_size: 32
 roles:
-  teacher: &o3
+  teacher: &gpt
     name: openai
-    model: o3
-    # CHECK THESE against the current price list. Dollars for a million tokens.
-    prices: {input: 2, output: 8, cached: 0.5}
-  extractor: *o3
+    model: gpt-5.6-terra
+  extractor: *gpt
 # A guard, far below what the run costs. See --dry-run, then raise it.
 max_dollars: 20
 reward:

@@ -14,26 +14,26 @@ settings:
   max_steps: 20
   policy: {temperature: 0.4, max_tokens: 2048}
 
-# The served model's top_p is switched off, since the trained rows sample without one.
+# Given a temperature, the served model samples with no top-k, min-p or penalty, as the trained rows do.
 rows:
   react:
-    {label: ReAct, extends: react-qwen, policy.top_p: null, published: {test: 12.0}}
+    {label: ReAct, extends: react-qwen, policy.top_p: 1, published: {test: 12.0}}
   expel:
-    {label: ExpeL, extends: expel, published: {test: 7.0}}
+    {label: ExpeL, extends: expel, policy.top_p: 1, published: {test: 7.0}}
   reasoningbank:
-    {label: ReasoningBank, extends: model-qwen, method: reasoningbank, policy.top_p: null, published: {test: 11.4}}
+    {label: ReasoningBank, extends: model-qwen, method: reasoningbank, policy.top_p: 1, published: {test: 11.4}}
   dynamic-cheatsheet:
-    {label: Dynamic Cheatsheet, extends: model-qwen, method: dynamic-cheatsheet, policy.top_p: null, published: {test: 5.2}}
+    {label: Dynamic Cheatsheet, extends: model-qwen, method: dynamic-cheatsheet, policy.top_p: 1, published: {test: 5.2}}
   ace:
-    {label: ACE, extends: model-qwen, method: ace, policy.top_p: null, published: {test: 3.2}}
+    {label: ACE, extends: model-qwen, method: ace, policy.top_p: 1, published: {test: 3.2}}
   skillos-base:
     label: SkillOS-base
     extends: model-qwen
     method: {name: skillos, prompt: {history: 3, results: 3}}
-    policy.top_p: null
+    policy.top_p: 1
     published: {test: 13.6}
   evoharness-base:
-    {label: EvoHarness-Base, extends: base-qwen, policy.top_p: null, published: {test: 18.6}}
+    {label: EvoHarness-Base, extends: base-qwen, policy.top_p: 1, published: {test: 18.6}}
 
   # A product's page and its commands can be longer than these two rows' usual limits on the prompt.
   grpo:
@@ -41,7 +41,7 @@ rows:
   skillrl:
     {label: SkillRL, extends: skillrl, policy.max_prompt_tokens: 12288, published: {test: 73.2}}
   skillos:
-    {label: SkillOS, extends: skillos, policy.top_p: null, published: {test: 16.5}}
+    {label: SkillOS, extends: skillos, policy.top_p: 1, published: {test: 16.5}}
   evoharness-sft:
     {label: EvoHarness-SFT, extends: webshop-paper, score: evaluate-sft, published: {test: 43.8}}
   evoharness-rl:

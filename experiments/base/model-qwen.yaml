@@ -7,8 +7,7 @@ policy:
   # With thinking off, its template closes the think block in the prompt, and the reply format asks for one.
   thinking: true
   max_tokens: 2048
-  temperature: 0.6
-  top_p: 0.95
+  # With no temperature, vLLM and SGLang sample as Qwen3's own files say: at 0.6, with top-p 0.95 and top-k 20.
   send_seed: true
-  prices: {input: 0, output: 0}
+  prices: free
 workers: 64

@@ -1,4 +1,4 @@
-# ReAct on GPT-4.1.
+# ReAct on GPT-5.6 Terra.
 extends: model-gpt
 method: react
 split: [valid_seen, valid_unseen]

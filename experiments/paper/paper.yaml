@@ -24,13 +24,13 @@ policy:
   # Evaluations sample on vLLM, on every GPU. `batch_size` applies only where vLLM is not installed.
   engine: auto
   batch_size: 32
+# The paper's own teacher, Opus 4.5, is served until 2027-01-22. For that one, set
+#   roles.teacher.model=claude-opus-4-5 roles.consolidator.model=claude-opus-4-5
 roles:
   teacher: &opus
     name: anthropic
-    model: claude-opus-4-5
+    model: claude-opus-4-8
     thinking: false
-    # CHECK THESE against the current price list. Dollars for a million tokens.
-    prices: {input: 5, output: 25, cached: 0.5, cache_write: 6.25}
   consolidator: *opus
 # A guard, far below what the run costs. See --dry-run, then raise it.
 max_dollars: 20

@@ -7,10 +7,8 @@ policy: scripted
 roles:
   consolidator:
     name: anthropic
-    model: claude-opus-4-5
+    model: claude-opus-4-8
     thinking: false
-    # CHECK THESE against the current price list. Dollars for a million tokens.
-    prices: {input: 5, output: 25, cached: 0.5, cache_write: 6.25}
 # A guard, below what the run may cost. See --dry-run, then raise it.
 max_dollars: 20
 stages:

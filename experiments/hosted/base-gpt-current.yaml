@@ -1,2 +1,0 @@
-# EvoHarness-Base on GPT-5.6 Terra.
-extends: [harness-base, model-gpt-current]

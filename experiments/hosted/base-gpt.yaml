@@ -1,2 +1,0 @@
-# EvoHarness-Base on GPT-4.1.
-extends: [harness-base, model-gpt]

@@ -1,0 +1,2 @@
+# EvoHarness-Base on GPT-5.6 Terra.
+extends: [harness-base, model-gpt]
