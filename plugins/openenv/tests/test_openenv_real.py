@@ -83,6 +83,7 @@ def test_a_bad_action_is_refused_and_a_servers_fault_is_an_error(urls):
         for action, message in (faults | {"mumble": "VALIDATION_ERROR.*message"}).items():
             with pytest.raises(evoh.EpisodeError, match=message):
                 echo.step(action)
+        assert echo.step("tire").truncated
 
 
 def test_seeds_stand_in_for_tasks_and_an_action_of_several_fields_is_a_tool(urls):

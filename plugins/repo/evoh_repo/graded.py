@@ -1,7 +1,9 @@
 """Which of the agent's files count when a repository is graded. The rest is taken from the task."""
 
+import ast
 import re
 import sys
+import warnings
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
@@ -14,7 +16,7 @@ _AMBIGUOUS_FOLDERS = ("test", "testing", "spec")
 _TEST_FILES = ("conftest.py", "test_*", "*.test.*", "*.spec.*")
 _AMBIGUOUS_FILES = ("test*.py", "*_test.*", "*_tests.*", "*_spec.rb")
 """`testimonials.py` and `ab_test.py` are code, so a Python file must also define a test."""
-_DEFINES_A_TEST = re.compile(rb"^\s*(async +)?def +test[_(A-Z0-9]", re.MULTILINE)
+_TEST_NAME = re.compile(r"test(?![a-z])")
 _RUNNER_FILES = (
     *(".*", "pytest.ini", "tox.ini", "setup.cfg", "pyproject.toml", "pytest.toml", "noxfile.py"),
     *("sitecustomize*", "usercustomize*", "*.pth", "*.pyc", "*.so", "*.dist-info", "*.egg-info"),
@@ -36,7 +38,18 @@ def _is_test_file(name: str, content: bytes) -> bool:
     named_so = _matches(name, _AMBIGUOUS_FILES)
     if not name.endswith(".py"):
         return named_so
-    return (named_so or b"TestCase" in content) and bool(_DEFINES_A_TEST.search(content))
+    return (named_so or b"TestCase" in content) and _defines_a_test(content)
+
+
+def _defines_a_test(source: bytes) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # An unknown escape in a string warns.
+            nodes = ast.walk(ast.parse(source))
+    except (SyntaxError, ValueError):  # It may be written for a later Python.
+        return b"def test_" in source
+    return any(
+        isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and _TEST_NAME.match(node.name) for node in nodes
+    )
 
 
 def _is_test_folder(folder: str, folders_with_tests: set[str]) -> bool:

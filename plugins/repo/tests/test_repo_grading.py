@@ -85,6 +85,7 @@ def test_code_counts_whatever_its_name_and_tests_never_do():
         "ab_test.py": b"",
         "db.py": b"def test_connection(): ...",
     }
+    code["app/testing_utils.py"] = b'"""Use it so:\n\ndef test_a(): ..."""'
     tests = dict.fromkeys(["tests/helpers.py", "test/data.txt", "a_test.go", "pytest.ini", "b/test/data.txt"], b"")
     tests |= dict.fromkeys(["check_app.py", "testapp.py", "app/tests.py", "b/test/b_test.py"], test)
     graded = Graded({path: File(data) for path, data in (code | tests).items()}, {}, None, installed={"numpy"})

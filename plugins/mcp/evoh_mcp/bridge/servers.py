@@ -135,7 +135,7 @@ def _from_file(path: Path, name: str, entry: _Entry, state: State | None) -> End
     """Its command runs in the project's folder, as it does for the program that the file was written for."""
     where = f"{path.name}'s {name}"
     project = path.parents[1] if path.parent.name in (".vscode", ".cursor") else path.parent
-    folders = dict.fromkeys(("workspaceFolder", "CLAUDE_PROJECT_DIR"), str(project))
+    folders = dict.fromkeys(("workspaceFolder", "CLAUDE_PROJECT_DIR", "CLAUDE_PLUGIN_ROOT"), str(project))
     if entry.type in ("sse", "ws"):
         raise evoh.InputError(f"{where} has the type {entry.type}. evoh speaks stdio and streamable HTTP only.")
 

@@ -48,6 +48,8 @@ class Echo(Environment):
             return Heard(reply=None)
         if action.message == "mumble":
             return Heard(reply="", message=None)
+        if action.message == "tire":
+            return Heard(reply="Time is up.", done=True, metadata={"truncated": True})
         won = action.message == self.word
         return Heard(reply=f"You said {action.message}.", success=won, done=won, reward=won)
 
