@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from evoh import Edit, InputError
 from evoh_memory.bank import BANK_FILE, PRIORS, load_bank
-from evoh_report.evidence import EvidenceIndex, EvidenceItem
+from evoh_report.evidence import EvidenceItem, evidence_of, places_after, places_in
 from evoh_report.stages import StageData
 
 MOST_EDITS = 5_000
@@ -47,6 +47,9 @@ class Bank(Struct, frozen=True):
     from_file: bool
     """Otherwise the entries were worked out from the edits."""
     recalls: Counter[str]
+    recalls_unscored: Counter[str]
+    readers: int
+    """The finished episodes that were shown any entry, as in the table."""
     edits: list[BankEdit]
     edits_left_out: int
     notes: list[BankNote]
@@ -83,7 +86,9 @@ def _bank(stage: StageData, parents: Mapping[StageData, StageData], stages: Sequ
     return Bank(
         entries=_entries_after_edits(stage, parents) if saved is None else saved,
         from_file=saved is not None,
-        recalls=stage.recalls,
+        recalls=stage.recalls["episodes"],
+        recalls_unscored=stage.recalls["attempts"],
+        readers=sum(each.read_memory for each in stage.finished),
         edits=edits,
         edits_left_out=len(stage.edits) - len(edits),
         notes=notes[:MOST_NOTES],
@@ -95,13 +100,11 @@ def _bank(stage: StageData, parents: Mapping[StageData, StageData], stages: Sequ
 def _with_evidence(edits: Sequence[Edit], stage: StageData) -> list[BankEdit]:
     if not edits:
         return []
-    index = EvidenceIndex(stage)
     return [
         BankEdit(
-            replace(edit, text=_cut(edit.text), evidence=()),
-            [replace(item, text=_cut(item.text)) for item in index.items(edit)],
+            replace(edit, text=_cut(edit.text), evidence=()), [replace(item, text=_cut(item.text)) for item in items]
         )
-        for edit in edits
+        for edit, items in zip(edits, evidence_of(edits, stage), strict=True)
     ]
 
 
@@ -147,13 +150,10 @@ def _entries_after_edits(stage: StageData, parents: Mapping[StageData, StageData
 
 
 def _text_after(edit: Edit, text: str) -> str | None:
-    """None if the entry is gone. An edit of a search prior may add or remove only some of its places."""
-    removes = edit.op in ("remove", "evict")
-    if edit.category != PRIORS or not edit.text or edit.op == "update":
-        return None if removes else edit.text or text
-    known, named = ([place.strip() for place in each.split(",") if place.strip()] for each in (text, edit.text))
-    places = [place for place in known if place not in named] if removes else dict.fromkeys(known + named)
-    return ", ".join(places) or None
+    """None if the entry is gone."""
+    if edit.category == PRIORS:
+        return ", ".join(places_after(edit, places_in(text))) or None
+    return None if edit.op in ("remove", "evict") else edit.text or text
 
 
 def _cut(text: str) -> str:

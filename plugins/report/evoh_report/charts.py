@@ -10,8 +10,7 @@ from msgspec.structs import replace
 # Okabe and Ito's colours, which stay apart under colour blindness, with indigo and grey for their yellow and black.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9", "#332288", "#8a8f98")
 INK = "#1f2430"
-INTERVAL = "95% interval over games"
-BARS = "Bars are 95% intervals over games."
+ACTIONS = ("track", "commit", "recall", "note")
 SHAPES = 5
 DASHES = 4
 
@@ -33,6 +32,10 @@ class Series(Struct, frozen=True):
     y: list[float]
     low: Sequence[float | None] = ()
     high: Sequence[float | None] = ()
+    seeds: Sequence[Sequence[float | None]] = ()
+    """For each point, the value of each seed if there are several. None stands for a seed that has none."""
+    episodes: Sequence[int] = ()
+    """For each point, the episodes behind it, if they are only some of the row's."""
 
 
 class Chart(Struct, frozen=True, kw_only=True):
@@ -47,6 +50,11 @@ class Chart(Struct, frozen=True, kw_only=True):
     y_label: str
     series: list[Series]
     categories: list[str] = []
+    counts: list[str] = []
+    """How much each category holds, as in "36 games"."""
+    digits: int | None = None
+    """The decimals that the table gives this figure. Without, values have four significant digits."""
+    x_digits: int | None = None
     percent: bool = False
     """The y axis runs from 0 to 100."""
     legend: bool = True
@@ -56,12 +64,16 @@ class Chart(Struct, frozen=True, kw_only=True):
     """A line joins the points of each series."""
     front: list[tuple[float, float]] = []
     """The points on a Pareto front, from left to right."""
+    panel: tuple[str, str, int] | None = None
+    """The name of a plot of several charts that it is part of, with its row's title and its column."""
 
 
 class Section(Struct, frozen=True):
     title: str
     charts: list[Chart]
     folded: bool = False
+    plot: str = ""
+    """The name of the plot that sets its main charts side by side."""
 
 
 def style(index: int) -> Style:
@@ -70,6 +82,11 @@ def style(index: int) -> Style:
 
 def styles(names: Iterable[str], first: int = 0) -> dict[str, Style]:
     return {name: style(index) for index, name in enumerate(dict.fromkeys(names), start=first)}
+
+
+def action_styles(verbs: Iterable[str]) -> dict[str, Style]:
+    """The paper's actions have the same colours in every report, and those of the first two rows are not among them."""
+    return styles([*ACTIONS, *sorted(verbs)], first=2)
 
 
 def file_stem(*parts: str) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from evoh import InputError, printable, say
+from evoh import InputError, printable, say, warn
 from evoh_report.page import DEFAULT_MEGABYTES, REPORT_FILE, figures_of, write_page
 from evoh_report.recall import recall_effects
 from evoh_report.study import read_study
@@ -20,7 +20,7 @@ def report(
     out: Annotated[
         Path | None, typer.Option(help="The page. By default report.html: in the run, or here for several runs.")
     ] = None,
-    plots: Annotated[Path | None, typer.Option(help="Also write each chart into this folder: PDF, PNG, CSV.")] = None,
+    plots: Annotated[Path | None, typer.Option(help="Also write each chart here, as PDF, PNG, SVG and CSV.")] = None,
     smooth: Annotated[int, typer.Option(min=1, help="Draw training curves as a moving mean of so many steps.")] = 1,
     megabytes: Annotated[
         float, typer.Option(min=0, max=MOST_MEGABYTES, help="Stop adding episodes' turns at this size.")
@@ -40,7 +40,7 @@ def report(
     study = read_study(runs)
     figures = figures_of(study, smooth)
     for fault in [*study.faults, *figures.results.faults]:
-        say(f"warning: {fault}")
+        warn(fault)
     if left_out := write_page(study, page, megabytes, figures):
         say(f"{left_out:,} episodes are listed without their turns. Raise --megabytes, or print one with `evoh show`.")
     for run, _, stage in study.stages():

@@ -14,7 +14,7 @@ from evoh import write_text
 from evoh.toolkit import scores_say_more
 from evoh_compare.tables import inert
 from evoh_report.banks import Bank, banks_of
-from evoh_report.charts import Section, with_distinct_names
+from evoh_report.charts import Section, action_styles, with_distinct_names
 from evoh_report.outcomes import FAILURES, WON
 from evoh_report.packing import pack, pack_episodes
 from evoh_report.result_charts import result_sections
@@ -117,9 +117,9 @@ class Figures:
 
 
 def figures_of(study: Study, smooth: int = 1) -> Figures:
-    results = read_results(study)
-    of_results = result_sections(results.evaluations)
-    sections = with_distinct_names([*of_results, *training_sections(study, smooth)])
+    results, actions = read_results(study), action_styles(study.actions)
+    of_results = result_sections(results.evaluations, actions)
+    sections = with_distinct_names([*of_results, *training_sections(study, actions, smooth)])
     return Figures(results, sections[: len(of_results)], sections[len(of_results) :])
 
 
@@ -159,9 +159,7 @@ def _content(study: Study, stages: list[StageData], figures: Figures) -> _Conten
         runs=[_run(run, stages) for run in study.runs],
         sources=[_source(stage, banks.get(stage)) for stage in stages],
         outcomes=[WON, *FAILURES],
-        partial_scores=scores_say_more(
-            (each.outcome == WON, each.score) for stage in stages for each in stage.finished
-        ),
+        partial_scores=scores_say_more((each.won, each.score) for stage in stages for each in stage.finished),
         tables=figures.results.tables,
         result_sections=figures.result_sections,
         training_sections=figures.training_sections,

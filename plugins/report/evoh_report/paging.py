@@ -13,9 +13,10 @@ LONGEST_TEXT = 600
 LONGEST_ACTION = 200
 
 
-class OutlineTurn(Struct):
+class OutlineTurn(Struct, omit_defaults=True):
     kind: str
     action: str
+    new_objective: str = ""
 
 
 class Outline(Struct):
@@ -47,7 +48,9 @@ class Page(Struct):
 def outline_of(episode: Episode) -> Outline:
     return Outline(
         episode=replace(episode, turns=[], calls=[_short_call(call) for call in episode.calls]),
-        outline=[OutlineTurn(turn.kind, _short_action(turn.action)) for turn in episode.turns],
+        outline=[
+            OutlineTurn(turn.kind, _short_action(turn.action), _short(turn.new_objective)) for turn in episode.turns
+        ],
         stores=list(dict.fromkeys(store for turn in episode.turns for store in turn.changes)),
         recalls=any(turn.store_reply and turn.store_reply.retrieved for turn in episode.turns),
     )

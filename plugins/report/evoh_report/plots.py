@@ -1,15 +1,17 @@
-"""The report's charts as PDF and PNG files for a paper, each with its numbers as CSV."""
+"""The report's charts as PDF, PNG and SVG files for a paper, each with its numbers as CSV."""
 
+import itertools
 import math
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from evoh import unknown, write_text
 from evoh_compare.tables import inert
@@ -17,6 +19,8 @@ from evoh_report.charts import INK, Chart, Section, file_stem
 from evoh_report.spreadsheet import as_csv
 
 PANEL_INCHES = (4.4, 3.1)
+SWEEP_INCHES = (3.3, 2.45)
+THOUSANDS = 5_000
 DOTS_PER_INCH = 200
 MARKERS = ("o", "s", "^", "D", "v")
 DASHES = ("-", "--", ":", "-.")
@@ -33,6 +37,8 @@ _LOOK = {
     "text.usetex": False,
     # Publishers refuse the default, Type 3.
     "pdf.fonttype": 42,
+    # Without a salt, an SVG file's ids differ from one run to the next.
+    "svg.hashsalt": "evoh",
     "font.size": 8.5,
     "axes.titlesize": 9.5,
     "axes.titleweight": "bold",
@@ -50,10 +56,13 @@ _LOOK = {
 
 
 def write_plots(sections: Sequence[Section], folder: Path, names: Sequence[str] = ()) -> list[Path]:
-    """Write the named figures, or all of them, and return the PDF files. `annealing` sets two charts side by side."""
+    """Write the named figures, or all of them, and return the PDF files. Some set several charts side by side."""
     main = [chart for section in sections if not section.folded for chart in section.charts]
     minor = {chart.name: [chart] for section in sections if section.folded for chart in section.charts}
     figures = {chart.name: [chart] for chart in main} | minor
+    for chart in main:
+        if chart.panel:
+            figures.setdefault(chart.panel[0], []).append(chart)
     if panels := _annealing(main):
         figures["annealing"] = panels
     chosen = dict.fromkeys(match for name in names for match in _matching(name, list(figures))) if names else figures
@@ -73,7 +82,8 @@ def _write(panels: Sequence[Chart], folder: Path, name: str) -> Path:
     for chart in panels:
         write_text(folder / f"{chart.name}.csv", as_csv(chart))
     with matplotlib.rc_context(_LOOK):  # type: ignore[arg-type]
-        figure = _figure(panels)
+        figure = _sweep_figure(panels) if panels[0].panel and panels[0].panel[0] == name else _figure(panels)
+        figure.savefig(folder / f"{name}.svg", metadata={"Date": None}, bbox_inches="tight")
         figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None}, bbox_inches="tight")
         figure.savefig(folder / f"{name}.png", dpi=DOTS_PER_INCH, bbox_inches="tight")
     return folder / f"{name}.pdf"
@@ -104,7 +114,40 @@ def _figure(panels: Sequence[Chart]) -> Figure:
     return figure
 
 
+def _sweep_figure(panels: Sequence[Chart]) -> Figure:
+    """A row for each split and a column for each figure, under one legend."""
+    charts = {chart.panel[1:]: chart for chart in panels if chart.panel}
+    splits, columns = list(dict.fromkeys(split for split, _ in charts)), sorted({column for _, column in charts})
+    width, height = SWEEP_INCHES
+    figure = Figure(figsize=(width * len(columns), height * len(splits) + 0.5), layout="constrained")
+    grid = figure.subplots(len(splits), len(columns), squeeze=False, gridspec_kw={"wspace": 0.06, "hspace": 0.08})
+    lines = {}
+    for (row, split), (place, column) in itertools.product(enumerate(splits), enumerate(columns)):
+        axes = grid[row][place]
+        if (chart := charts.get((split, column))) is None:
+            axes.set_visible(False)
+            continue
+        _points(axes, chart)
+        lines |= {_label(each.name): line for each, line in zip(chart.series, axes.lines, strict=True)}
+        # An environment's option, such as env.chores, reads as a word.
+        _, of_environment, option = chart.x_label.rpartition("env.")
+        setting = option.replace("_", " ").capitalize() if of_environment else chart.x_label
+        axes.set(xlabel=inert(setting), ylabel="")
+        axes.set_title(inert(chart.y_label))
+        axes.set_title(inert(split), loc="right", color=FRONT, fontsize=8, fontweight="normal")
+    for alike in grid.T:
+        shown = [axes for axes in alike if axes.get_visible()]
+        limits = [limit for axes in shown for limit in axes.get_ylim()]
+        for axes in shown:
+            axes.set_ylim(min(limits), max(limits))
+    across = max(1, min(len(lines), 42 * len(columns) // (max(map(len, lines)) + 5)))
+    figure.legend(lines.values(), lines, loc="outside upper center", ncols=across, fontsize=9, handlelength=2.2)
+    figure.supxlabel(f"Bars: {panels[0].interval}.", x=1, ha="right", color=FRONT, fontsize=7.5)
+    return figure
+
+
 def _lines(axes: Axes, chart: Chart) -> None:
+    _uncover_equal_segments(axes, chart, [each.x for each in chart.series])
     for each in chart.series:
         colour, dash, marker = each.style.colour, DASHES[each.style.dash], MARKERS[each.style.shape]
         marked = None if len(each.x) <= FEW_POINTS else [len(each.x) - 1]
@@ -115,19 +158,35 @@ def _lines(axes: Axes, chart: Chart) -> None:
     _finish(axes, chart)
 
 
+def _uncover_equal_segments(axes: Axes, chart: Chart, drawn_at: Sequence[Sequence[float]]) -> None:
+    """Where curves run together, each is drawn wider than the one in front of it."""
+    later: Counter[tuple[tuple[float, float], ...]] = Counter()
+    for each, x in zip(reversed(chart.series), reversed(drawn_at), strict=True):
+        segments, drawn = (list(itertools.pairwise(zip(at, each.y, strict=True))) for at in (each.x, x))
+        if hidden := [line for line, segment in zip(drawn, segments, strict=True) if later[segment]]:
+            widths = [1.5 + 1.6 * later[segment] for segment in segments if later[segment]]
+            # Matplotlib draws the lowest first, and the widest must lie beneath.
+            order = 1.9 - len(axes.collections) / 100
+            axes.add_collection(LineCollection(hidden, colors=each.style.colour, linewidths=widths, zorder=order))
+        later.update(segments)
+
+
 def _points(axes: Axes, chart: Chart) -> None:
     count = len(chart.series)
     values = [value for each in chart.series for value in each.x]
     if chart.joined:
-        spacing = (max(values) - min(values)) * min(0.015, 0.09 / count)
+        spacing = (max(values) - min(values)) * min(0.02, 0.09 / count)
     else:
         spacing = min(0.18, 0.75 / max(count, 1)) if chart.categories else 0
     size = 3 if count * len(chart.categories) > CROWD else 5
-    for index, each in enumerate(chart.series):
-        x = [value + spacing * (index - (count - 1) / 2) for value in each.x]
+    shifted = [[x + spacing * (index - (count - 1) / 2) for x in each.x] for index, each in enumerate(chart.series)]
+    if chart.joined:
+        _uncover_equal_segments(axes, chart, shifted)
+    for each, x in zip(chart.series, shifted, strict=True):
         dash = DASHES[each.style.dash] if chart.joined else ""
         axes.vlines(x, _drawn(each.low), _drawn(each.high), color=each.style.colour, lw=1.1)
-        axes.plot(x, each.y, color=each.style.colour, ls=dash, lw=1.5, marker=MARKERS[each.style.shape], ms=size)
+        (line,) = axes.plot(x, each.y, color=each.style.colour, ls=dash, lw=1.7, clip_on=False)
+        line.set(marker=MARKERS[each.style.shape], markersize=size + 1, markeredgecolor="white", markeredgewidth=0.6)
     if not chart.categories and not chart.joined:
         _uncover_equal_points(axes, chart)
     if chart.front:
@@ -136,8 +195,11 @@ def _points(axes: Axes, chart: Chart) -> None:
     if chart.categories:
         crowded = max(map(len, chart.categories)) * len(chart.categories) > LONGEST_LABEL
         labels = [_label(name) for name in chart.categories]
+        if chart.counts and not crowded:
+            labels = [f"{label}\n{count}" for label, count in zip(labels, chart.counts, strict=True)]
         axes.set_xticks(range(len(labels)), labels, rotation=30 if crowded else 0, ha="right" if crowded else "center")
-        axes.set_xlim(-0.5, len(labels) - 0.5)
+        margin = 0.25 if chart.joined else 0.5
+        axes.set_xlim(-margin, len(labels) - 1 + margin)
     elif chart.joined:
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=all(float(value).is_integer() for value in values)))
     else:
@@ -152,8 +214,7 @@ def _uncover_equal_points(axes: Axes, chart: Chart) -> None:
         piles[each.x[0], each.y[0]].append(line)
     for pile in (pile for pile in piles.values() if len(pile) > 1):
         for depth, line in enumerate(reversed(pile)):
-            size = line.get_markersize() * (1 + min(0.6, 2.4 / len(pile)) * depth)
-            line.set(markersize=size, markeredgecolor="white", markeredgewidth=0.4, clip_on=False)
+            line.set_markersize(line.get_markersize() * (1 + min(0.6, 2.4 / len(pile)) * depth))
 
 
 def _drawn(ends: Sequence[float | None]) -> list[float]:
@@ -167,7 +228,9 @@ def _finish(axes: Axes, chart: Chart) -> None:
     if chart.percent:
         axes.set_ylim(-2, 102)
     elif all(value >= 0 for each in chart.series for value in each.y):
-        axes.set_ylim(bottom=0)
+        axes.set_ylim(bottom=-0.02 * axes.get_ylim()[1])
+    if axes.get_ylim()[1] >= THOUSANDS:
+        axes.yaxis.set_major_formatter(EngFormatter(sep=""))
 
 
 def _bars(axes: Axes, chart: Chart) -> None:
@@ -184,7 +247,7 @@ def _legend(axes: Axes, chart: Chart, inches_high: float) -> None:
     names = [_label(each.name) for each in chart.series] + (["Pareto front"] if chart.front else [])
     columns = max(1, min(len(names), 70 // (max(map(len, names)) + 5)))
     slanted = any(label.get_rotation() for label in axes.get_xticklabels())
-    below = (0.9 if slanted else 0.42) / inches_high
+    below = (0.9 if slanted else 0.56 if chart.counts else 0.42) / inches_high
     # Named here, since matplotlib would drop a label that starts with an underscore.
     handles = axes.containers if chart.kind == "bars" else axes.lines
     axes.legend(

@@ -2,28 +2,25 @@
 
 import bisect
 import itertools
-import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from evoh import Episode, summarize
-from evoh_compare.tables import mean_of
-from evoh_report.charts import BARS, INTERVAL, PALETTE, Chart, Section, Series, Style, file_stem, styles
+from evoh_compare.tables import Play, mean_of, success_of
+from evoh_report.charts import PALETTE, Chart, Section, Series, Style, file_stem, styles
+from evoh_report.measures import MEASURES, caption_of, interval_of
 from evoh_report.outcomes import FAILURES, WON
 from evoh_report.results import Evaluation, families_of
 from evoh_report.stages import Played
-from evoh_report.tradeoffs import LABELS, cost_charts, sweep_charts
-
-Estimate = tuple[float, float | None, float | None]
-"""A value, and the ends of its interval."""
+from evoh_report.sweeps import line_names, sweep_sections
+from evoh_report.tradeoffs import cost_charts
 
 DIFFICULTY_BINS = 4
 LENGTH_LIMITS = (5, 10, 20, 40)
 LENGTHS = ["≤ 5", *(name.replace("-", "\N{EN DASH}") for name in ("6-10", "11-20", "21-40")), "> 40"]
-_CALLS = LABELS["harness_calls"]
+_CALLS = MEASURES["harness_calls"]
 
 
-def result_sections(listed: Sequence[Evaluation]) -> list[Section]:
+def result_sections(listed: Sequence[Evaluation], actions: dict[str, Style]) -> list[Section]:
     looks = styles(each.name for each in listed)
     by_split: dict[str, list[Evaluation]] = defaultdict(list)
     for each in listed:
@@ -35,17 +32,17 @@ def result_sections(listed: Sequence[Evaluation]) -> list[Section]:
     calling = [_SplitCharts(split, [each for each in callers if each.split == split], looks) for split in by_split]
     costs = (cost_charts(split, members, looks) for split, members in by_split.items())
     sections = [
-        Section("Sweeps", _interleaved(sweep_charts(split, members) for split, members in by_split.items())),
+        *sweep_sections(by_split, styles(line_names(listed))),
         Section("Success and failure", [*_interleaved(split.success() for split in splits), *_failures(listed)]),
         Section("What success costs", _interleaved(costs)),
-        Section("Harness calls", [*_by_action(callers), *_interleaved(split.calls() for split in calling)]),
+        Section("Harness calls", [*_by_action(callers, actions), *_interleaved(split.calls() for split in calling)]),
     ]
     return [section for section in sections if section.charts]
 
 
 def _interleaved(splits: Iterable[Iterable[Chart]]) -> list[Chart]:
     """Each chart beside its counterparts on the other splits."""
-    return [chart for alike in itertools.zip_longest(*splits) for chart in alike if chart]
+    return [chart for alike in itertools.zip_longest(*splits) for chart in alike if chart and chart.series]
 
 
 class _SplitCharts:
@@ -58,63 +55,59 @@ class _SplitCharts:
     def success(self) -> Iterator[Chart]:
         # More wide intervals than colours cannot be told apart, and the table has the same figures.
         if len(self._families) > 1 and len(self._members) <= len(PALETTE):
-            series = self._grouped(self._families, lambda each: each.family, _success)
-            yield self._chart("Success by family", "Task family", series, self._families, percent=True)
+            yield self._chart("success", "family", "Task family", self._families, lambda each: each.family)
 
     def calls(self) -> Iterator[Chart]:
-        if not self._members:
-            return
+        finished = [played for member in self._members for played in member.finished]
         if len(self._families) > 1:
-            series = self._grouped(self._families, lambda each: each.family, _calls)
-            yield self._chart("Harness calls by family", "Task family", series, self._families)
-        if bins := _difficulty_bins(played for member in self._members for played in member.finished):
-            names = list(dict.fromkeys(bins.values()))
-            series = self._grouped(names, lambda each: bins.get(each.difficulty, ""), _calls)
-            yield self._chart("Harness calls by difficulty", "The game's difficulty, fixed before play", series, names)
-        series = self._grouped(LENGTHS, _length, _calls)
-        lengths = LENGTHS[: int(max(each.x[-1] for each in series)) + 1]
-        yield self._chart("Harness calls by episode length", "Turns other than harness calls", series, lengths)
-
-    def _grouped(
-        self, categories: list[str], category: Callable[[Played], str], estimate: Callable[[list[Played]], Estimate]
-    ) -> list[Series]:
-        series = []
-        for member in self._members:
-            groups: dict[str, list[Played]] = defaultdict(list)
-            for each in member.finished:
-                groups[category(each)].append(each)
-            points = [(x, *estimate(groups[name])) for x, name in enumerate(categories) if name in groups]
-            if points:
-                series.append(Series(member.name, self._looks[member.name], *map(list, zip(*points, strict=True))))
-        return series
+            yield self._chart("harness_calls", "family", "Task family", self._families, lambda each: each.family)
+        if bins := _difficulty_bins(finished):
+            label, names = "The game's difficulty, fixed before play", list(dict.fromkeys(bins.values()))
+            yield self._chart("harness_calls", "difficulty", label, names, lambda each: bins.get(each.difficulty, ""))
+        if finished:
+            lengths = LENGTHS[: max(LENGTHS.index(_length(each)) for each in finished) + 1]
+            yield self._chart("harness_calls", "episode length", "Turns other than harness calls", lengths, _length)
 
     def _chart(
-        self, title: str, x_label: str, series: list[Series], categories: list[str], percent: bool = False
+        self, measure: str, by: str, x_label: str, categories: list[str], category: Callable[[Played], str]
     ) -> Chart:
+        series, games = [], defaultdict(set)
+        for member in self._members:
+            groups: dict[str, list[Play]] = defaultdict(list)
+            for seed, each in member.plays:
+                value = each.won if measure == "success" else len(each.harness_verbs)
+                if measure == "success" or not each.failed:
+                    groups[category(each)].append((each.task, seed, None if each.failed else value))
+                    games[category(each)].add(each.task)
+            points = [(x, *point) for x, name in enumerate(categories) if (point := _point(groups[name], measure))]
+            if points:
+                x, y, low, high, episodes = map(list, zip(*points, strict=True))
+                series.append(Series(member.name, self._looks[member.name], x, y, low, high, episodes=episodes))
+        title = f"{measure.replace('_', ' ').capitalize()} by {by}"
+        failed = measure == "success" and any(member.cell.errors for member in self._members)
         return Chart(
             name=file_stem(title, self._split),
             kind="points",
             title=f"{title}, {self._split}" if self._split else title,
-            caption=BARS,
-            interval=INTERVAL,
+            caption=caption_of(self._members) + (" A family with errors has no point." if failed else ""),
+            interval=interval_of(self._members),
             x_label=x_label,
-            y_label="Success (%)" if percent else _CALLS,
+            y_label=MEASURES[measure].label,
+            digits=MEASURES[measure].digits,
             series=series,
             categories=categories,
-            percent=percent,
+            counts=[f"{len(games[name]):,} game{'s' * (len(games[name]) != 1)}" for name in categories],
+            percent=measure == "success",
         )
 
 
-def _success(played: list[Played]) -> Estimate:
-    summary = summarize(Episode(task_id=each.task, won=each.outcome == WON) for each in played)
-    assert summary.success is not None
-    assert summary.interval
-    return 100 * summary.success, 100 * summary.interval[0], 100 * summary.interval[1]
-
-
-def _calls(played: list[Played]) -> Estimate:
-    low, high = mean_of((each.task, 0, len(each.harness_verbs)) for each in played).interval or (None, None)
-    return statistics.fmean(len(each.harness_verbs) for each in played), low, high
+def _point(plays: Sequence[Play], measure: str) -> tuple[float, float | None, float | None, int] | None:
+    """The mean, the ends of its interval, and the number of episodes. Errors leave it unknown."""
+    if not plays or any(value is None for _, _, value in plays):
+        return None
+    estimate, unit = (success_of if measure == "success" else mean_of)(plays), MEASURES[measure].unit
+    low, high = (unit * max(0.0, end) for end in estimate.interval) if estimate.interval else (None, None)
+    return unit * estimate.mean, low, high, len(plays)
 
 
 def _difficulty_bins(played: Iterable[Played]) -> dict[float | None, str]:
@@ -136,22 +129,23 @@ def _length(played: Played) -> str:
     return LENGTHS[bisect.bisect_left(LENGTH_LIMITS, played.turns - len(played.harness_verbs))]
 
 
-def _by_action(listed: Sequence[Evaluation]) -> Iterator[Chart]:
+def _by_action(listed: Sequence[Evaluation], actions: dict[str, Style]) -> Iterator[Chart]:
     counts = [Counter(verb for each in member.finished for verb in each.harness_verbs) for member in listed]
-    if verbs := sorted({verb for count in counts for verb in count}):
+    if looks := {verb: look for verb, look in actions.items() if any(verb in count for count in counts)}:
         yield Chart(
             name="harness-calls-by-split",
             kind="bars",
             title="Harness calls by split and action",
             x_label="Evaluation",
-            y_label=_CALLS,
-            series=_stacks(styles(verbs), counts, [len(each.finished) for each in listed]),
+            y_label=_CALLS.label,
+            digits=_CALLS.digits,
+            series=_stacks(looks, counts, [len(each.finished) for each in listed]),
             categories=_labels(listed),
         )
 
 
 def _failures(listed: Sequence[Evaluation]) -> Iterator[Chart]:
-    counts = [Counter(each.outcome for each in member.finished + member.errors) for member in listed]
+    counts = [Counter(each.outcome for _, each in member.plays) for member in listed]
     if seen := {outcome for count in counts for outcome in count} - {WON}:
         looks = {name: look for name, look in styles(FAILURES).items() if name in seen}
         yield Chart(
@@ -161,6 +155,7 @@ def _failures(listed: Sequence[Evaluation]) -> Iterator[Chart]:
             caption=" ".join(f"{name.capitalize()}: {FAILURES[name]}." for name in looks),
             x_label="Evaluation",
             y_label="Share of all episodes (%)",
+            digits=1,
             series=_stacks(looks, counts, [count.total() / 100 for count in counts]),
             categories=_labels(listed),
         )

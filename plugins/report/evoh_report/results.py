@@ -20,7 +20,6 @@ from evoh_compare.tables import (
     notes,
     row_labels,
 )
-from evoh_report.outcomes import WON
 from evoh_report.recall import recall_effects
 from evoh_report.stages import Played, StageData
 from evoh_report.study import Run, Study
@@ -33,19 +32,22 @@ class Evaluation:
     name: str
     split: str
     row: ComparedRow
-    stages: list[StageData]
+    seeds: dict[int, StageData]
+    grid: str = ""
+    """For a point of a grid, the name of the row that has the grid."""
 
     @property
     def cell(self) -> Cell:
         return self.row.cells[self.split]
 
     @property
-    def finished(self) -> list[Played]:
-        return [each for stage in self.stages for each in stage.finished]
+    def plays(self) -> list[tuple[int, Played]]:
+        """The finished episodes and the errors, each with its seed."""
+        return [(seed, each) for seed, stage in self.seeds.items() for each in stage.finished + stage.errors]
 
     @property
-    def errors(self) -> list[Played]:
-        return [each for stage in self.stages for each in stage.errors]
+    def finished(self) -> list[Played]:
+        return [each for stage in self.seeds.values() for each in stage.finished]
 
 
 class TextGrid(Struct, frozen=True):
@@ -84,7 +86,8 @@ def read_results(study: Study) -> Results:
         faults += fill_around_damage(table, Path())
         _name_weights(table, rows)
         evaluations = list(_evaluations(table, Path(), known, ""))
-        results.tables.append(_table("Evaluations", table, [*_differences(rows, evaluations), *_recall(evaluations)]))
+        lines = [*_differences(rows, evaluations, table.reference), *_recall(evaluations)]
+        results.tables.append(_table("Evaluations", table, lines))
         results.evaluations += evaluations
     # The study names its stages by relative paths, and the table by absolute ones.
     named = tuple(study.faults)
@@ -108,10 +111,14 @@ def _evaluations(table: Comparison, folder: Path, known: dict[Path, StageData], 
     labels = row_labels(table)
     for row in table.rows:
         for split in table.splits:
-            paths = [(folder.resolve() / run.stages[split]).resolve() for run in row.runs if split in run.stages]
-            evaluation = Evaluation(prefix + labels[row.name], split, row, [known[p] for p in paths if p in known])
-            if evaluation.cell.status != "damaged" and (evaluation.finished or evaluation.errors):
-                yield evaluation
+            seeds = {}
+            # A damaged cell has no figures by seed. Nor has a run that the table leaves out, as a repeat of another.
+            for seed, run, success in zip(row.seed_ids, row.runs, row.cells[split].by_seed, strict=False):
+                stage = known.get((folder.resolve() / run.stages[split]).resolve()) if split in run.stages else None
+                if stage and (success is not None or stage.errors):
+                    seeds[seed] = stage
+            if seeds:
+                yield Evaluation(prefix + labels[row.name], split, row, seeds, row.grid and prefix + row.grid)
 
 
 @dataclass
@@ -167,24 +174,27 @@ def _name_weights(table: Comparison, rows: Sequence[_RunRow]) -> None:
             each.row.label += f" ({' and '.join(makers)} weights)"
 
 
-def _differences(rows: Sequence[_RunRow], evaluations: Sequence[Evaluation]) -> Iterator[str]:
+def _differences(rows: Sequence[_RunRow], evaluations: Sequence[Evaluation], reference: str) -> Iterator[str]:
     by_row = {(each.row.name, each.split): each for each in evaluations}
     for each in rows:
         if baseline := _baseline_of(each, rows):
             for split in each.row.cells:
                 after, before = by_row.get((each.row.name, split)), by_row.get((baseline.name, split))
-                if after and before and (change := change_between(_outcomes(before), _outcomes(after))):
+                if not (after and before):
+                    continue
+                # Where the table has this difference, it knows whether the seeds are paired.
+                in_table = after.cell.change if baseline.name == reference else None
+                if change := in_table or change_between(_outcomes(before), _outcomes(after)):
                     yield f"{after.name} minus {before.name} on {split}: {describe_change(change)}."
 
 
 def _recall(evaluations: Sequence[Evaluation]) -> list[str]:
-    return [
-        f"{each.name}: {effect}" for each in evaluations for stage in each.stages for effect in recall_effects(stage)
-    ]
+    stages = [(each.name, stage) for each in evaluations for stage in each.seeds.values()]
+    return [f"{name}: {effect}" for name, stage in stages for effect in recall_effects(stage)]
 
 
 def _outcomes(evaluation: Evaluation) -> list[Outcome]:
     return [
-        Outcome(each.task, each.family, each.outcome == WON, each.turns, len(each.harness_verbs), each.score)
-        for each in evaluation.finished
+        Outcome(each.task, each.family, each.won, each.turns, len(each.harness_verbs), each.score, seed, each.failed)
+        for seed, each in evaluation.plays
     ]

@@ -1,6 +1,6 @@
 """Reads a stage's folder in one pass, and keeps a few figures of each episode instead of its text."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 from msgspec import Struct
 
 from evoh import Edit, Episode, InputError, Metrics, StageFolder, Summary
-from evoh_report.outcomes import ERROR, outcome_of
+from evoh_report.outcomes import ERROR, WON, outcome_of
 
 T = TypeVar("T")
 LogName = Literal["episodes", "errors", "attempts"]
@@ -38,6 +38,15 @@ class Played(Struct, frozen=True, gc=False):
     """Each reward term's contribution, if the episode was trained on."""
     advantage: float | None
     group: int | None
+    read_memory: bool
+
+    @property
+    def won(self) -> bool:
+        return self.outcome == WON
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome == ERROR
 
     @property
     def reward(self) -> float | None:
@@ -62,10 +71,12 @@ class StageData:
     played: list[Played] = field(default_factory=list)
     metrics: list[Metrics] = field(default_factory=list)
     edits: list[Edit] = field(default_factory=list)
-    recalls: Counter[str] = field(default_factory=Counter)
-    """By entry, the episodes that were shown it."""
+    recalls: dict[LogName, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    """By log and entry, the episodes that were shown it."""
     notes: dict[str, dict[Played, int]] = field(default_factory=dict)
     """By text, the episodes that wrote it for their memory, each with the turn on which it first did."""
+    findings: dict[Played, dict[tuple[str, str], int]] = field(default_factory=dict)
+    """If the stage edits a memory: by episode, each thing and place that it found, with the first such turn."""
     faults: list[str] = field(default_factory=list)
     """Files that could not be read to their end."""
 
@@ -129,11 +140,16 @@ def _add_episode(stage: StageData, log: LogName, offset: int, episode: Episode) 
         terms=tuple(episode.rewards.items()),
         advantage=episode.advantage,
         group=episode.group,
+        read_memory=bool(episode.retrieved),
     )
     stage.played.append(played)
-    if played.outcome == ERROR:
+    if played.failed:
         return
-    stage.recalls.update(set(episode.retrieved))
+    stage.recalls[log].update(set(episode.retrieved))
     for number, turn in enumerate(episode.turns, start=1):
         if turn.store_reply and turn.store_reply.note:
             stage.notes.setdefault(turn.store_reply.note, {}).setdefault(played, number)
+        for finding in turn.findings if stage.edits else ():
+            # As the bank spells them.
+            key = finding.thing.strip().lower(), finding.place.strip().lower()
+            stage.findings.setdefault(played, {}).setdefault(key, number)

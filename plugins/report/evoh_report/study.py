@@ -31,6 +31,8 @@ class Run:
     config: dict[str, Any]
     name: str = ""
     group: str = ""
+    grid: str = ""
+    """If its row is a point of a grid, the name of the row that has the grid."""
     compared: bool = False
     """It was found through a comparison, whose table covers it."""
 
@@ -64,6 +66,14 @@ class Study:
 
     def stages(self) -> Iterator[tuple[Run, str, StageData]]:
         return ((run, name, stage) for run in self.runs for name, stage in run.stages.items())
+
+    @property
+    def actions(self) -> set[str]:
+        """Every harness action that was called, in a recorded episode or by a training metric."""
+        stages = {stage for _, _, stage in self.stages()}
+        called = {verb for stage in stages for each in stage.played for verb in each.harness_verbs}
+        logged = {name for stage in stages for line in stage.metrics for name in line.values}
+        return called | {name.removeprefix("calls/") for name in logged if name.startswith("calls/")}
 
     @property
     def faults(self) -> list[str]:
@@ -102,7 +112,8 @@ def _compared_runs(compared: Compared, known: dict[Path, StageData]) -> list[Run
             if not any((path / name).exists() for name in ("config.yaml", "stage.json")):
                 continue
             if path not in runs:
-                runs[path] = replace(_read_run(path, known), group=compared.prefix + labels[row.name], compared=True)
+                group, grid = compared.prefix + labels[row.name], row.grid and compared.prefix + row.grid
+                runs[path] = replace(_read_run(path, known), group=group, grid=grid, compared=True)
     return list(runs.values())
 
 

@@ -1,5 +1,6 @@
-"""Charts of `metrics.jsonl` and `edits.jsonl`. Runs share axes, and seeds become a mean with a band."""
+"""Charts of `metrics.jsonl` and `edits.jsonl`. Runs share axes, and seeds become a mean with its interval."""
 
+import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,17 +8,23 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from evoh_compare.tables import mean_over_seeds
 from evoh_report.charts import Chart, Section, Series, Style, file_stem, style, styles
+from evoh_report.measures import MEASURES
 from evoh_report.stages import StageData
-from evoh_report.study import Study
+from evoh_report.study import Run, Study
 
 Curves = dict[str, dict[int, float]]
 """By metric, its value at each step."""
 
-_CALLS = "Harness calls per episode"
+_CALLS = MEASURES["harness_calls"].label
 _EDITS = "edits so far/"
+_USE = "calls by use/"
+_USED_CALLS = "used-calls"
+"""The reward term whose value is the number of harness calls whose answer was used."""
 _STEPS = {"grpo": "Update", "collect": "Batch", "evaluate": "Batch"}
 _SHARES = {"success", "holdout/success", "invalid_rate"}
+_DIGITS = {each.label: each.digits for each in MEASURES.values()}
 _LEVELS = ("memory/", _EDITS, "holdout/")
 """Counts and occasional measurements, which are never smoothed."""
 
@@ -38,6 +45,7 @@ class _Panel:
 _PANELS = (
     _Panel("success", "success", "Success in training", "Success (%)"),
     _Panel("calls-by-action", "calls/*", "Harness calls by action", _CALLS, total="harness_calls"),
+    _Panel("calls-by-use", f"{_USE}*", "Harness calls by whether the answer was used", _CALLS),
     _Panel("calls", "harness_calls", "Harness calls", _CALLS),
     _Panel("holdout-success", "holdout/success", "Success on held-out games", "Success (%)"),
     _Panel("holdout-calls", "holdout/harness_calls", "Harness calls on held-out games", _CALLS),
@@ -68,21 +76,26 @@ class _Variant:
         return list(dict.fromkeys(metric for curves in self.seeds for metric in curves))
 
     def series(self, metric: str, name: str, look: Style) -> Series:
-        values = defaultdict(list)
-        for curves in self.seeds:
-            for step, value in curves.get(metric, {}).items():
-                values[step].append(100 * value if metric in _SHARES else value)
-        steps = sorted(values)
-        x, y = [float(step) for step in steps], [statistics.fmean(values[step]) for step in steps]
-        if len(self.seeds) == 1:
-            return Series(name, look, x, y)
-        return Series(name, look, x, y, [min(values[step]) for step in steps], [max(values[step]) for step in steps])
+        unit = 100 if metric in _SHARES else 1
+        curves = [{step: unit * value for step, value in each.get(metric, {}).items()} for each in self.seeds]
+        steps = sorted({step for curve in curves for step in curve})
+        x = [float(step) for step in steps]
+        if len(curves) == 1:
+            return Series(name, look, x, [curves[0][step] for step in steps])
+        # An interval stops where the metric does: at 0 if it is never negative, and a share at 100.
+        least = 0 if all(value >= 0 for curve in curves for value in curve.values()) else -math.inf
+        most = 100 if metric in _SHARES else math.inf
+        means = [mean_over_seeds([curve[step] for curve in curves if step in curve]) for step in steps]
+        low = [each.interval and max(least, each.interval[0]) for each in means]
+        high = [each.interval and min(most, each.interval[1]) for each in means]
+        seeds = [[curve.get(step) for curve in curves] for step in steps]
+        return Series(name, look, x, [each.mean for each in means], low, high, seeds)
 
 
-def training_sections(study: Study, smooth: int = 1) -> list[Section]:
+def training_sections(study: Study, actions: dict[str, Style], smooth: int = 1) -> list[Section]:
     """A section for each kind of stage that logged anything, those that train by reward first."""
     several = len(study.groups) > 1
-    kinds = [_StageCharts(kind, variants, smooth, several) for kind, variants in _variants(study, smooth).items()]
+    kinds = [_StageCharts(kind, each, actions, smooth, several) for kind, each in _variants(study, smooth).items()]
     kinds.sort(key=lambda each: not any("reward" in variant.metrics for variant in each.variants))
     sections = [Section(f"Stage: {each.kind}", list(each.main())) for each in kinds]
     sections += [Section(f"Other metrics of {each.kind}", list(each.others()), folded=True) for each in kinds]
@@ -90,24 +103,41 @@ def training_sections(study: Study, smooth: int = 1) -> list[Section]:
 
 
 def _variants(study: Study, smooth: int) -> dict[str, list[_Variant]]:
-    users: dict[StageData, dict[str, str]] = defaultdict(dict)
+    users: dict[StageData, list[tuple[Run, str]]] = defaultdict(list)
     for run, name, stage in study.stages():
         if stage.metrics:
-            users[stage].setdefault(run.group, name)
-    # A stage that several rows share is one curve, which carries all their names.
-    found: dict[tuple[str, str, str], list[StageData]] = defaultdict(list)
-    for stage, names_by_group in users.items():
-        found[stage.component, " + ".join(names_by_group), next(iter(names_by_group.values()))].append(stage)
+            users[stage].append((run, name))
+    found: dict[tuple[str, str, str], list[Curves]] = defaultdict(list)
+    for stage, sharers in users.items():
+        run, name = sharers[0]
+        curves = _curves(stage, _label_of(_USED_CALLS, run, name), smooth)
+        found[stage.component, _joint_name([run for run, _ in sharers], study), name].append(curves)
     alike = Counter((kind, group) for kind, group, _ in found)
     names = {key: key[1] if alike[key[:2]] == 1 else f"{key[1]} · {key[2]}" for key in found}
     variants: dict[str, list[_Variant]] = defaultdict(list)
-    for key, stages in found.items():
+    for key, seeds in found.items():
         others = variants[key[0]]
-        others.append(_Variant(names[key], style(len(others)), [_curves(each, smooth) for each in stages]))
+        others.append(_Variant(names[key], style(len(others)), seeds))
     return variants
 
 
-def _curves(stage: StageData, smooth: int) -> Curves:
+def _joint_name(runs: Sequence[Run], study: Study) -> str:
+    """A stage that several rows share is one curve, which carries all their names. A whole grid has its row's."""
+    groups = {run.group for run in runs}
+    partly = {run.grid for run in study.runs if run.group not in groups} | {""}
+    return " + ".join(dict.fromkeys(run.group if run.grid in partly else run.grid for run in runs))
+
+
+def _label_of(term: str, run: Run, stage: str) -> str:
+    """The key under which the stage's reward has this term."""
+    rewards = (
+        each for each in (run.stage_setting(stage, "reward"), run.config.get("reward")) if isinstance(each, dict)
+    )
+    entries = (item for each in rewards for item in each.items())
+    return next((label for label, entry in entries if isinstance(entry, dict) and entry.get("name") == term), term)
+
+
+def _curves(stage: StageData, used_calls: str, smooth: int) -> Curves:
     curves: Curves = defaultdict(dict)
     for line in stage.metrics:
         for metric, value in line.values.items():
@@ -115,6 +145,10 @@ def _curves(stage: StageData, smooth: int) -> Curves:
     # An action that was not used in an update is not logged for it, and it was called zero times.
     for metric in (metric for metric in curves if metric.startswith("calls/")):
         curves[metric] = dict.fromkeys(curves.get("harness_calls", ()), 0.0) | curves[metric]
+    calls = curves.get("harness_calls", {})
+    for step, used in curves.get(f"reward/{used_calls}/raw", {}).items():
+        if step in calls:
+            curves[f"{_USE}used"][step], curves[f"{_USE}not used"][step] = used, calls[step] - used
     made = Counter((edit.op, edit.step) for edit in stage.edits if not edit.rejected and edit.op != "skip")
     steps = sorted({line.step for line in stage.metrics} | {step for _, step in made})
     for op in sorted({op for op, _ in made}):
@@ -136,8 +170,10 @@ def _smoothed(curve: Mapping[int, float], width: int) -> dict[int, float]:
 
 
 class _StageCharts:
-    def __init__(self, kind: str, variants: Sequence[_Variant], smooth: int, several_groups: bool) -> None:
-        self.kind, self.variants, self._smooth = kind, variants, smooth
+    def __init__(
+        self, kind: str, variants: Sequence[_Variant], actions: dict[str, Style], smooth: int, several_groups: bool
+    ) -> None:
+        self.kind, self.variants, self._actions, self._smooth = kind, variants, actions, smooth
         self._named = several_groups or len(variants) > 1
         self._metrics = list(dict.fromkeys(metric for variant in variants for metric in variant.metrics))
 
@@ -163,6 +199,7 @@ class _StageCharts:
     def _parts(self, panel: _Panel) -> Iterator[Chart]:
         # Parts take the colours after the variants', so that a colour does not mean a run here and a term there.
         looks = styles([*panel.parts, *sorted(_matches(panel.metric, self._metrics))], first=len(self.variants))
+        looks |= self._actions if panel.metric == "calls/*" else {}
         for variant in self.variants:
             parts = _matches(panel.metric, variant.metrics)
             series = [variant.series(metric, part, looks[part]) for part, metric in sorted(parts.items())]
@@ -186,10 +223,11 @@ class _StageCharts:
             name=file_stem(self.kind, panel.name, whose),
             kind="lines",
             title=f"{panel.title}, {whose}" if whose else panel.title,
-            caption="Lines are means, and bands the range, of the seeds that got that far." if banded else "",
-            interval="range of seeds" if banded else "",
+            caption="Lines are means of the seeds that got that far, and bands 95% intervals." if banded else "",
+            interval="95% interval over seeds" if banded else "",
             x_label=f"{step} (moving mean of {self._smooth})" if smoothed else step,
             y_label=panel.y_label,
+            digits=_DIGITS.get(panel.y_label),
             series=series,
             percent=panel.metric.endswith("success") and panel.metric in _SHARES,
         )

@@ -78,7 +78,7 @@ def print_episode(episode: Episode, prompts: bool, numbers: range) -> None:
     unfinished = episode.facts.get("unfinished")
     outcome = "unfinished" if unfinished else outcome_of(episode)
     update = "" if episode.update is None else f"update {episode.update}"
-    facts = (episode.task_id, episode.family, update, f"repeat {episode.repeat}")
+    facts = (episode.task_id, episode.family, update, f"repeat {episode.repeat}", "privileged" * episode.privileged)
     objectives = [episode.objective, *(turn.new_objective for turn in episode.turns[: numbers.start - 1])]
     _line(console, next(filter(None, reversed(objectives)), episode.task_id), "bold")
     _line(console, " · ".join(filter(None, facts)), "dim")

@@ -5,6 +5,8 @@ import shutil
 
 import pytest
 
+PHONE = 390
+
 
 @pytest.fixture(scope="session")
 def driver():
@@ -32,6 +34,7 @@ class Page:
     def open(self, path, route="", width=1280, height=800):
         self.driver.get("about:blank")
         size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.driver.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": width <= PHONE})
         self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
         self.driver.get(f"{path.as_uri()}#{route}")
         self.until(lambda: self.texts("main[aria-busy=false]"))
@@ -64,14 +67,40 @@ class Page:
         })"""
         return self.run(script, selector)
 
-    def touch(self, selector):
-        box = self.run(
-            "arguments[0].scrollIntoView({block: 'center'}); return arguments[0].getBoundingClientRect()",
-            self.find(selector),
-        )
-        point = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
-        self.driver.execute_cdp_cmd("Input.dispatchTouchEvent", {"type": "touchStart", "touchPoints": [point]})
-        self.driver.execute_cdp_cmd("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    def box(self, selector):
+        return self.run("return arguments[0].getBoundingClientRect().toJSON()", self.find(selector))
+
+    def middle(self, selector, block="center"):
+        """Scroll to it, and give its place in the window."""
+        self.run("arguments[0].scrollIntoView({block: arguments[1]})", self.find(selector), block)
+        box = self.box(selector)
+        return {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+
+    def point_at(self, selector, block="center"):
+        self.driver.execute_cdp_cmd("Input.dispatchMouseEvent", {"type": "mouseMoved"} | self.middle(selector, block))
+
+    def touch(self, selector, swipe=0):
+        """Tap it or, starting there, move the finger up by so many pixels."""
+        start = self.middle(selector)
+        moves = [("touchMove", [start | {"y": start["y"] - by}]) for by in range(20, swipe + 1, 20)]
+        for kind, points in [("touchStart", [start]), *moves, ("touchEnd", [])]:
+            self.driver.execute_cdp_cmd("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+
+    def cells(self, selector=".figures"):
+        """Each row's name, column and text, over all the tables that match."""
+        script = """return [...document.querySelectorAll(arguments[0] + " tbody td")].map(
+            (cell) => [cell.parentElement.cells[0].textContent, cell.dataset.column, cell.textContent])"""
+        return {tuple(cell) for cell in self.run(script, selector)}
+
+    def go(self, route):
+        """Follow a link within the page, and wait until its view is drawn."""
+        script = """const done = arguments[1], main = document.querySelector("main");
+            new MutationObserver(() => main.ariaBusy === "false" && done()).observe(main, {attributes: true});
+            if (arguments[0]) location.hash = arguments[0]; else history.back();"""
+        self.driver.execute_async_script(script, route)
+
+    def back(self):
+        self.go(None)
 
     def find(self, selector):
         return self.until(lambda: self.driver.find_element("css selector", selector))

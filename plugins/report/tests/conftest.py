@@ -51,9 +51,11 @@ class Records:
         (folder / "config.yaml").write_text(yaml.safe_dump({"method": "bpe", "seed": 0} | config, sort_keys=False))
         return folder
 
-    def stage(self, folder, component="evaluate", episodes=(), metrics=(), edits=(), done=True, **inputs):
+    def stage(self, folder, component="evaluate", episodes=(), metrics=(), edits=(), done=True, split="test", **inputs):
         folder.mkdir(exist_ok=True)
-        identity = {"inputs": {kind: [key] for kind, key in inputs.items()}, "split": "test"}
+        identity = {"inputs": {kind: [key] for kind, key in inputs.items()}, "split": split}
+        config = next(path for path in (folder / "config.yaml", folder.parent / "config.yaml") if path.exists())
+        identity["seed"] = yaml.safe_load(config.read_text())["seed"]
         identity["roles"] = {"actor": {"name": "made-up", "model": "tiny"}}
         evoh.write_json(
             folder / "stage.json", {"stage": component, "key": folder.name, "identity": identity, "done": done}
@@ -155,6 +157,44 @@ class Records:
                 runs.append(str(self.evaluation(f"{name}-{seed}", played, seed=seed)))
             rows[name] = {"label": label, "runs": runs} | ({"published": {"test": 47.9}} if name == "a" else {})
         return evoh.compare({"rows": rows}, out=self.root / "table", report=False).folder
+
+    def horizon(self, seeds=3, games=10):
+        """Three rows, each trained once for each seed and scored at 1, 2, 4 and 8 chores on two splits.
+
+        A row loses one more game for each of its `decay` chores, and each seed wins one more than the last.
+        """
+        rows, points = {}, {}
+        for name, label, decay in (("bpe", "Harness", 4), ("short", "No harness", 1.5), ("full", "Full history", 5)):
+            for chores in (1, 2, 4, 8):
+                runs = []
+                for seed in range(seeds):
+                    stages = {stage: {} for stage in ("grpo", "evaluate-seen", "evaluate-unseen")}
+                    folder = self.run(f"{name}-{chores}-{seed}", seed=seed, stages=stages)
+                    if chores == 1:
+                        metrics = [{"success": 0.2 * step + 0.1 * seed, "harness_calls": 4.0} for step in range(3)]
+                        used = [values | {"reward/used-calls/raw": step} for step, values in enumerate(metrics)]
+                        self.stage(folder / "grpo", "grpo", metrics=used if name == "bpe" else metrics)
+                    else:
+                        (folder / "grpo").symlink_to(self.root / f"{name}-1-{seed}" / "grpo")
+                    wins = games - seeds + seed - int(chores / decay)
+                    for split in ("seen", "unseen"):
+                        played = []
+                        for n in range(games):
+                            actions = ["track x"] * (chores - 1 + n % 2) * (name == "bpe") + ["go"] * (chores + n % 3)
+                            tokens = 100 * (len(actions) if name == "full" else 1)
+                            turns = [self.turn(each, reply=Reply(each, usage=Usage(tokens))) for each in actions]
+                            played.append(
+                                self.episode(f"{split}{n}", turns, n < wins - (split == "unseen"), split=split)
+                            )
+                        self.stage(folder / f"evaluate-{split}", episodes=played, split=split)
+                    runs.append(str(folder))
+                rows[f"{name}_{chores}"] = {"label": f"{label}, env.chores={chores}", "runs": runs}
+                points[f"{name}_{chores}"] = {"grid": label, "point": {"env.chores": chores}}
+        folder = evoh.compare({"rows": rows}, out=self.root / "horizon", report=False).folder
+        table = json.loads((folder / "comparison.json").read_text())
+        table["rows"] = [row | points[row["name"]] for row in table["rows"]]
+        evoh.write_json(folder / "comparison.json", table)
+        return folder
 
     def long_episode(self, turns, result_bytes):
         """Random results, which do not compress. Progress changes on turn 1, and turn 120 is a harness call."""

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 def test_results_and_training_are_drawn(page, records):
     page.open(records.page(records.training("rl-0"), records.training("rl-1", success=(0.1, 0.2, 0.3), seed=1)))
-    assert page.texts(".figures tbody td")[:3] == ["rl [partial]", "tiny", "4/6"]
+    assert page.texts(".figures tbody td")[:3] == ["rl [partial]", "tiny", "4/8"]
     assert page.texts("[data-name=failures] .legend button") == ["loop", "error"]
     page.find("#tabs a[href='#training']").click()
     page.shows("[data-name=grpo-calls-by-action] .legend button", "all calls", "note", "recall")

@@ -104,6 +104,14 @@ def test_show_picks_among_the_plays_of_a_task(records, cli):
     assert "episode 3 of 3" in printed
 
 
+def test_show_prints_a_change_of_objective(records, cli):
+    turns = ["look", records.turn("put mug", new_objective="heat an egg"), "look"]
+    folder = records.evaluation("a", [records.episode("g", turns)])
+    lines = [" ".join(line.split()) for line in cli("show", folder)[1].splitlines()]
+    assert (lines[0], lines[lines.index("2 put mug") + 2]) == ("solve g", "objective heat an egg (new)")
+    assert cli("show", folder, "--turns", "3")[1].splitlines()[0] == "heat an egg"
+
+
 def test_show_prefers_a_whole_task_id(records, cli):
     folder = records.evaluation("a", [records.episode(task, ["look"]) for task in ("game10", "game1")])
     assert cli("show", folder, "game1")[1].splitlines()[0] == "solve game1"

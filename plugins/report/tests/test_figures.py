@@ -10,9 +10,9 @@ import evoh
 from evoh import StageFolder, Summary, Usage
 
 
-def test_the_table_counts_errors_apart_from_losses(records):
+def test_the_table_gives_bounds_where_episodes_failed(records):
     row = records.content(records.training("a"))["cells"]["a [partial]"]
-    assert (row["won"], row["errors"], row["success, %"][:4]) == ("2/4", "1", "50.0")
+    assert (row["won"], row["errors"], row["success, %"][:12]) == ("2/4", "1", "50.0 to 75.0")
     assert (row["pick"], row["heat"], row["turns"], row["harness"]) == ("1/1", "1/2", "4.0", "0.67")
     assert (row["tokens"], row["dollars"]) == ("400", "0.0400")
 
@@ -57,8 +57,9 @@ def test_harness_calls_do_not_count_as_length(records):
     charts = records.content(records.evaluation("a", [records.episode(*play) for play in plays.items()]))["charts"]
     series = charts["harness-calls-by-episode-length-test"]["a"]
     assert (series["x"], series["y"]) == ([0, 2], [3, 0])
-    # Two games with 4 and 2 calls: 3 plus or minus Student's 12.706 standard errors of 1. One game has no interval.
-    assert (series["low"], series["high"]) == ([pytest.approx(-9.7062), None], [pytest.approx(15.7062), None])
+    # Two games with 4 and 2 calls: 3 plus or minus Student's 12.706 standard errors of 1, cut at 0.
+    assert (series["low"], series["high"]) == ([0, None], [pytest.approx(15.7062), None])
+    assert series["episodes"] == [2, 1]
     assert {name: each["y"] for name, each in charts["harness-calls-by-split"].items()} == {
         "recall": [2 / 3],
         "track": [4 / 3],
@@ -86,13 +87,24 @@ def test_training_curves(records):
 def test_seeds_make_a_band_and_variants_share_axes(records):
     runs = [
         records.training("rl-0"),
-        records.training("rl-1", success=(0.4, 0.8), seed=1),
+        records.training("rl-1", success=(0.22, 0.8), seed=1),
         records.training("plain", method="react"),
     ]
     chart = records.content(*runs)["charts"]["grpo-success"]
-    assert (chart["rl"]["y"], chart["rl"]["low"], chart["rl"]["high"]) == ([30, 60, 90], [20, 40, 90], [40, 80, 90])
+    assert (chart["rl"]["y"], chart["rl"]["seeds"]) == ([pytest.approx(21), 60, 90], [[20, 22], [40, 80], [90, None]])
+    # 21 plus or minus Student's 12.706 standard errors of 1. The next is cut at 0 and 100, and one seed has none.
+    assert chart["rl"]["low"] == [pytest.approx(8.294, abs=1e-3), 0, None]
+    assert chart["rl"]["high"] == [pytest.approx(33.706, abs=1e-3), 100, None]
     assert chart["plain"]["low"] == []
     assert chart["plain"]["style"] != chart["rl"]["style"]
+
+
+@pytest.mark.parametrize("label", ["used-calls", "useful"])
+def test_calls_are_split_by_whether_their_answer_was_used(records, label):
+    folder = records.run("a", reward={label: {"name": "used-calls", "weight": 0}})
+    metrics = [{"harness_calls": calls, f"reward/{label}/raw": used} for calls, used in ((5, 1), (3, 2.5))]
+    chart = records.content(records.stage(folder, "grpo", metrics=metrics))["charts"]["grpo-calls-by-use"]
+    assert {name: each["y"] for name, each in chart.items()} == {"used": [1, 2.5], "not used": [4, 0.5]}
 
 
 def test_smoothing_is_a_centred_mean_that_leaves_counts_alone(records):

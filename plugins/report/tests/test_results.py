@@ -21,7 +21,7 @@ def test_the_page_has_the_cells_and_notes_of_table_md(records):
         folder / "table.md"
     )
     assert table["notes"] == re.findall(r"^- (.*)", (folder / "table.md").read_text().replace("\\", ""), re.MULTILINE)
-    assert any(note.startswith("Intervals are 95%") for note in table["notes"])
+    assert any("95%" in note for note in table["notes"])
 
 
 def test_a_run_says_whose_weights_played_and_gives_the_paired_difference(records):
@@ -79,7 +79,8 @@ def test_a_comparison_keeps_its_table_around_a_damaged_seed(records):
 def test_equal_points_are_all_named_and_the_front_leaves_out_beaten_rows(records):
     chart = records.content(records.comparison())["whole_charts"]["success-against-harness-calls-test"]
     assert "At one point: λ = 0.5; A twin with a long name." in chart["caption"]
-    assert chart["front"] == [[0, pytest.approx(100 / 3)], [2, 75]]
+    # An error leaves ReAct's success unknown, and a point over its finished games alone could flatter it.
+    assert (chart["front"], "unknown: ReAct." in chart["caption"]) == ([[2, 75]], True)
     assert pareto_front([(3, 80), (0, 20), (1, 20), (2, 60), (2, 50), (4, 70)]) == [(0, 20), (2, 60), (3, 80)]
 
 
@@ -88,11 +89,12 @@ def test_one_plot_is_exported_by_name_with_its_kind_of_interval(records, cli, tm
     assert cli("report", records.comparison(), *names, "--plots", tmp_path / "plots")[0] == 0
     stems = {"success-against-harness-calls-test", "harness-calls-by-family-test"}
     assert {path.name for path in (tmp_path / "plots").iterdir()} == {
-        f"{s}.{e}" for s in stems for e in ("pdf", "png", "csv")
+        f"{s}.{e}" for s in stems for e in ("pdf", "png", "svg", "csv")
     }
     rows = [row for path in (tmp_path / "plots").glob("*.csv") for row in csv.DictReader(path.read_text().splitlines())]
-    assert {row["interval"] for row in rows} == {"95% interval over games"}
-    assert [row["on_front"] for row in rows if "on_front" in row] == ["True"] * 3
+    assert {row["interval"] for row in rows} == {"95% interval over games and seeds"}
+    assert [row["on_front"] for row in rows if "on_front" in row] == ["True"] * 2
+    assert [row["run 1"][:4] for row in rows if "run 1" in row] == ["66.6"] * 2
 
 
 def test_calls_are_set_against_a_difficulty_that_play_does_not_change(records):
@@ -105,6 +107,12 @@ def test_calls_are_set_against_a_difficulty_that_play_does_not_change(records):
     assert bins == [f"{n + 0.5}\N{EN DASH}{n + 1.5}" for n in (0, 2, 4, 6)]
     for series in content["charts"]["harness-calls-by-difficulty-test"].values():
         assert (series["x"], series["y"]) == ([0, 1, 2, 3], [0.5, 2.5, 4.5, 6.5])
+
+
+def test_bins_say_how_many_games_they_hold(records):
+    plays = [records.episode(f"g{n}", ["track x"], difficulty=each) for n, each in enumerate([1, 1, 1, 1, 1, 2, 3, 3])]
+    chart = records.content(records.evaluation("a", plays))["whole_charts"]["harness-calls-by-difficulty-test"]
+    assert (chart["categories"], chart["counts"]) == (["1", "2", "3"], ["5 games", "1 game", "2 games"])
 
 
 def test_partial_scores_appear_only_where_they_say_more_than_wins(records):
@@ -145,5 +153,56 @@ def test_evidence_leads_to_the_episode_behind_the_edit(records):
         [(item["plays"], item["certain"]) for item in edit["evidence"]] for edit in source["bank"]["edits"]
     )
     assert named == [([[2, 2]], True), ([[2, 2]], True)]
-    assert unnamed == [([[2, 2], [0, 1]], False)]
+    assert unnamed == [([[0, 1], [2, 2]], False)]
     assert unrecorded == [([], False), ([], False)]
+
+
+def test_the_evidence_of_a_search_prior_is_the_turn_that_found_the_thing(records):
+    def finds(place, after):
+        return [*["look"] * after, records.turn("open", findings=(evoh.Finding("egg", place),))]
+
+    groups = {
+        1: [["look"], finds("sink", 2), finds("sink", 0)],
+        2: [finds("sink", 0), finds("fridge", 1), ["look"], finds("fridge", 3)],
+    }
+    episodes = [
+        records.episode("a", turns, update=update, repeat=10 * update + n)
+        for update, group in groups.items()
+        for n, turns in enumerate(group)
+    ]
+    made = [("add", "sink", 1), ("update", "fridge, sink", 2)]
+    edits = [evoh.Edit(op, "search_priorities", "prior:egg", text, evidence=("a",), step=at) for op, text, at in made]
+    (source,) = records.content(records.stage(records.run("a"), "grpo", episodes, edits=edits))["sources"]
+    assert [edit["evidence"][0]["plays"] for edit in source["bank"]["edits"]] == [[[1, 3]], [[4, 2], [6, 4]]]
+
+
+def test_an_action_has_one_colour_in_every_view(records):
+    charts = records.content(records.training("a"))["charts"]
+    bars, curves = charts["harness-calls-by-split"], charts["grpo-calls-by-action"]
+    assert bars["recall"]["style"] == curves["recall"]["style"]
+    assert len({each["style"]["colour"] for each in (*bars.values(), *curves.values())}) == 4
+
+
+def test_a_sweep_is_one_plot_with_a_line_for_each_row(records, cli, tmp_path):
+    folder = records.horizon(seeds=2, games=6)
+    assert cli("report", folder, "--plot", "sweep", "--plots", tmp_path / "plots")[0] == 0
+    numbers = {
+        f"{figure}-by-env-chores-{split}.csv"
+        for figure in ("success", "tokens", "harness-calls")
+        for split in ("seen", "unseen")
+    }
+    pictures = {f"sweep-env-chores.{kind}" for kind in ("png", "svg", "pdf")}
+    assert {path.name for path in (tmp_path / "plots").iterdir()} == numbers | pictures
+
+    def line(figure, name):
+        rows = csv.reader((tmp_path / f"plots/{figure}-by-env-chores-seen.csv").read_text().splitlines())
+        return [[float(cell) for cell in row[1:5]] for row in rows if row[0] == name]
+
+    assert [row[:2] for row in line("success", "Harness")] == [
+        [chores, pytest.approx(100 * wins / 6)] for chores, wins in ((1, 4.5), (2, 4.5), (4, 3.5), (8, 2.5))
+    ]
+    assert [row[1] for row in line("harness-calls", "Harness")] == [0.5, 1.5, 3.5, 7.5]
+    assert [row[1] for row in line("tokens", "No harness")] == [200, 300, 500, 900]
+    assert all(low < mean < high for _, mean, low, high in line("tokens", "No harness"))
+    # All four points of a row score one trained model.
+    assert list(records.content(folder)["charts"]["grpo-success"]) == ["Harness", "No harness", "Full history"]

@@ -39,32 +39,30 @@ def on_paper(page, path, route):
     page.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": "print"})
 
 
-def cells(page, selector):
-    """Each row's name, column and text, over all the tables that match."""
-    script = """return [...document.querySelectorAll(arguments[0] + " tbody td")].map(
-        (cell) => [cell.parentElement.cells[0].textContent, cell.dataset.column, cell.textContent])"""
-    return {tuple(cell) for cell in page.run(script, selector)}
-
-
 def test_a_comparison_with_seeds_costs_and_published_figures(page, records):
     path = records.page(records.comparison())
     check_fits(page, path, "results")
-    shown = cells(page, ".figures")
+    shown = page.cells()
     assert {("ReAct [partial]", "published", "47.9"), ("ReAct [partial]", "errors", "1")} < shown
-    assert {("λ = 0.5", "seeds", "3: 66.7 to 83.3"), ("λ = 0.5", "dollars", "0.0450")} < shown
+    assert {("λ = 0.5", "by seed", "66.7 75.0 83.3"), ("λ = 0.5", "dollars", "0.0450")} < shown
     on_paper(page, path, "results")
     assert page.run("return [...document.querySelectorAll('.on-paper td')].every((td) => td.checkVisibility())")
-    assert cells(page, ".on-paper") == shown
+    assert page.cells(".on-paper") == shown
 
 
-def test_row_names_and_headers_stay_while_a_table_scrolls(page, records):
-    page.open(records.page(records.comparison()), width=390, height=160)
-    box = page.find(".figures")
-    page.run("arguments[0].scrollIntoView({block: 'center'}); arguments[0].scrollTo(9999, 9999)", box)
-    assert page.run("return [arguments[0].scrollLeft > 0, arguments[0].scrollTop > 0]", box) == [True, True]
-    assert page.in_sight(".figures th:last-child")[0]
-    assert page.in_sight(".figures tr:last-child td:first-child")[0]
-    assert page.in_sight(".figures tr:last-child td:last-child")[0]
+def test_a_table_shows_all_its_rows_in_a_short_window_and_scrolls_sideways_behind_their_names(page, records):
+    runs = [records.evaluation(f"row{n}", [records.episode("g", ["go"])], method=f"m{n}") for n in range(15)]
+    path, last = records.page(*runs), ".figures tr:nth-child(15) td"
+    for width in (1280, 390):
+        page.open(path, width=width, height=400)
+        box = page.find(".figures")
+        assert page.run("return arguments[0].scrollHeight - arguments[0].clientHeight", box) == 0
+        page.middle(f"{last}:first-child", "end")
+        assert page.in_sight(".figures th:first-child")[0] == (width == 1280)
+    page.run("arguments[0].scrollTo(9999, 0)", box)
+    assert page.run("return arguments[0].scrollLeft", box) > 0
+    assert page.in_sight(f"{last}:first-child")[0]
+    assert page.in_sight(f"{last}:last-child")[0]
 
 
 @pytest.mark.parametrize("width", WIDTHS)
@@ -72,17 +70,22 @@ def test_charts_answer_touch_and_keys_and_name_every_equal_point(page, records, 
     page.open(records.page(records.comparison(), records.training("rl")), width=width)
     chart = "[data-name=success-against-harness-calls-test]"
     page.touch(f"{chart} .plot .marker[fill='#d55e00']")
-    page.until(lambda: "λ = 0.575 [" in "".join(page.texts(f"{chart} .readout:not([hidden])")))
-    assert "A twin with a long name75 [" in page.texts(f"{chart} .readout")[0]
+    page.until(lambda: "λ = 0.575.0 [" in "".join(page.texts(f"{chart} .readout:not([hidden])")))
+    assert "A twin with a long name75.0 [" in page.texts(f"{chart} .readout")[0]
     page.run("location.hash = 'training'")
     page.run("arguments[0].focus()", page.find("[data-name=grpo-success] .plot > svg"))
     page.press("ARROW_RIGHT")
-    page.shows("[data-name=grpo-success] .readout b", "2", "40")
+    page.shows("[data-name=grpo-success] .readout b", "2", "40.0")
 
 
 def test_training_play_is_not_shown_as_a_test_score(page, records):
     page.open(records.page(records.recipe()))
-    assert page.texts(".stage small") == ["done", "training play: won 2 of 4", "won 1 of 4", "won 3 of 4"]
+    assert page.texts(".stage small") == [
+        "done",
+        "training play: 4 episodes, 2 won",
+        "4 episodes, 1 won",
+        "4 episodes, 3 won",
+    ]
     assert "minus evaluate-sft on test: success +50.0" in page.texts(".paired-difference")[0]
     assert page.run("return [fixed(10.25, 1), fixed(0.375, 2), fixed(2.675, 2)]") == [
         f"{10.25:.1f}",
@@ -98,7 +101,7 @@ def test_a_group_is_one_table(page, records):
     page.shows("#group .figures td:first-child", "repeat 0", "repeat 1", "repeat 2")
     minus = "\N{MINUS SIGN}"
     expected = {"spam": f"{minus}1.000", f"Reward {minus} mean": f"{minus}4.000", "Advantage": f"{minus}0.658"}
-    assert {("repeat 1", *cell) for cell in expected.items()} < cells(page, ".figures")
+    assert {("repeat 1", *cell) for cell in expected.items()} < page.cells()
     check_fits(page, path, page.driver.current_url.split("#")[1])
 
 
@@ -173,7 +176,7 @@ def test_episodes_with_errors(page, records):
         check_fits(page, path, route)
     assert page.texts(".pane > .notice") == [error]
     page.open(path)
-    assert {("a", "success, %", "failed"), ("a", "errors", "1")} < cells(page, ".figures")
+    assert {("a", "success, %", "failed"), ("a", "errors", "1")} < page.cells()
 
 
 class Consolidator(evoh.Policy):
@@ -222,6 +225,60 @@ def test_a_report_over_its_budget_pages_through_a_long_episode(page, records, cl
     assert (status, printed.count("row 151 "), "row 152 " in printed) == (0, 1, False)
     page.open(path, "episodes?text=row+433+")
     assert page.texts(".status") == ["1 episode, 1 won"]
+
+
+def test_a_sweep(page, records):
+    path = records.page(records.horizon(seeds=2, games=6))
+    check_fits(page, path, "results")
+    page.open(path)
+    chart = "[data-name=success-by-env-chores-seen]"
+    assert page.texts(f"{chart} .legend button") == ["Harness", "No harness", "Full history"]
+    assert (len(page.texts(f"{chart} .whisker")), len(page.texts(f"{chart} .seed"))) == (12, 24)
+    page.run("arguments[0].focus()", page.find(f"{chart} .plot > svg"))
+    page.press("END")
+    chores, success = page.texts(f"{chart} .readout b")
+    assert (chores, success[:6]) == ("8", "58.3 [")
+    assert ("Full history, env.chores=8", "success, %", success) in page.cells()
+    assert page.texts(f"{chart} .readout small") == ["seeds: 50.0, 66.7"]
+    page.go("training")
+    assert page.texts("[data-name=grpo-calls-by-use-harness] .legend button") == ["not used", "used"]
+
+
+def test_a_group_of_equal_rewards(page, records):
+    tied = [records.episode("a", ["go"], update=1, repeat=n, rewards={"success": 10.0}, advantage=0.0) for n in (0, 1)]
+    path = records.page(records.stage(records.run("a"), "grpo", tied))
+    check_fits(page, path, "group?id=a/grpo/a~u1~r0")
+    assert {text for _, column, text in page.cells() if column in ("Advantage", "Reward \N{MINUS SIGN} mean")} == {
+        "0.000"
+    }
+
+
+def test_several_native_calls_in_one_reply(page, records):
+    calls = evoh.ToolCall("ring", '{"n": 1}', "a"), evoh.ToolCall("track", '{"query": "bell"}', "b")
+    prompt = evoh.Prompt("", "Rules.", (evoh.Message("user", "Start."),), (evoh.Tool("ring", "Rings."),))
+    turns = [
+        records.turn('ring {"n": 1}', prompt=prompt, reply=evoh.Reply("Both.", tool_calls=calls)),
+        records.turn("track [bell]", prompt=evoh.Prompt(""), reply=evoh.Reply(""), call_index=1),
+    ]
+    path = records.page(records.evaluation("a", [records.episode("g", turns)]))
+    check_fits(page, path, "episode?id=a/evaluate/g~r0&turn=2")
+    assert page.texts(".pane-head span:not([class])") == ["2 turns", "1 harness call"]
+    assert page.texts("[data-fold=prompt] pre") == ["(Call 2 of the reply at turn 1.)", 'track {"query": "bell"}']
+
+
+@pytest.mark.parametrize("turns", [3, 120])
+def test_a_change_of_objective(page, records, turns):
+    played = ["look", records.turn("put mug", new_objective="heat an egg"), *["look"] * (turns - 2)]
+    page.open(
+        records.page(records.evaluation("a", [records.episode("g", played)])), "episode?id=a/evaluate/g~r0&turn=2"
+    )
+    assert page.texts("button:has(.next-objective) .words") == ["put mug"]
+    assert (page.texts("[data-part='New objective'] p"), page.texts("[data-part='Objective now']")) == (
+        ["heat an egg"],
+        [],
+    )
+    page.press("END")
+    page.shows("[data-part='Objective now'] p", "heat an egg")
 
 
 def test_a_report_with_no_room_says_what_it_left_out(page, records):

@@ -16,7 +16,7 @@ from evoh import (
     Task,
     check_training_split,
     gather,
-    say,
+    warn,
 )
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ def report_errors(episodes: Sequence[Episode]) -> None:
     if errors and len(errors) == len(episodes):
         raise EpisodeError(f"All {len(errors)} practice episodes ended in an error. The last one: {errors[-1]}")
     if errors:
-        say(f"warning: {len(errors)} of {len(episodes)} practice episodes ended in an error and were left out.")
+        warn(f"{len(errors)} of {len(episodes)} practice episodes ended in an error and were left out.")
 
 
 async def play(method: Method, tasks: Sequence[Task], lab: Lab, repeat: int = 0) -> list[Episode]:

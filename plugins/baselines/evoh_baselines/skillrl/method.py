@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from evoh import Agent, Briefing, Count, Edit, Episode, Lab, Method, Models, Task, derive_seed, say
+from evoh import Agent, Briefing, Count, Edit, Episode, Lab, Method, Models, Task, derive_seed, warn
 from evoh_baselines.shared.options import Amount, Share, refuse_unused
 from evoh_baselines.shared.practice import from_training, play
 from evoh_baselines.skillrl.retrieval import by_similarity, by_template, category_of
@@ -77,8 +77,8 @@ class SkillRL(Method):
         filed = self._bank.by_task
         if filed and filed.keys().isdisjoint([category, *families]) and not self._warned:
             self._warned = True
-            say(
-                f"warning: the bank files its task-specific skills under {', '.join(filed)}, and none of these is a "
+            warn(
+                f"the bank files its task-specific skills under {', '.join(filed)}, and none of these is a "
                 "task family here, so they are not shown. Rename them, or set method.retrieval=similarity."
             )
 

@@ -1,6 +1,7 @@
 // The Bank view: a stage's memory, and the notes and edits that led to it.
 
 const OP_TONES = { add: "good", update: "info", merge: "info", remove: "bad", evict: "bad" };
+const EVIDENCE_IN_SIGHT = 6;
 
 /** The stages that this one's memory passed through, the earliest first. */
 function lineage(report, stage) {
@@ -31,11 +32,12 @@ function bankView(report, state, page) {
   const notes = line
     .flatMap((from) => from.bank.notes.map((note) => ({ ...note, from })))
     .sort((a, b) => b.count - a.count);
-  const recalls = (from, id) => (Object.hasOwn(from.bank.recalls, id) ? from.bank.recalls[id] : 0);
+  const count = (recalls, id) => (Object.hasOwn(recalls, id) ? recalls[id] : 0);
   const entries = stage.bank.entries.map((entry) => ({
     ...entry,
-    here: recalls(stage, entry.id),
-    total: sum(line.map((from) => recalls(from, entry.id))),
+    here: count(stage.bank.recalls, entry.id),
+    total: sum(line.map((from) => count(from.bank.recalls, entry.id))),
+    unscored: sum(line.map((from) => count(from.bank.recalls_unscored, entry.id))),
   }));
   entries.sort((a, b) => b.total - a.total);
   const lists = { entries, edits, notes };
@@ -103,6 +105,7 @@ function bankRemarks(stage, line) {
     const count = sum(line.map((from) => from.bank[`${kind}s_left_out`]));
     return count > 0 && ` The ${which} ${counted(count, kind)} were left out of this page; the run's folder has them.`;
   };
+  const played = stage.episodes.filter((each) => kindOf(each) === "episode").length;
   return [
     `The memory ${stage.done ? "at the end of" : "so far in"} ${stage.label}`,
     line.length > 1 &&
@@ -111,6 +114,7 @@ function bankRemarks(stage, line) {
         .map((from) => from.name)
         .join(", then ")}`,
     ". Recalls are the recorded episodes that were shown an entry.",
+    played > 0 && ` In this stage, ${whole(stage.bank.readers)} of ${counted(played, "episode")} read the memory.`,
     stage.bank.from_file && " The usage count is the bank file's own.",
     !stage.bank.from_file && " There is no bank file, so the entries are worked out from the edits.",
     leftOut("edit", "skipped or earliest"),
@@ -147,6 +151,7 @@ function entryTable(entries, context) {
     ["Category", (entry) => [spoken(entry.category), el("small", null, entryLink(entry.id, context))]],
     ["Recalls", meter],
     context.line.length > 1 && ["In this stage", (entry) => whole(entry.here)],
+    entries.some((entry) => entry.unscored) && ["In unscored attempts", (entry) => whole(entry.unscored)],
     entries.some((entry) => entry.usage != null) && ["Usage count", (entry) => whole(entry.usage)],
     ["Edits", (entry) => entryLink(entry.id, context, whole(editsOf(entry.id, context).length))],
   ];
@@ -155,12 +160,26 @@ function entryTable(entries, context) {
 
 const turnLink = (stage, [episode, turn]) => linkTo("episode", { id: stage.episodes[episode].id, turn });
 
-/** Links to the episode behind a piece of evidence. Where the records do not single one out, the candidates are listed. */
+/** Links to the episode behind a piece of evidence. Where several plays fit, each has a link. */
 function evidenceItem({ text, plays, count, certain }, stage) {
   if (certain) return el("li", null, el("a", { href: turnLink(stage, plays[0]) }, text));
   const links = plays.map((play, index) => [" ", el("a", { href: turnLink(stage, play) }, String(index + 1))]);
-  const candidates = count > 0 && el("small", null, `${counted(count, "recorded play")} could be meant:`, links);
-  return el("li", null, text, candidates);
+  const first = plays.length < count ? `, of which the first ${whole(plays.length)}` : "";
+  return el("li", null, text, count > 0 && el("small", null, `In ${counted(count, "recorded play")}${first}:`, links));
+}
+
+function evidenceList({ evidence, from }) {
+  const list = (items) =>
+    el(
+      "ul.evidence",
+      null,
+      items.map((item) => evidenceItem(item, from)),
+    );
+  const rest = evidence.slice(EVIDENCE_IN_SIGHT);
+  return [
+    list(evidence.slice(0, EVIDENCE_IN_SIGHT)),
+    rest.length > 0 && folded(`and ${whole(rest.length)} more`, () => list(rest)),
+  ];
 }
 
 function editTable(edits, context) {
@@ -181,11 +200,7 @@ function editTable(edits, context) {
       edit.merged && el("small", null, `Takes in ${edit.merged.join(", ")}`),
       edit.rejected && el("small", null, `Rejected: ${edit.rejected}`),
     ),
-    el(
-      "ul.evidence",
-      null,
-      edit.evidence.map((item) => evidenceItem(item, edit.from)),
-    ),
+    evidenceList(edit),
   ]);
   return table(["Edit", "When", "Entry", "Text", "Evidence"], rows, 5);
 }

@@ -1,6 +1,6 @@
 // Draws the charts that charts.py describes, as SVG.
 
-const FRAME = { width: 440, height: 270, left: 64, right: 14, top: 10, bottom: 44 };
+const FRAME = { width: 440, height: 280, left: 64, right: 14, top: 10, bottom: 54 };
 const MARKERS = [
   "M-3.8 0a3.8 3.8 0 1 0 7.6 0a3.8 3.8 0 1 0-7.6 0",
   "M-3.4-3.4h6.8v6.8h-6.8z",
@@ -16,13 +16,18 @@ const LETTER_WIDTH = 6.2;
 
 function chartSection(section) {
   const grid = () => el("div.charts", null, section.charts.map(chartFigure));
-  if (section.folded) return el("section", null, folded(section.title, grid));
-  return el("section", null, el("h2", null, section.title), grid());
+  if (section.folded) return el("section", null, keptFold(section.title, section.title, grid));
+  const plot = section.plot && el("code.plot-name", { title: "Its name for evoh report --plot" }, section.plot);
+  return el("section", null, el("h2", null, section.title, plot), grid());
 }
+
+/** By chart. A series stays hidden while the reader is in another view. */
+const hiddenSeries = new Map();
 
 /** A click on the legend hides a series, and the axes fit the rest. */
 function chartFigure(chart) {
-  const hidden = new Set();
+  const hidden = hiddenSeries.get(chart) ?? new Set();
+  hiddenSeries.set(chart, hidden);
   const plot = el("div.plot");
   const draw = () => {
     const shown = { ...chart, series: chart.series.filter((each) => !hidden.has(each)) };
@@ -34,7 +39,12 @@ function chartFigure(chart) {
     draw();
   };
   const keys = chart.series.map((each) =>
-    el("button", { click: toggle(each), "aria-pressed": "true" }, swatch(chart.kind, each), each.name),
+    el(
+      "button",
+      { click: toggle(each), "aria-pressed": String(!hidden.has(each)) },
+      swatch(chart.kind, each),
+      each.name,
+    ),
   );
   draw();
   const name = el("code.plot-name", { title: "Its name for evoh report --plot" }, chart.name);
@@ -80,10 +90,15 @@ function axes(chart, x, y) {
     const label = svg(
       "text",
       { transform, "text-anchor": slanted ? "end" : "middle" },
-      shortened(text, 12),
+      shortened(text, slanted ? 12 : Math.max(room, 12)),
       hint(text),
     );
-    return [svg("path", { class: "axis", d: `M${x(value)} ${base}v4` }), label];
+    const count = !slanted && chart.counts[value];
+    return [
+      svg("path", { class: "axis", d: `M${x(value)} ${base}v4` }),
+      label,
+      count && svg("text", { class: "count", x: x(value), y: base + 30, "text-anchor": "middle" }, count),
+    ];
   };
   const yTick = ({ value, text }) => [
     svg("path", { class: value === 0 ? "axis" : "grid", d: `M${left} ${y(value)}H${width - right}` }),
@@ -93,7 +108,12 @@ function axes(chart, x, y) {
   return [
     y.ticks.map(yTick),
     x.ticks.map(xTick),
-    !slanted && svg("text", { class: "label", x: (left + width - right) / 2, y: height - 6 }, chart.x_label),
+    !slanted &&
+      svg(
+        "text",
+        { class: "label", x: (left + width - right) / 2, y: base + (chart.counts.length ? 48 : 38) },
+        chart.x_label,
+      ),
     svg("text", { class: "label", transform: upright }, shortened(chart.y_label, 36)),
   ];
 }
@@ -101,27 +121,56 @@ function axes(chart, x, y) {
 const ACROSS = [FRAME.left, FRAME.width - FRAME.right];
 const UPWARD = [FRAME.height - FRAME.bottom, FRAME.top];
 
+/** For each item of each list, how many later lists have it too, and so are drawn over it. */
+function depths(lists) {
+  const later = new Map();
+  const deeper = (list) => {
+    const found = list.map((item) => later.get(item) ?? 0);
+    list.forEach((item, index) => later.set(item, found[index] + 1));
+    return found;
+  };
+  return lists.toReversed().map(deeper).reverse();
+}
+
+/** Each series as a line through its points. Where lines run together, each is wider than the one in front of it. */
+function curves(series, points) {
+  const segments = series.map(({ x, y }) => x.slice(1).map((end, at) => [x[at], y[at], end, y[at + 1]].join()));
+  return depths(segments).map((own, place) => {
+    const [{ style }, path] = [series[place], points[place]];
+    const beneath = (depth) => {
+      const d = own.map((each, at) => (each === depth ? `M${path[at]}L${path[at + 1]}` : "")).join("");
+      return svg("path", { class: "beneath", d, stroke: style.colour, "stroke-width": 1.8 + 3 * depth });
+    };
+    return [distinct(own.filter(Boolean)).map(beneath), stroke(`M${path.join("L")}`, style)];
+  });
+}
+
 function drawLines(chart) {
   const steps = distinct(chart.series.flatMap((each) => each.x));
   const x = linearScale(extent(steps), ACROSS, { round: false, integer: true, count: 6 });
   const y = linearScale(valueRange(chart), UPWARD);
   const points = (each, values) =>
-    values.map((value, index) => `${x(each.x[index]).toFixed(1)} ${y(value).toFixed(1)}`);
+    values.flatMap((value, index) => (value == null ? [] : `${x(each.x[index]).toFixed(1)} ${y(value).toFixed(1)}`));
   const band = (each) => {
     const outline = [...points(each, each.low), ...points(each, each.high).reverse()];
     return outline.length > 0 && svg("path", { class: "band", d: `M${outline.join("L")}z`, fill: each.style.colour });
   };
-  const line = (each) => [
-    stroke(`M${points(each, each.y).join("L")}`, each.style),
+  const paths = chart.series.map((each) => points(each, each.y));
+  const markers = depths(paths).map((own, place) => {
+    const each = chart.series[place];
     // The last point always has its marker, so that lines can be told apart without colour.
-    each.x.map(
-      (step, index) =>
-        (each.x.length <= FEW_POINTS || index === each.x.length - 1) && marker(each.style, x(step), y(each.y[index])),
-    ),
-  ];
-  const picture = canvas(chart, FRAME.height, axes(chart, x, y), chart.series.map(band), chart.series.map(line));
+    const marked = (index) => each.x.length <= FEW_POINTS || index === each.x.length - 1;
+    return own.map((depth, at) => marked(at) && marker(each.style, x(each.x[at]), y(each.y[at]), 1 + 0.5 * depth));
+  });
+  const marks = [chart.series.map(band), curves(chart.series, paths), markers];
+  const picture = canvas(chart, FRAME.height, axes(chart, x, y), marks);
+  const tops = new Map();
+  for (const each of chart.series) {
+    each.x.forEach((step, index) => tops.set(step, Math.min(tops.get(step) ?? Infinity, y(each.y[index]))));
+  }
   const stop = (step) => ({
     x: x(step),
+    top: tops.get(step) - 8,
     rule: `M${x(step)} ${UPWARD[0]}V${UPWARD[1]}`,
     lines: () => [
       readoutLine(chart.x_label.split(" ")[0], whole(step)),
@@ -146,16 +195,17 @@ function drawBars(chart) {
       return svg("rect", { ...box, fill: each.style.colour });
     });
     const label = svg("text", { class: "bar-name", x: left + 4, y: top(index) - 4 }, shortened(name, 68));
-    return [parts, label, svg("text", { x: x(end) + 4, y: top(index) + 10 }, fixed(end, 1))];
+    return [parts, label, svg("text", { x: x(end) + 4, y: top(index) + 10 }, figure(end, chart.digits))];
   };
   const tick = ({ value, text }) => [
     svg("path", { class: value === 0 ? "axis" : "grid", d: `M${x(value)} ${FRAME.top}V${base}` }),
     svg("text", { x: x(value), y: base + 15, "text-anchor": "middle" }, text),
   ];
   const label = svg("text", { class: "label", x: (left + right) / 2, y: base + 36 }, chart.y_label);
-  const picture = canvas(chart, base + FRAME.bottom, x.ticks.map(tick), chart.categories.map(row), label);
+  const picture = canvas(chart, base + 44, x.ticks.map(tick), chart.categories.map(row), label);
   const stop = (name, index) => ({
     y: top(index),
+    top: top(index) - 16,
     rule: `M${left} ${top(index) + BAR_THICKNESS + 2}H${right}`,
     lines: () => [readoutLine(name), chart.series.map((each) => seriesLine(chart, each, index))],
   });

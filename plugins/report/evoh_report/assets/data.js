@@ -104,7 +104,7 @@ async function searchableText(episode) {
     const texts = [episode.task, episode.objective, record?.error];
     for (let first = 0; first < (record?.outline.length ?? 0); first += record.page_size) {
       for (const turn of (await record.pageOf(first))?.turns ?? []) {
-        texts.push(turn.reply.reasoning, turn.reply.text, turn.action, turn.result);
+        texts.push(turn.reply.reasoning, turn.reply.text, turn.action, turn.result, turn.new_objective);
       }
     }
     episode.text = texts.join("\n").toLowerCase();

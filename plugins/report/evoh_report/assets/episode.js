@@ -31,10 +31,23 @@ async function episodeView(report, state, page) {
     remember({ turn: index + 1 });
   };
   const panes = records.map((record, side) => episodePane(report, episodes[side], record, difference, go));
-  const listed = await filterEpisodes(report, filters);
-  const place = listed.findIndex((each) => each.key === episodes[0].key);
-  const neighbour = (by) =>
-    place >= 0 && listed[place + by] && linkTo("episode", { id: listed[place + by].id, ...filters });
+  // A text search takes a while, so it starts once the turn is shown, and only these links wait for it.
+  const neighbours = new Map([
+    [-1, el("a", null, "Previous")],
+    [1, el("a", null, "Next")],
+  ]);
+  let linked;
+  const linkNeighbours = async () => {
+    const listed = (await filterEpisodes(report, filters, page.open)) ?? [];
+    const place = listed.findIndex((each) => each.key === episodes[0].key);
+    for (const [by, link] of neighbours) {
+      if (place >= 0 && listed[place + by]) link.href = linkTo("episode", { id: listed[place + by].id, ...filters });
+    }
+  };
+  const toNeighbour = async (by) => {
+    await linked;
+    if (page.open()) follow(neighbours.get(by).href);
+  };
   const follow = (href) => href && location.assign(href);
   const nextCall = () => {
     const found = records.map((record) =>
@@ -53,19 +66,21 @@ async function episodeView(report, state, page) {
     h: nextCall,
     d: () => difference >= 0 && go(difference),
     p: togglePrompts,
-    "]": () => follow(neighbour(1)),
-    "[": () => follow(neighbour(-1)),
+    "]": () => toNeighbour(1),
+    "[": () => toNeighbour(-1),
     Escape: () => follow(linkTo("episodes", filters)),
   };
-  page.shown = () => step(state.turn ? state.turn - 1 : Math.max(0, difference));
+  page.shown = async () => {
+    await step(state.turn ? state.turn - 1 : Math.max(0, difference));
+    linked = linkNeighbours();
+  };
   const compareWith = (vs) => follow(linkTo("episode", { ...currentRoute().state, vs, turn: null }));
   const group = groupLink(episodes[0], filters);
   const toolbar = el(
     "div.toolbar",
     null,
     el("a", { href: linkTo("episodes", filters) }, "← All episodes"),
-    el("a", { href: neighbour(-1) }, "Previous"),
-    el("a", { href: neighbour(1) }, "Next"),
+    [...neighbours.values()],
     group && el("a", { href: group }, "Its group"),
     partnerChoice(report, episodes, compareWith),
   );

@@ -1,11 +1,24 @@
 // The Episodes view: the list and its filters.
 
-const FILTERS = ["run", "stage", "family", "outcome", "update", "turns", "text"];
+const FILTERS = ["run", "stage", "family", "outcome", "update", "kind", "turns", "text"];
 const SEARCHED_AT_ONCE = 100;
 
 const filtersOf = (state) => Object.fromEntries(FILTERS.map((name) => [name, state[name]]));
 
 const presence = (episode) => (episode.packed ? "in this page" : "left out");
+
+const kindOf = (episode) => (episode.log === "attempts" ? "unscored attempt" : "episode");
+
+/** Counts as the table does: the total includes errors, and a method's extra attempts are no part of it. */
+function tally(episodes) {
+  const part = (kind) => {
+    const some = episodes.filter((each) => kindOf(each) === kind);
+    const [won, errors] = ["won", "error"].map((outcome) => some.filter((each) => each.outcome === outcome).length);
+    const failed = errors ? `, ${counted(errors, "error")}` : "";
+    return some.length > 0 && `${counted(some.length, kind)}, ${whole(won)} won${failed}`;
+  };
+  return ["episode", "unscored attempt"].map(part).filter(Boolean).join(" · ");
+}
 
 const outcomeBadge = (outcome) =>
   el("span.badge", { "data-tone": { won: "good", error: "warn" }[outcome] ?? "bad" }, outcome);
@@ -21,6 +34,7 @@ async function filterEpisodes(report, state, wanted = () => true) {
       fits("stage", each.stage.name) &&
       fits("family", each.family) &&
       fits("update", String(each.update)) &&
+      fits("kind", kindOf(each)) &&
       fits("turns", presence(each)) &&
       ending(each),
   );
@@ -46,6 +60,7 @@ function filterChoices(report) {
     update: seen((each) => each.update)
       .sort((a, b) => a - b)
       .map(String),
+    kind: seen(kindOf).sort(),
     turns: seen(presence).sort(),
   };
 }
@@ -56,7 +71,7 @@ function checkFilters(report, state, page) {
   return choices;
 }
 
-async function episodesView(report, state, page) {
+function episodesView(report, state, page) {
   if (!report.episodes.length) return emptyState("No episodes yet", "They appear as soon as a stage finishes one.");
   const choices = checkFilters(report, state, page);
   const status = el("p.status", { role: "status" });
@@ -65,15 +80,9 @@ async function episodesView(report, state, page) {
   const refresh = async () => {
     const mine = ++latest;
     replace(status, "Searching…");
-    const found = await filterEpisodes(report, state, () => mine === latest);
-    if (mine !== latest) return;
-    const won = found.filter((each) => each.outcome === "won").length;
-    const errors = found.filter((each) => each.outcome === "error").length;
-    replace(
-      status,
-      `${counted(found.length, "episode")}, ${whole(won)} won`,
-      errors > 0 && `, ${counted(errors, "error")}`,
-    );
+    const found = await filterEpisodes(report, state, () => mine === latest && page.open());
+    if (!found || mine !== latest) return;
+    replace(status, tally(found) || "0 episodes");
     const draw = (some) => episodeTable(report, some, filtersOf(state));
     replace(list, found.length ? paged(found, draw) : emptyState("No episode fits", "Loosen a filter."));
   };
@@ -88,7 +97,7 @@ async function episodesView(report, state, page) {
     Object.entries(choices).map(filter),
     searchBox("Objective, task, reasoning, action or result", state.text, set("text")),
   ];
-  await refresh();
+  page.shown = refresh;
   return [leftOutNotice(report), el("div.filters", null, filters), status, list];
 }
 

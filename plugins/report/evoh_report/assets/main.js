@@ -20,7 +20,12 @@ async function start() {
     const { tab, draw, takes } = VIEWS.get(view) ?? VIEWS.get("results");
     const warnings = VIEWS.has(view) ? [] : [`This link asks for the view "${view}", which does not exist.`];
     // A view may set `keys`, and `shown` for work that needs its layout.
-    const page = (current = { keys: {}, shown() {}, warn: (text) => warnings.push(text) });
+    const page = (current = {
+      keys: {},
+      shown() {},
+      warn: (text) => warnings.push(text),
+      open: () => page === current,
+    });
     for (const name of Object.keys(state)) if (!takes.includes(name)) checkLink(page, state, name, []);
     main.setAttribute("aria-busy", "true");
     const content = await draw(report, state, page);
@@ -45,11 +50,13 @@ async function start() {
     render();
   });
   addEventListener("keydown", (event) => {
-    const typing = event.target.closest?.("input, select");
+    // A closed menu keeps the focus, and would take arrows and letters as a choice. So only a text box gets them.
+    const typing = event.target.closest?.("input");
     const command = event.metaKey || event.ctrlKey !== event.altKey; // Both together are AltGr, which types brackets.
     if (typing || command || !Object.hasOwn(current.keys, event.key)) return;
     event.preventDefault();
-    current.keys[event.key]();
+    if (event.key === "Escape" && event.target.closest?.("select")) event.target.blur();
+    else current.keys[event.key]();
   });
   await render();
 }

@@ -6,6 +6,8 @@ function episodePane(report, episode, record, difference, go) {
   const facts = [
     outcomeBadge(episode.outcome),
     el("b", null, playLabel(episode)),
+    record?.privileged &&
+      el("span.badge", { "data-tone": "warn", title: "Its player was shown the solution" }, "privileged"),
     figures.map((each) => el("span", null, each)),
   ];
   const head = el("div.pane-head", null, el("div.facts", null, facts), record && rewardTerms(record.rewards));
@@ -48,6 +50,7 @@ function turnList(record, difference, go) {
       { "data-kind": turn.kind, click: () => go(index) },
       el("span.number", null, String(index + 1)),
       el("span.words", null, turn.action || NO_ACTION),
+      turn.new_objective && el("span.next-objective", { title: turn.new_objective }, "new objective"),
       index === difference && el("span.parting", null, "first difference"),
     );
   const [back, on] = [

@@ -31,12 +31,11 @@ function drawPoints(chart) {
       d: `M${x} ${Math.min(y(low[index]), UPWARD[0])}V${y(high[index])}`,
       stroke: style.colour,
     });
-  const join = (series) => {
-    const own = points.filter((point) => point.series === series);
-    return stroke(`M${own.map((point) => `${point.x} ${point.y}`).join("L")}`, series.style);
-  };
-  const steps = chart.front.map(([across, up], index) => (index ? `H${x(across)}V${y(up)}` : `M${x(across)} ${y(up)}`));
-  const front = steps.length > 0 && `${steps.join("")}H${ACROSS[1]}`;
+  const seeds = ({ series, index, x }) =>
+    series.seeds[index]
+      ?.filter((value) => value != null)
+      .map((value) => svg("circle", { class: "seed", cx: x, cy: y(value), r: 2, fill: series.style.colour }));
+  const path = (series) => points.filter((point) => point.series === series).map((point) => `${point.x} ${point.y}`);
   const piles = pilesOf(points, named || chart.joined ? 0.5 : SAME_SPOT);
   // In a pile, each marker is larger than the one in front of it, so that all of them show.
   const grown = (pile, depth) => size * (1 + Math.min(0.6, 2.4 / pile.length) * (pile.length - 1 - depth));
@@ -44,13 +43,14 @@ function drawPoints(chart) {
     pile.map((point, depth) => marker(point.series.style, point.x, point.y, grown(pile, depth))),
   );
   const marks = [
-    front && svg("path", { class: "front", d: front }),
+    chart.front.length > 0 && svg("path", { class: "front", d: paretoPath(points) }),
     points.map(whisker),
-    chart.joined && chart.series.map(join),
+    points.map(seeds),
+    chart.joined && curves(chart.series, chart.series.map(path)),
     markers,
   ];
   const picture = canvas(chart, FRAME.height, axes(chart, x, y), marks);
-  const where = ({ value }) => (named ? chart.categories[value] : brief(value));
+  const where = ({ value }) => (named ? chart.categories[value] : figure(value, chart.x_digits));
   const lines = (pile) =>
     distinct(pile.map(where)).map((text) => [
       readoutLine(chart.x_label, text),
@@ -58,7 +58,7 @@ function drawPoints(chart) {
     ]);
   const stop = (pile) => {
     const [{ x, y }] = pile;
-    return { x, y, rule: `M${x - 10} ${y}a10 10 0 1 0 20 0a10 10 0 1 0-20 0`, lines: () => lines(pile) };
+    return { x, y, top: y - 16, rule: `M${x - 10} ${y}a10 10 0 1 0 20 0a10 10 0 1 0-20 0`, lines: () => lines(pile) };
   };
   return [
     picture,
@@ -67,6 +67,15 @@ function drawPoints(chart) {
       piles.map(stop).sort((a, b) => a.x - b.x),
     ),
   ];
+}
+
+/** Steps through the points that no other beats, from the cheapest on. On the page, a smaller y is more. */
+function paretoPath(points) {
+  const front = [];
+  for (const point of points.toSorted((a, b) => a.x - b.x || a.y - b.y)) {
+    if (!front.length || point.y < front.at(-1).y) front.push(point);
+  }
+  return `${front.map(({ x, y }, index) => (index ? `H${x}V${y}` : `M${x} ${y}`)).join("")}H${ACROSS[1]}`;
 }
 
 /** Groups the points that lie within `distance` of a group's first. */

@@ -31,10 +31,8 @@ function tableSection({ title, grids, differences, notes }) {
 
 function runCard(run) {
   const stageChip = (stage) => {
-    const played = stage.episodes.filter((episode) => episode.log === "episodes");
-    const won = played.filter((episode) => episode.outcome === "won").length;
-    const wins = `${stage.scored ? "won" : "training play: won"} ${whole(won)} of ${whole(played.length)}`;
-    const facts = [played.length > 0 && wins, !stage.done && "unfinished"];
+    const counts = tally(stage.episodes);
+    const facts = [counts && (stage.scored ? counts : `training play: ${counts}`), !stage.done && "unfinished"];
     const href = stage.episodes.length > 0 && linkTo("episodes", { run: run.name, stage: stage.name });
     const text = el("small", null, facts.filter(Boolean).join(", ") || "done");
     return el(stage.done ? "a.stage" : "a.stage.unfinished", { href }, el("b", null, stage.name), text);
@@ -45,6 +43,6 @@ function runCard(run) {
     null,
     el("div.facts", null, el("h3", null, run.name), settings),
     el("div.stages", null, run.stages.length ? run.stages.map(stageChip) : "No stage has started."),
-    run.config && folded("Config", () => el("pre", null, run.config)),
+    run.config && keptFold(run.name, "Config", () => el("pre", null, run.config)),
   );
 }

@@ -16,7 +16,7 @@ function remember(changes) {
   history.replaceState(null, "", linkTo(view, { ...state, ...changes }));
 }
 
-/** Where the reader was at each address: how far down, and how many rows of a long list were shown. */
+/** Where the reader was at each address: how far down, how many rows of a long list, and which folds were open. */
 const places = new Map();
 
 function placeAt(hash) {
@@ -24,8 +24,17 @@ function placeAt(hash) {
   const state = new URLSearchParams(query.join("?"));
   state.sort();
   const key = `${view || "results"}?${state}`;
-  if (!places.has(key)) places.set(key, { top: 0, rows: 0 });
+  if (!places.has(key)) places.set(key, { top: 0, rows: 0, open: new Set() });
   return places.get(key);
+}
+
+/** A folded part that is still open when the reader comes back. It is then built at once, so that its height counts. */
+function keptFold(name, title, build) {
+  const { open } = placeAt(location.hash);
+  const details = open.has(name)
+    ? el("details", { open: true }, el("summary", null, title), build())
+    : folded(title, build);
+  return fill(details, { toggle: () => open[details.open ? "add" : "delete"](name) }, []);
 }
 
 /** Drops a value of the link that is not among `choices`, and tells the reader. */

@@ -35,7 +35,9 @@ function tickText(value) {
 function valueRange(chart) {
   if (chart.percent) return [0, 100];
   const values = chart.series.flatMap((each) => each.y);
-  const ends = chart.series.flatMap((each) => [...each.low, ...each.high]).filter((value) => value != null);
+  const ends = chart.series
+    .flatMap((each) => [...each.low, ...each.high, ...each.seeds.flat()])
+    .filter((value) => value != null);
   const [low, high] = extent([...values, ...ends]);
   if (values.every((value) => value >= 0)) return [0, high];
   return [Math.min(0, low), Math.max(0, high)];

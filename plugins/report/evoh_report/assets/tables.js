@@ -18,7 +18,7 @@ function plainTable(header, rows, left, rowClass = () => false) {
 /** A list of things, such as episodes or edits. */
 const table = (header, rows, left, rowClass) => el("div.list", null, plainTable(header, rows, left, rowClass));
 
-/** Rows of figures. On screen it scrolls behind its row names. On paper, columns that do not fit go on below. */
+/** Rows of figures. In a narrow window it scrolls behind its row names. On paper, columns that do not fit go on below. */
 function figureTable(header, rows, left, rowClass) {
   const full = plainTable(header, rows, left, rowClass);
   const box = el("div.figures", { tabindex: 0 }, full);
@@ -60,7 +60,12 @@ function paged(items, draw, size = 100) {
   const show = (count) => {
     place.rows = count;
     const label = `Show more (${whole(count)} of ${whole(items.length)} are shown)`;
-    const more = el("button.more", { click: () => show(count + 2 * size) }, label);
+    const click = () => {
+      show(count + 2 * size);
+      // The button is gone, so the keyboard goes on from the first new row.
+      fill(holder.querySelector("tbody").rows[count], { tabindex: -1 }, []).focus({ preventScroll: true });
+    };
+    const more = el("button.more", { click }, label);
     replace(holder, draw(items.slice(0, count)), count < items.length && more);
   };
   show(Math.max(size, place.rows));

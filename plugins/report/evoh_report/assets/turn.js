@@ -28,6 +28,7 @@ function turnDetail(record, page, index) {
     ...Object.entries(turn.rewards ?? {}).map(([term, value]) => `${term} ${signed(value, 3)}`),
   ].filter(Boolean);
   const commands = turn.admissible_commands;
+  const replaced = record.outline.findLast((earlier, at) => at < index && earlier.new_objective);
   return [
     el(
       "div.facts",
@@ -36,11 +37,13 @@ function turnDetail(record, page, index) {
       el("span.kind", { "data-kind": turn.kind }, KIND_NAMES[turn.kind]),
       remarks.map((remark) => el("span", null, remark)),
     ),
+    replaced && part("Objective now", prose(replaced.new_objective)),
     part("Observation", el("p.text.quiet", null, turn.observation.trim())),
     reasoning && part("Reasoning", el("p.text.reasoning", null, reasoning)),
     part("Action", el("p.text.action", { "data-kind": turn.kind }, turn.action || NO_ACTION)),
     !turn.well_formed && part("Reply", el("pre", null, turn.reply.text || "(empty)")),
     part("Result", prose(turn.result.trim())),
+    turn.new_objective && part("New objective", el("p.text.new", null, turn.new_objective)),
     fold("prompt", page.abridged ? "Prompt and reply, shortened" : "Exact prompt and reply", exchange(turn)),
     commands && fold("commands", counted(commands.length, "admissible command"), el("pre", null, commands.join("\n"))),
   ];

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal
 
-from evoh import Episode, InputError, Metrics, StageFolder, hookimpl, say
+from evoh import Episode, InputError, Metrics, StageFolder, hookimpl, warn
 
 Axis = Literal["step", "episode"]
 
@@ -63,4 +63,4 @@ class Tracker(ABC):
         except Exception as error:
             self._failed = True
             reason = f"{type(error).__name__}: {error}"
-            say(f"warning: the tracker {self._package!r} is off from here ({reason}). The run's own files are whole.")
+            warn(f"the tracker {self._package!r} is off from here ({reason}). The run's own files are whole.")
