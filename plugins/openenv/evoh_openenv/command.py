@@ -36,7 +36,7 @@ def serve(
         raise evoh.InputError(f"Cannot listen on {host}, port {port}: {error}. Change --port or --host.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or small answers wait to be sent together.
     if not is_loopback(host):
-        evoh.say(f"Anyone who can reach {host} can send this environment commands.")
+        evoh.warn(f"Anyone who can reach {host} can send this environment commands.")
     print(f"Serving {spec.name} at http://{f'[{host}]' if is_ipv6 else host}:{listener.getsockname()[1]}", flush=True)
     # A trainer that is busy with an update may not answer pings, and must keep its episodes.
     config = uvicorn.Config(

@@ -68,7 +68,7 @@ class Graded:
         self._tests = tests_among({**original, **hidden})
         self._test_folders = {str(PurePosixPath(path).parent) for path in self._tests}
         helpers = {PurePosixPath(path).stem for path in (*self._tests, *hidden) if path.endswith(".py")}
-        self._taken = {*sys.stdlib_module_names, *installed, *helpers} - {"__init__"}
+        self._taken = {*sys.stdlib_module_names, *installed, *helpers, "test", "tests"} - {"__init__"}
 
     def __contains__(self, path: str) -> bool:
         if path in self._hidden:

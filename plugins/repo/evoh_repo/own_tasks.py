@@ -14,13 +14,14 @@ from evoh.toolkit import typed_path
 from evoh_repo.files import Files, laid_over, read_commit, read_folder, resolve_commit, size_on_disk
 from evoh_repo.graded import Graded, tests_among
 from evoh_repo.problem import Problem, failure
-from evoh_repo.results import SKIPPED, UNFINISHED, Results, run_recorded
+from evoh_repo.results import SKIPPED, UNFINISHED, Outcome, Results, run_recorded
 from evoh_repo.sandbox import MB, Run, Sandbox
 
 Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
 NOT_STARTED = (126, 127)
 """The shell's statuses for a command that it cannot run or find."""
 _MISSING_MODULE = re.compile(r"No module named '?(\w+)'?$", re.MULTILINE)
+_RAN: tuple[Outcome, ...] = ("passed", "failed", "unloaded")
 _RECORDED_RUNNERS = (
     "evoh follows pytest and unittest through PYTHONPATH, so leave out Python's -I, -E and -S, and have scripts add to "
     "that variable. For another runner, give `passed`."
@@ -193,7 +194,7 @@ class _Repository(Problem):
                 "is to write it, name it in `editable`. If the import is the bug, give a `fix`."
             )
             raise self._broken(f"cannot import {module}", advice, run)
-        elif run.status in NOT_STARTED or not (_ran_tests(results) or self._line.passed):
+        elif run.status in NOT_STARTED or not (results.having(*_RAN) if results else self._line.passed):
             raise self._broken("runs no tests", f"Add what it needs to env.mounts. {_RECORDED_RUNNERS}", run)
         return results
 
@@ -210,11 +211,6 @@ class _Repository(Problem):
         end = f"was stopped at the limit on {run.limit}" if run.limit else f"ended with status {run.status}"
         printed = json.dumps(run.output.strip()[-300:], ensure_ascii=False)
         return evoh.EpisodeError(f"The task {self._line.id!r} {fault}. {advice} `{self._command}` {end}: {printed}")
-
-
-def _ran_tests(results: Results | None) -> bool:
-    """The bug itself may keep them from loading or finishing."""
-    return results is not None and (not results.finished or bool(results.tests.keys() - results.having("skipped")))
 
 
 def _words(command: str) -> set[str]:

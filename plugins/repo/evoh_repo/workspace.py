@@ -20,7 +20,7 @@ def clean_path(path: str) -> str:
     cleaned = posixpath.relpath(posixpath.join("/task", path), "/task") if "\0" not in path else ""
     if cleaned.split("/")[0] == ".." or ".." in path.split("/"):
         raise Refused("A path must stay inside the project's folder, and have no `..` in it.")
-    raw = cleaned.encode(errors="backslashreplace")
+    raw = cleaned.encode()
     parts = raw.split(b"/")
     too_long = len(raw) > LONGEST_PATH or len(parts) > MOST_FOLDERS or max(map(len, parts)) > LONGEST_NAME
     if not cleaned or not cleaned.isprintable() or too_long:
@@ -82,7 +82,7 @@ class Workspace:
         before = self.files.get(path)
         if before and before.kind == "link":
             raise Refused(f"{path} is a link, and links cannot be written to.")
-        file = File(text.encode(errors="backslashreplace"), before.kind if before else "file")
+        file = File(text.encode(), before.kind if before else "file")
         if size_on_disk(self.changes | {path: file}) > self._room:
             raise Refused("There is no room for that much text.")
         self.files[path] = self.changes[path] = file

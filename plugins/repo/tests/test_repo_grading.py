@@ -90,7 +90,15 @@ def test_code_counts_whatever_its_name_and_tests_never_do():
     tests |= dict.fromkeys(["check_app.py", "testapp.py", "app/tests.py", "b/test/b_test.py"], test)
     graded = Graded({path: File(data) for path, data in (code | tests).items()}, {}, None, installed={"numpy"})
     new_code = ["util.py", "app/json.py", "lib/deep/util.py", "html/index.html"]
-    new_others = ["json.py", "numpy/__init__.py", "helpers.py", "check_app/__init__.py", "tests/a.py", "conftest.py"]
+    new_others = [
+        "json.py",
+        "numpy/__init__.py",
+        "helpers.py",
+        "tests.py",
+        "check_app/__init__.py",
+        "tests/a.py",
+        "conftest.py",
+    ]
     assert [path for path in (*code, *tests, *new_code, *new_others) if path in graded] == [*code, *new_code]
 
 
@@ -115,7 +123,10 @@ def test_a_broken_task_is_an_error(project):
         project({"limits": Limits(output_mb=1)}, test="yes", passed="fine")
 
 
-@pytest.mark.parametrize("command", ["python -m unittest -k nothing", "python -S -m unittest", "echo 1 passed in 0.1s"])
+@pytest.mark.parametrize(
+    "command",
+    ["python -m unittest -k nothing", "python -m unittest --typo", "python -S -m unittest", "echo 1 passed in 0.1s"],
+)
 def test_a_command_that_leaves_no_record_of_a_test_is_an_error(project, command):
     with pytest.raises(evoh.EpisodeError, match="runs no tests"):
         project(test=command)

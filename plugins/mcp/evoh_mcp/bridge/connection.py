@@ -66,7 +66,8 @@ class Connection:
 
     def tools(self) -> dict[str, tuple[str, dict[str, Any]]]:
         """Each tool's description and schema, by its name."""
-        found, cursor = {}, None
+        found: dict[str, tuple[str, Json]] = {}
+        cursor = None
         with self._explaining("did not list its tools"):
             for _ in range(MOST_PAGES):
                 page = self._portal.call(partial(self._client.list_tools, cursor=cursor))
