@@ -1,12 +1,13 @@
 """The spending cap, replay on resume and the reply cache, counted at the wire. A call costs one cent."""
 
+import asyncio
 import itertools
 import threading
 
 import pytest
 
 import evoh
-from evoh.toolkit import CapReached, spent
+from evoh.toolkit import CapReached, open_policy, spent
 from evoh_devkit.checks import toy
 from plugins.llm.tests.fake_service import LOOK, PRICES, error
 
@@ -118,3 +119,80 @@ def test_a_cache_that_is_a_file_is_refused(run, tmp_path):
     (tmp_path / "notes").touch()
     with pytest.raises(evoh.InputError, match="Name a folder"):
         run(cache=tmp_path / "notes")
+
+
+def test_a_model_without_prices_costs_an_unknown_amount_until_it_has_them(run, fake_service):
+    fake_service.answer = lambda seen: error(500, "down") if seen.number == 4 else LOOK
+    usage = run(policy={"prices": None}, workers=1, stages={"evaluate": {"retries": 0}}).summary.usage["actor"]
+    assert (usage.dollars, usage.unpriced) == (0, 18)
+    usage = run().summary.usage["actor"]
+    assert (usage.dollars, usage.unpriced) == (pytest.approx(0.20), 0)
+
+
+class Service(evoh.Policy):
+    """Bills each call when it arrives, and says what it cost only in the reply."""
+
+    remote, bill, dollars, interrupts = True, None, 0.1, False
+
+    async def reply(self, request):
+        self.bill.append(self.dollars)
+        await asyncio.sleep(0.001)
+        if self.interrupts:
+            raise KeyboardInterrupt
+        return evoh.Reply("<action>wait</action>", usage=evoh.Usage(output_tokens=1, dollars=self.dollars))
+
+
+class Priced(Service):
+    def price(self, usage):
+        return usage.output_tokens / 10
+
+    def worst_case(self, request):
+        return evoh.Usage(output_tokens=3)
+
+
+@pytest.fixture
+def billed(corridor, monkeypatch):
+    """Evaluates under a cap of $1, with a policy's class."""
+    monkeypatch.setattr(Service, "bill", [])
+
+    def run(policy):
+        with evoh.use_plugin(type("Offer", (), {"evoh_policies": evoh.hookimpl(lambda self: {"billed": policy})})()):
+            evoh.evaluate(*corridor, "policy=billed", max_dollars=1, max_steps=9)
+
+    return run
+
+
+def test_interrupts_before_any_reply_do_not_reset_the_cap(billed, monkeypatch):
+    for interrupts in (True, True, False):
+        monkeypatch.setattr(Service, "interrupts", interrupts)
+        with pytest.raises((KeyboardInterrupt, CapReached)) as stop:
+            billed(Priced)
+    assert 0 < len(Service.bill) <= 11
+    assert "on calls whose replies never came" in str(stop.value)
+
+
+def test_a_service_that_only_reports_its_cost_is_capped(billed):
+    with pytest.raises(CapReached, match=r"\$1\.00 is spent"):
+        billed(Service)
+    assert len(Service.bill) == 10
+
+
+@pytest.mark.parametrize(
+    ("attributes", "message"), [({"dollars": 0.0}, "does not say what its calls cost"), ({"remote": False}, "remote")]
+)
+def test_a_cap_that_cannot_see_a_policys_spending_is_refused(billed, attributes, message):
+    with pytest.raises(evoh.InputError, match=f"max_dollars cannot be kept.*{message}"):
+        billed(type("Silent", (Service,), attributes))
+    assert len(Service.bill) <= 6
+
+
+def test_calls_outside_a_run_are_capped_across_openings(fake_service, tmp_path):
+    async def ask(seed):
+        async with open_policy(fake_service.policy(prices=PRICES), tmp_path, max_dollars=0.025) as reply:
+            return await reply(evoh.Request(evoh.Prompt("Hello."), "consolidator", seed=seed))
+
+    for seed in (1, 1, 2, 3):
+        asyncio.run(ask(seed))
+    with pytest.raises(CapReached):
+        asyncio.run(ask(4))
+    assert (len(fake_service.seen), spent(tmp_path)) == (3, pytest.approx(0.03))

@@ -9,9 +9,8 @@ from typing import TypeVar
 from evoh.config.settings import Settings
 from evoh.contracts.environment import EnvironmentInfo, Observation
 from evoh.contracts.errors import EpisodeError, InputError, unknown
-from evoh.contracts.policy import Models
 from evoh.contracts.records import Prompt, Task, Turn
-from evoh.contracts.redaction import redacted
+from evoh.contracts.redaction import masks, redacted, unmasked
 from evoh.plugins.components import Spec
 from evoh.plugins.registry import registry
 from evoh.runtime.guard import GuardedEnvironment, Hung
@@ -75,7 +74,7 @@ class EnvironmentPool:
             try:
                 yield live
             finally:
-                supervised.models = None
+                supervised.play = None
                 if supervised.healthy and supervised.episodes != self.context.info.recycle_after:
                     self._idle.append((live, supervised))
                 else:
@@ -103,11 +102,11 @@ class _Supervised(LiveEnvironment):
         adapter = GuardedEnvironment(pool.context.spec, self._ask if self._info.roles else None)
         super().__init__(InProcess(adapter, pool.context, pool.turnstile))
         self._masker = Masker(self._info)
-        self.models: Models | None = None
-        self.episodes, self.healthy = 0, True
+        self.play: Play | None = None
+        self.episodes, self.healthy, self._resumed = 0, True, False
 
     def begin(self, play: Play) -> None:
-        self.models = play.models
+        self.play = play
 
     def played(self, turn: Turn) -> None:
         pass
@@ -119,16 +118,20 @@ class _Supervised(LiveEnvironment):
         return await self._start(self.inner.reset(task, seed))
 
     async def restore(self, task: Task, seed: int, snapshot: str) -> Observation:
-        return await self._start(self.inner.restore(task, seed, self._masker.resume(snapshot)))
+        self._resumed = True
+        return await self._start(self.inner.restore(task, seed, unmasked(snapshot, masks().originals)))
 
     async def reattach(self, task: Task, seed: int) -> Observation:
-        self._masker.resume("")
+        self._resumed = True
         return await self._start(self.inner.reattach(task, seed))
 
     async def snapshot(self) -> str:
         return redacted(await self._timed(self.inner.snapshot()))
 
     async def step(self, action: str) -> Observation:
+        if self._resumed and self.play:
+            self._resumed = False
+            self._masker.recall(self.play.episode)
         try:
             return self._masker.observation(await self._timed(self.inner.step(self._masker.command(action))))
         except Hung:
@@ -141,10 +144,10 @@ class _Supervised(LiveEnvironment):
         return self._masker.observation(await self._timed(work))
 
     async def _ask(self, role: str, prompt: Prompt) -> str:
-        if role not in self._info.roles or self.models is None:
+        if role not in self._info.roles or self.play is None:
             raise unknown("role for the environment to ask:", role, self._info.roles, "Name it in `describe`.")
         _at_work.discard(self)  # A policy that samples in batches must not wait for the environment that asks it.
-        text = await self.models.ask(role, self._masker.prompt(prompt), str, purpose="environment")
+        text = await self.play.models.ask(role, self._masker.prompt(prompt), str, purpose="environment")
         if text is None:
             raise EpisodeError(f"The environment's role {role!r} refused to answer, or was cut off.")
         return self._masker.reply(text)

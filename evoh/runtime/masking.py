@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from evoh.contracts.environment import EnvironmentInfo, Observation
-from evoh.contracts.records import Prompt
+from evoh.contracts.records import Episode, Prompt
 from evoh.contracts.redaction import hide_credentials, masks, unmasked
 
 _PROSE = ("title", "description", "default", "examples")
@@ -59,11 +59,14 @@ class Masker:
     def reply(self, text: str) -> str:
         return unmasked(text, self._shown)
 
-    def resume(self, snapshot: str) -> str:
-        """The snapshot as the environment wrote it. An earlier instance may have shown any of its own options."""
-        originals = masks().originals
-        self._shown |= {mask: form for mask, form in originals.items() if mask.startswith("<env.")}
-        return unmasked(snapshot, originals)
+    def recall(self, episode: Episode) -> None:
+        """Learn which masks an earlier instance showed in a resumed episode. One that the agent guessed is not."""
+        for mask, form in masks().originals.items():
+            texts = ((turn.action, turn.observation + episode.objective, turn.result) for turn in episode.turns)
+            first = next((each for each in texts if any(mask in text for text in each)), ("", episode.objective, ""))
+            action, before, after = first
+            if mask in before or (mask in after and mask not in action):
+                self._shown.setdefault(mask, form)
 
     def _schema(self, part: Any) -> Any:
         if isinstance(part, dict):
