@@ -4,6 +4,8 @@ import ast
 import json
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -140,3 +142,15 @@ def test_plugins_reach_only_public_names_through_attributes():
     }
     assert "hookimpl" in used
     assert used <= {*evoh.__all__, "toolkit", "testing"}
+
+
+@pytest.mark.slow
+def test_a_users_type_checker_sees_every_public_name_and_no_other(tmp_path):
+    lines = ["import evoh.testing, evoh.toolkit", "evoh.Epsiode", "evoh.toolkit.spnet"]
+    lines += [f"reveal_type(evoh.{name})" for name in ("compare", "testing.make_episode", "toolkit.spent")]
+    (tmp_path / "program.py").write_text("\n".join(lines))
+    said = subprocess.run(
+        [sys.executable, "-m", "mypy", tmp_path / "program.py"], cwd=ROOT, capture_output=True, text=True
+    ).stdout
+    assert re.findall(r'has no attribute "(\w+)"', said) == ["Epsiode", "spnet"]
+    assert said.count('Revealed type is "def (') == 3

@@ -87,3 +87,49 @@ def test_the_summary_adds_up(corridor):
         "odd": (2, 3),
     }
     assert summary.usage == {"actor": evoh.Usage(30, output_tokens=20)}
+
+
+STUMBLER = """
+import evoh
+
+class Stumbler(evoh.Teacher):
+    def decide(self, view):
+        if view.observation == "3 to go":
+            raise IndexError("off the plan")
+        return evoh.Decision("", "forward")
+"""
+
+
+def test_a_teacher_that_crashes_costs_one_game_which_is_counted_and_never_a_demonstration(corridor, tmp_path):
+    (file := tmp_path / "stumbler.py").write_text(STUMBLER)
+    policy = {"policy": {"name": "scripted", "teacher": f"{file}:Stumbler"}}
+    result = evoh.run({"stages": {"collect": {}}}, *corridor, policy, "env.size=4", "method.batch=4")
+    assert (result.summary.won, result.summary.errors) == (3, 1)
+    stage = evoh.open_run(result.folder)["collect"]
+    assert sorted(each.task_id for each in stage.episodes) == ["train/0", "train/1", "train/3"]
+    assert [(each.task_id, "off the plan" in each.error) for each in stage.errors] == [("train/2", True)] * 3
+
+
+def test_a_model_that_invents_the_next_observation_gets_one_action_a_turn(corridor):
+    reply = "<think>On.</think><action>forward</action>\nYou see a gap.\n<think>Over it.</think><action>jump</action>"
+    (episode,) = evoh.read_episodes(evoh.evaluate(*corridor, {"policy.replies": [reply]}, task="valid/1").folder)
+    assert [(turn.action, turn.result) for turn in episode.turns] == [("forward", "1 to go"), ("forward", "0 to go")]
+
+
+def test_a_privileged_player_is_marked_and_a_labeller_is_recorded_but_not_played(corridor, toy):
+    class Labelled(evoh.Stage):
+        def run(self, job):
+            job.log_episode(job.run(job.play(job.tasks("valid")[0], labeller="teacher")))
+
+    class Plugin:
+        evoh_stages = evoh.hookimpl(lambda self: {"labelled": Labelled})
+
+    actor, teacher = ({"name": "scripted", "teacher": toy(name)} for name in ("Peeker", "PrivilegedPeeker"))
+    with evoh.use_plugin(Plugin()):
+        stages = {"plain": {"name": "evaluate"}, "labelled": {}}
+        run = evoh.open_run(evoh.run({"stages": stages}, *corridor, policy=actor, roles={"teacher": teacher}).folder)
+    [episode] = run["labelled"].episodes
+    [turn], [label] = episode.turns, episode.calls
+    assert (turn.action, evoh.read_reply(label.reply).action) == ("jump", "forward")
+    assert (label.purpose, label.prompt, label.malformed) == (evoh.LABEL, turn.prompt, False)
+    assert (episode.privileged, any(each.privileged for each in run["plain"].episodes)) == (True, False)

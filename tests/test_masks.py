@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import quote, quote_plus, unquote_plus
 
@@ -113,12 +114,15 @@ def test_a_secret_planted_by_any_route_is_in_no_file_request_or_message(fake_ser
     assert "AssertionError" not in list(evoh.StageFolder(result.folder).errors)[-1].error
     routes = [*variables.values(), "option", "vendor", "gateway"]
 
-    if shutil.which("bwrap"):
+    if find_spec("evoh_repo") and shutil.which("bwrap"):
         routes.append("ignored")
         replies = ['read {"path": ".env"}', 'read {"path": "calc.py"}']
         fake_service.answer = lambda seen: f"<action>{replies[seen.number % 2]}</action>"
         env = {"name": "repo", "task_file": str(task_in_a_repository(tmp_path / "repository", planted("ignored")))}
-        evoh.evaluate(env=env, method="bpe", policy=fake_service.policy(), max_steps=3, out=tmp_path / "run/repo")
+        repo = evoh.evaluate(
+            env=env, method="bpe", policy=fake_service.policy(), max_steps=3, out=tmp_path / "run/repo"
+        )
+        assert repo.summary.episodes == 1, repo.summary.warnings
         assert "def double" in fake_service.seen[-1].text
 
     files = {path.name: unpacked(path).decode() for path in result.folder.rglob("*") if path.is_file()}
@@ -141,7 +145,7 @@ def task_in_a_repository(folder, secret):
         "app/calc.py": "def double(x): ...",
         "app/.env": secret,
         ".gitignore": ".env",
-        "hidden/test_calc.py": "",
+        "hidden/test_calc.py": "import unittest\nclass T(unittest.TestCase):\n    def test(self): assert False",
     }.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)

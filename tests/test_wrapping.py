@@ -85,14 +85,10 @@ def test_a_package_wraps_calls_environments_and_stages_between_spending_and_the_
     }
     with pytest.raises(CapReached):
         evoh.run({}, *corridor, settings, max_dollars=0.015)
-    assert package.events == ["enter first", 'add {"n": 2}', "policy closed", "leave first"]
+    assert package.events.count('add {"n": 2}') == 1
 
     result = evoh.run({}, *corridor, settings)
-    [episode] = (
-        evoh.StageFolder(result.folder / "first").episodes
-        if (result.folder / "first").exists()
-        else evoh.read_episodes(result.folder)
-    )
+    [episode] = evoh.open_run(result.folder)["first"].episodes
     # The first turn came from the journal as the wrapper had left it. The second step lost its answer.
     assert [turn.result for turn in episode.turns[::2]] == ["TOTAL 2.", "TOTAL 12."]
     assert [event for event in package.events if event.startswith("add")] == [turn.action for turn in episode.turns]

@@ -83,6 +83,7 @@ def test_the_tutorial_follows_one_group_of_the_first_update(capsys):
     group = runpy.run_path("follow.py")["group"]
     assert len({(episode.task_id, episode.update) for episode in group}) == 1
     printed = capsys.readouterr().out
-    for shown in blocks("tutorial.md", "text")[1:]:
-        assert shown.splitlines()[0] in printed.splitlines()
+    by_formula = [float(each) for each in re.findall(r"advantage=(\S+)", printed)]
+    assert by_formula == pytest.approx([episode.advantage for episode in group], abs=0.006)
+    assert any(by_formula)
     assert list(group[2].rewards) == re.findall(r"^([a-z]+) ", blocks("tutorial.md", "text")[3], re.MULTILINE)
