@@ -95,6 +95,10 @@ class Hooks:
     def evoh_unfinished_episodes(self, folder: Path) -> Iterable[Episode] | None:
         """The episodes in a stage's `journal` folder, as far as they have been played."""
 
+    @hookspec(firstresult=True)
+    def evoh_finished_elsewhere(self, plan: Plan, stage: PlannedStage) -> bool | None:
+        """Return True if your `evoh_wrap_stage` will supply this stage finished, so that it needs no key or GPU."""
+
     @hookspec
     def evoh_turn_played(self, folder: Path, turn: Turn) -> None:
         """A turn was played in the stage that writes to this folder."""

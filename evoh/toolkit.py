@@ -22,6 +22,7 @@ from evoh.experiment.job import Inputs
 from evoh.experiment.plan import Plan
 from evoh.experiment.planned import PlannedStage
 from evoh.experiment.runner import run_plan, write_report
+from evoh.experiment.status import Status, differences
 from evoh.plugins.blame import explain
 from evoh.plugins.components import Spec, specify
 from evoh.plugins.extras import install_command, installed_version, requirements
@@ -33,7 +34,7 @@ from evoh.runtime.guard import Backend, EnvironmentRequest, GuardedEnvironment
 from evoh.runtime.ranks import launcher_rank
 from evoh.runtime.roles import is_service, open_policy
 from evoh.runtime.streams import protect_streams
-from evoh.storage.claims import is_writable
+from evoh.storage.claims import is_writable, locked
 from evoh.storage.downloads import download
 from evoh.storage.files import remove_folder, replacing_file
 from evoh.storage.folder import StageRecord
@@ -60,8 +61,10 @@ __all__ = [
     "Settings",
     "Spec",
     "StageRecord",
+    "Status",
     "TurnKind",
     "convert",
+    "differences",
     "digest",
     "download",
     "environments_at_work",
@@ -80,6 +83,7 @@ __all__ = [
     "load_config",
     "load_layers",
     "locate",
+    "locked",
     "mark_tests_learned_from",
     "member_classes",
     "offered",

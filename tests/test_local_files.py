@@ -65,7 +65,7 @@ def test_an_edit_to_the_teacher_that_an_adapter_names_is_noticed(write, tmp_path
     write()
     evoh.evaluate(*PLAY, out="run")
     (tmp_path / "guide.py").write_text(GUIDE.format("'z'"))
-    with pytest.raises(evoh.InputError, match=r"guide\.py:Guide"):
+    with pytest.raises(evoh.InputError, match=r"the code of guide\.py"):
         evoh.evaluate(*PLAY, out="run")
 
 

@@ -127,7 +127,7 @@ def test_a_stage_with_nothing_to_lose_takes_the_corrected_config(corridor):
 def test_a_result_is_not_passed_off_as_that_of_an_edited_memory_or_model(corridor, tmp_path):
     folder = evoh.run(STAGES, *corridor).folder
     (folder / "collect/memory/diary.json").write_text("[]")
-    with pytest.raises(evoh.InputError, match="has changed since"):
+    with pytest.raises(evoh.InputError, match=r"the input .*collect/memory"):
         evoh.run(STAGES, *corridor)
     (model := tmp_path / "model").mkdir()
     (model / "config.json").write_text("1")

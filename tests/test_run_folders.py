@@ -30,7 +30,10 @@ def as_released(folder):
     """Take out of each stage's record what the first release did not write."""
     for path in folder.rglob("stage.json"):
         record = json.loads(path.read_text())
-        path.write_text(json.dumps({key: record[key] for key in record.keys() - {"read", "wrote"}}))
+        older = {key: record[key] for key in ("version", "stage", "key", "identity", "done")}
+        if "summary.json" in record["wrote"]:
+            older["played_bytes"] = path.with_name("episodes.jsonl").stat().st_size
+        path.write_text(json.dumps(older))
 
 
 def command(capsys, *arguments):
@@ -107,21 +110,18 @@ def test_a_second_process_cannot_redirect_the_links_of_a_running_one(corridor, t
 
 
 @pytest.mark.parametrize("older", [False, True])
-def test_later_stages_notice_a_redone_input(corridor, tmp_path, capsys, older):
+def test_later_stages_notice_a_redone_input(corridor, tmp_path, older):
     run = evoh.run(CHAIN, *corridor, "policy.mood=calm").folder
     if older:
         as_released(run)
     shutil.rmtree(run / "collect")
-    if older:
+    with pytest.raises(evoh.InputError, match=r"since .*fit was started:\n  the input .*collect"):
         evoh.run(CHAIN, *corridor, "policy.mood=bold")
-        assert "collect was run again after fit used it" in capsys.readouterr().err
-        return
-    with pytest.raises(evoh.InputError, match=r"collect \(episodes\.jsonl\) has changed since .*fit used it"):
-        evoh.run(CHAIN, *corridor, "policy.mood=bold")
-    with pytest.raises(evoh.InputError, match="has changed since"):
-        evoh.compare([run], out=tmp_path / "table")
-    shutil.rmtree(run / "fit")
-    assert not evoh.run(CHAIN, *corridor).unfinished
+    if not older:
+        with pytest.raises(evoh.InputError, match="has changed since"):
+            evoh.compare([run], out=tmp_path / "table")
+    assert not evoh.run(CHAIN, *corridor, changed="redo").unfinished
+    assert sorted(path.name for path in run.glob("superseded/*/*")) == ["evaluate", "fit"]
 
 
 def test_an_input_that_is_redone_alike_or_only_browsed_changes_nothing(corridor, capsys):

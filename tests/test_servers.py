@@ -7,6 +7,7 @@ import pytest
 import evoh
 from evoh_devkit.checks import toy
 from plugins.llm.tests.fake_service import FakeService, error
+from tests.test_run_folders import as_released
 
 GAMES = {"env": f"{toy.__file__}:ToyWorld", "method": f"{toy.__file__}:PlainMethod", "limit": 2, "max_steps": 2}
 TWO_STAGES = {"collect": {}, "evaluate": {"memory": "collect"}}
@@ -50,12 +51,26 @@ def test_so_does_anything_else_that_selects_a_server(fake_service, other_service
     assert len(fake_service.seen) + len(other_service.seen) == 8
 
 
-def test_a_row_resumes_when_its_server_has_moved(fake_service, other_service, tmp_path, capsys):
+def test_a_row_resumes_when_its_server_has_moved(fake_service, other_service, tmp_path):
     fake_service.answer = lambda seen: error(402, "no credit") if seen.number > 3 else "<action>look</action>"
     assert compare(tmp_path, {"a": {"policy": fake_service.policy()}}, workers=1).unfinished
+    with pytest.raises(evoh.InputError, match=r"(?s)the server of actor.*changed=keep"):
+        compare(tmp_path, {"a": {"policy": other_service.policy()}}, workers=1)
+    assert not compare(tmp_path, {"a": {"policy": other_service.policy()}}, workers=1, changed="keep").unfinished
     assert not compare(tmp_path, {"a": {"policy": other_service.policy()}}, workers=1).unfinished
     assert len(other_service.seen) == 1
-    assert "another address" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("older", [False, True])
+def test_a_second_server_never_gets_the_first_ones_result(fake_service, other_service, tmp_path, monkeypatch, older):
+    monkeypatch.chdir(tmp_path)
+    folder = evoh.evaluate(GAMES, policy=fake_service.policy(), report=False).folder
+    if older:
+        as_released(folder)
+    with pytest.raises(evoh.InputError, match="the server of actor"):
+        evoh.evaluate(GAMES, policy=other_service.policy(), report=False)
+    evoh.evaluate(GAMES, policy=other_service.policy(), report=False, changed="redo")
+    assert (len(fake_service.seen), len(other_service.seen)) == (4, 4)
 
 
 def test_a_shared_stage_that_was_stored_without_its_server_is_reused(fake_service, tmp_path, monkeypatch):
@@ -74,4 +89,4 @@ def test_a_stage_that_another_server_has_finished_is_named_before_it_is_bought_a
 ):
     compare(tmp_path, {"a": {"policy": fake_service.policy()}, "b": {"policy": other_service.policy()}})
     said = capsys.readouterr().err
-    assert said.index("[2/2]") < said.index("so it is not reused") < said.rindex("running")
+    assert said.index("[2/2]") < said.index("is not reused") < said.rindex("running")

@@ -116,7 +116,7 @@ def test_a_finished_stage_is_kept_and_a_half_finished_one_goes_on(second, capsys
     assert {name: len(episodes) for name, episodes in before.items()} == {"collect": 2, "evaluate": 1}
     summary = evoh.run(config, out="run").summary
     said = capsys.readouterr().err
-    assert ("collect: already done" in said, summary.episodes) == (True, 3)
+    assert ("collect: already done" in said, "warning" in said, summary.episodes) == (True, False, 3)
     assert list(evoh.read_episodes("run/collect")) == before["collect"]
     assert before["evaluate"][0] in evoh.read_episodes("run/evaluate")
 

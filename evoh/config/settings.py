@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -48,6 +48,8 @@ class Settings:
     """The run folder."""
     shared: Operational[Path | None] = None
     """Keep stages in this folder by their key, so that runs compute what they have in common once."""
+    changed: Operational[Literal["refuse", "redo", "keep"]] = "refuse"
+    """What to do with a stage whose code, data or server has changed: `redo` sets its work aside, and runs it anew."""
     workers: Operational[Count] = 16
     """Episodes in flight."""
     processes: Operational[Count] = 16

@@ -1,6 +1,6 @@
 """Inputs that a config names by path, and fingerprints of their contents."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -67,11 +67,23 @@ def _meta_of(path: Path) -> _Meta | None:
         return None  # The method says what is wrong with a file, if it cannot load it.
 
 
-def model_fingerprints(options: Mapping[str, Any]) -> dict[str, str]:
+def is_model(path: Path) -> bool:
+    return len(str(path)) < 255 and any(path.glob("*config.json"))
+
+
+def model_folders(options: Mapping[str, Any]) -> dict[str, Path]:
     """A policy's option that names a model's folder stands for what is in it, which retraining changes."""
     paths = {key: typed_path(value) for key, value in options.items() if isinstance(value, str) and value}
-    return {
-        f"{key} contents": fingerprint(path)
-        for key, path in paths.items()
-        if len(str(path)) < 255 and any(path.glob("*config.json"))
-    }
+    return {key: path for key, path in paths.items() if key != "name" and is_model(path)}
+
+
+def input_fingerprint(path: Path) -> str:
+    """Of what a stage reads there. A model is loaded without its card, and without the folders inside its own."""
+    if is_model(path):
+        return fingerprint(path, (file for file in path.glob("[!.]*") if file.suffix != ".md"))
+    return fingerprint(path)
+
+
+def former_fingerprints(paths: Iterable[Path]) -> dict[str, str]:
+    """Stored keys may stand for every file in a folder. This maps such a fingerprint to the folder's present one."""
+    return {fingerprint(path, path.rglob("*")): input_fingerprint(path) for path in paths if path.is_dir()}

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from evoh.contracts.errors import InputError, unknown
-from evoh.experiment.continuing import earlier_length, stages_built_on
+from evoh.contracts.seeds import digest
 from evoh.experiment.job import Inputs, Job
 from evoh.experiment.planned import PlannedStage
-from evoh.experiment.provenance import check_unchanged, resolved_config
-from evoh.experiment.sharing import is_done_in_shared
+from evoh.experiment.provenance import resolved_config
+from evoh.experiment.status import Status, refusal, status, without_fingerprints
+from evoh.plugins.registry import registry
 from evoh.runtime.roles import check_policies
+from evoh.storage.folder import StageFolder
 
 
 class Plan:
@@ -31,7 +33,7 @@ class Plan:
     def __init__(self, config: Mapping[str, Any], stages: Sequence[PlannedStage], name: str | None = None) -> None:
         self.config, self.stages = config, stages
         self._all_stages = stages
-        self.folder = stages[0].settings.out or Path("runs", name or f"eval-{stages[-1].key[:8]}")
+        self.folder = stages[0].settings.out or Path("runs", name or _default_name(stages[-1]))
         self.flat = [stage.name for stage in stages] == list(config.get("stages") or ["evaluate"]) == ["evaluate"]
 
     def only(self, names: Iterable[str], with_inputs: bool = True) -> "Plan":
@@ -94,7 +96,9 @@ class Plan:
     def check(self, stage: PlannedStage) -> None:
         """Raise `InputError` for what would fail this stage, before time and money go into the earlier ones."""
         check_policies(stage.settings)
-        if not self.flat and not self.folder_of(stage).exists() and is_done_in_shared(stage):
+        if not self.folder_of(stage).exists() and registry().manager.hook.evoh_finished_elsewhere(
+            plan=self, stage=stage
+        ):
             return  # It will only be linked, so it needs no key, model or GPU.
         memory_exists = any(isinstance(source, Path) for source in stage.sources["memory"])
         with contextlib.closing(self.job(stage, with_memory=memory_exists)) as job:
@@ -105,23 +109,40 @@ class Plan:
                     raise InputError(f"The {role} cannot start. {error}") from None
             stage.stage.check(job)
 
-    def check_unchanged(self) -> None:
-        """Raise `InputError` if the run folder holds work done under a config that gives other results.
+    def status(self, stage: PlannedStage, folder: Path | None = None) -> Status:
+        """How the work in the stage's folder, or in another, stands to the stage."""
+        parents = {parent.key: StageFolder(self.folder_of(parent)) for parent in stage.parents}
+        return status(StageFolder(folder or self.folder_of(stage)), stage, parents)
 
-        A stage may be made longer. The stages that used it are then run again, so they are not compared.
+    def check_unchanged(self) -> list[PlannedStage]:
+        """Raise `InputError` if the run folder holds work that a stage can neither use nor set aside.
+
+        Return the stages that have yet to run.
         """
         outdated: set[Path] = set()
+        waiting = []
         for stage in self.stages:
             folder = self.folder_of(stage)
-            if folder in outdated:
-                continue
-            if length := earlier_length(folder, stage):
+            found = Status("new") if folder in outdated else self.status(stage)
+            if message := refusal(found, folder, stage):
+                raise InputError(message)
+            if found.state == "longer":
                 with contextlib.closing(self.job(stage, with_memory=False)) as job:
-                    stage.stage.check_continuation(job, length)
-                outdated.update(stages_built_on(folder))
-            else:
-                check_unchanged(folder, stage)
+                    stage.stage.check_continuation(job, found.length)
+            if found.state in ("longer", "changed", "other-config"):
+                registry().require("reuse", f"Running {stage.name} again")
+                outdated.update(StageFolder(folder).dependants())
+            waiting += [] if found.state == "done" else [stage]
+        return waiting
 
     def resolved_config(self) -> dict[str, Any]:
         """The run's `config.yaml`: the config with every default filled in, and every stage of the experiment."""
         return resolved_config(self.config, self._all_stages, self.flat)
+
+
+def _default_name(stage: PlannedStage) -> str:
+    """Where commands have lasting effects, mended code must lead to the same folder, or they would be sent again."""
+    by_key = f"eval-{stage.key[:8]}"
+    if stage.repeatable or Path("runs", by_key).exists():
+        return by_key
+    return f"eval-{digest(without_fingerprints(stage.identity))[:8]}"

@@ -1,5 +1,6 @@
 """A stage whose config has been checked, and the key that identifies its result."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,15 +8,15 @@ from typing import Any
 
 from evoh.config.settings import Settings
 from evoh.contracts.seeds import digest
-from evoh.experiment.inputs import model_fingerprints
+from evoh.experiment.inputs import input_fingerprint, model_folders
+from evoh.experiment.origin import Ingredients
 from evoh.experiment.stage import Artifact, Stage
 from evoh.plugins.components import Spec, specify
 from evoh.plugins.local import LocalFile
 from evoh.plugins.options import plain
-from evoh.plugins.sources import source_digests
 from evoh.runtime.reward import Reward
 from evoh.runtime.roles import policy_spec
-from evoh.storage.fingerprints import fingerprint
+from evoh.storage.origin import Origin
 
 _COMPONENT_SETTINGS = {"env": "environment", "method": "method"}
 
@@ -39,6 +40,9 @@ class PlannedStage:
     """The roles whose policies it calls."""
     files: Mapping[str, LocalFile]
     """The local Python files of this stage and the earlier ones, as they were when the run was planned."""
+    ingredients: Ingredients
+    repeatable: bool
+    """Whether running it anew is harmless. It is not if its environment's commands have lasting effects."""
     against: "PlannedStage | None" = None
     """The earlier evaluation that it is compared with."""
     entry: Mapping[str, Any] = field(default_factory=dict)
@@ -58,15 +62,29 @@ class PlannedStage:
         """The config of the policy that serves a role in this stage."""
         return policy_spec(self.settings, role)
 
-    def code(self) -> dict[str, str]:
-        """A fingerprint of the source of each installed plugin that it runs."""
-        specs = [self.spec, *map(self.policy_spec, self.roles)]
-        for key, kind in _COMPONENT_SETTINGS.items():
-            if key in self.stage.reads:
-                specs.append(specify(kind, getattr(self.settings, key), key))
-        if "reward" in self.stage.reads:
-            specs += Reward(self.settings.reward).specs
-        return source_digests(plugin for spec in specs for plugin in spec.plugins())
+    def paths(self) -> list[Path]:
+        """The inputs and the models that its config names by path."""
+        given = [source for found in self.sources.values() for source in found if isinstance(source, Path)]
+        return given + [
+            path for role in self.roles for path in model_folders(self.policy_spec(role).identity()).values()
+        ]
+
+    @functools.cached_property
+    def own_origin(self) -> Origin:
+        """The code, data, servers and models that it would be made with."""
+        return self.ingredients.origin()
+
+    @functools.cached_property
+    def origin(self) -> Origin:
+        """`own_origin` with that of the stages that it builds on."""
+        return functools.reduce(Origin.built_on, (parent.origin for parent in self.parents), self.own_origin)
+
+
+def stage_specs(spec: Spec, reads: tuple[str, ...], settings: Settings, roles: tuple[str, ...]) -> list[Spec]:
+    """The components that a stage runs."""
+    specs = [spec, *(policy_spec(settings, role) for role in roles)]
+    specs += [specify(kind, getattr(settings, key), key) for key, kind in _COMPONENT_SETTINGS.items() if key in reads]
+    return specs + (Reward(settings.reward).specs if "reward" in reads else [])
 
 
 Sources = Mapping[Artifact, tuple[PlannedStage | Path, ...]]
@@ -97,8 +115,8 @@ def _setting_identity(key: str, settings: Settings) -> Any:
 
 def _policy_identity(settings: Settings, role: str) -> dict[str, Any]:
     options = policy_spec(settings, role).identity()
-    return options | model_fingerprints({key: value for key, value in options.items() if key != "name"})
+    return options | {f"{key} contents": input_fingerprint(path) for key, path in model_folders(options).items()}
 
 
 def _source_key(source: PlannedStage | Path) -> str:
-    return source.key if isinstance(source, PlannedStage) else fingerprint(source)
+    return source.key if isinstance(source, PlannedStage) else input_fingerprint(source)

@@ -10,13 +10,14 @@ from typing import Any, get_args
 
 from evoh.config.loading import overlay
 from evoh.config.settings import EVALUATION_ONLY, Settings, read_settings
-from evoh.contracts.environment import Environment
+from evoh.contracts.environment import Environment, EnvironmentInfo
 from evoh.contracts.errors import InputError, unknown
 from evoh.contracts.paths import typed_path
-from evoh.contracts.splits import TRAIN, check_training_split
+from evoh.contracts.splits import HOLDOUT, TRAIN, check_training_split
 from evoh.display import say
 from evoh.experiment.inputs import output_in, tests_learned_from
-from evoh.experiment.planned import PlannedStage, Sources, stage_identity
+from evoh.experiment.origin import Ingredients
+from evoh.experiment.planned import PlannedStage, Sources, stage_identity, stage_specs
 from evoh.experiment.stage import Artifact, Stage
 from evoh.plugins.components import Spec, specify
 from evoh.plugins.local import is_local, pinned, pinned_files, source_digest
@@ -27,6 +28,7 @@ from evoh.runtime.tasks import Catalogue
 
 ARTIFACTS: tuple[Artifact, ...] = get_args(Artifact)
 _SAFE_NAME = re.compile(r"\w[\w.+-]{0,99}")
+_TRAINING_NAME = re.compile(r"(?i:(?<![a-z])(pre|mini)?(train|trn))|Train")
 
 Earlier = Mapping[str, PlannedStage]
 
@@ -54,7 +56,7 @@ def _check_top_level(config: Mapping[str, Any]) -> None:
     known = [*options_of(Settings), "memory", "stages"]
     stages = config.get("stages") or {}
     if "rows" in config:
-        raise InputError("This is a comparison, since it has `rows`. Use `evoh compare` for it.")
+        raise InputError("This is a comparison and no single experiment, since it has `rows`.")
     if not isinstance(stages, Mapping):
         raise InputError("`stages` maps names to stages, as in `stages: {demos: {name: collect}}`.")
     if "extends" in config:
@@ -99,10 +101,7 @@ def _chosen_checkpoints(choice: int | str, sources: Sources, where: str) -> Sequ
     trainers = [source for source in sources["weights"] if isinstance(source, PlannedStage)]
     kept = trainers[0].stage.kept_checkpoints() if len(trainers) == 1 else ()
     if not kept:
-        raise InputError(
-            f"{where}.checkpoint needs `weights` to name one stage that keeps checkpoints, as in "
-            f"{where}.weights=grpo stages.grpo.keep_every=10."
-        )
+        raise InputError(f"{where}.checkpoint needs `weights` to name one stage that keeps checkpoints.")
     if choice != "all" and choice not in kept:
         raise unknown(f"checkpoint for {where}:", choice, ["all", *map(str, kept)])
     return kept
@@ -119,22 +118,27 @@ def _plan_stage(
     name: str, spec: Spec, stage: Stage, settings: Settings, own: dict[str, Any], sources: Sources, earlier: Earlier
 ) -> PlannedStage:
     data: dict[str, Any] = {}
-    environment_roles: tuple[str, ...] = ()
+    info = None
     if "env" in stage.reads:
-        settings, data, environment_roles = _check_environment(settings, stage, spec.where)
+        settings, data, info = _check_environment(settings, stage, spec.where)
     method = specify("method", settings.method).build()
     if any(isinstance(source, Path) for source in sources["memory"]) and not method.sizes():
         say(f"warning: the method of {spec.where} keeps no memory, so `memory` has no effect there.")
     roles = tuple(dict.fromkeys(stage.roles(method)))
     _check_weights_are_used(stage, settings, roles, sources, spec.where)
-    roles = tuple(dict.fromkeys((*roles, *environment_roles)))
+    roles = tuple(dict.fromkeys((*roles, *(info.roles if info else ()))))
     if "reward" in stage.reads and Reward(settings.reward).judged:
         # A term names its role only when it asks, and may ask any role that has a policy.
         roles = tuple(dict.fromkeys((*roles, *settings.roles)))
     identity = stage_identity(spec, stage.reads, settings, roles, sources, data)
     config = spec.resolved() | own | {"split": settings.split}
     against = _reference(settings, earlier)
-    return PlannedStage(name, spec, stage, settings, sources, config, identity, roles, pinned_files(), against)
+    ingredients = Ingredients(stage_specs(spec, stage.reads, settings, roles), settings, roles, info)
+    repeatable = info is None or info.repeatable or settings.restart
+    files = pinned_files()
+    return PlannedStage(
+        name, spec, stage, settings, sources, config, identity, roles, files, ingredients, repeatable, against
+    )
 
 
 def _check_weights_are_used(
@@ -167,13 +171,13 @@ def _reference(settings: Settings, earlier: Earlier) -> PlannedStage | None:
 
 def _check_environment(
     settings: Settings, stage: Stage, where: str
-) -> tuple[Settings, dict[str, Any], tuple[str, ...]]:
-    """Return the settings with the split decided, what the environment adds to the stage's identity, and its roles."""
+) -> tuple[Settings, dict[str, Any], EnvironmentInfo]:
+    """Return the settings with the split decided, what the environment adds to the identity, and its description."""
     environment: Environment = specify("environment", settings.env, "env").build()
     with contextlib.closing(environment):
         info, catalogue = environment.describe(), Catalogue(environment, settings.holdout)
         implied = catalogue.find(settings.task).split if settings.task else None
-        split = settings.split or implied or next((name for name in info.splits if name != TRAIN), TRAIN)
+        split = settings.split or implied or _evaluation_split(info.splits, settings, where)
         catalogue.check(split)
     if implied not in (None, split):
         raise InputError(f"{where} plays {split!r}, and {settings.task!r} is in {implied!r}. Set split={implied}.")
@@ -185,7 +189,19 @@ def _check_environment(
             f"Name one, as in roles.{missing[0]}.name=openai roles.{missing[0]}.model=NAME."
         )
     files = {name: source_digest(name) for name in (info.teacher, info.belief) if name and is_local(name)}
-    return dataclasses.replace(settings, split=split), {"data": info.fingerprint, "named by env": files}, info.roles
+    return dataclasses.replace(settings, split=split), {"data": info.fingerprint, "named by env": files}, info
+
+
+def _evaluation_split(splits: Sequence[str], settings: Settings, where: str) -> str:
+    """The first split that is not for training, however its name is spelt."""
+    if found := next(
+        (name for name in splits if not _TRAINING_NAME.search(name)), HOLDOUT if settings.holdout else None
+    ):
+        return found
+    raise InputError(
+        f"The environment has only training data ({', '.join(splits)}), and {where} would be scored on it. "
+        f"If that is meant, set split={splits[0] if splits else TRAIN}. Or keep games out of `train` with holdout=N."
+    )
 
 
 def _find_sources(stage: Stage, own: dict[str, Any], shared: dict[str, Any], where: str, earlier: Earlier) -> Sources:

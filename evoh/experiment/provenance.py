@@ -1,4 +1,4 @@
-"""Writes a run's `config.yaml`, and compares a config with what a folder was started with."""
+"""Writes a run's `config.yaml`, and a stage's identity as it is stored."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,10 +7,8 @@ from typing import Any
 from evoh.config.parsing import merge
 from evoh.config.references import as_written, hidden_values, without_secrets
 from evoh.config.settings import read_settings
-from evoh.contracts.errors import InputError
 from evoh.contracts.records import FORMAT_VERSION
 from evoh.contracts.seeds import digest
-from evoh.display import say
 from evoh.experiment.planned import PlannedStage
 from evoh.experiment.stage import PLAY_SETTINGS
 from evoh.plugins.components import specify
@@ -18,9 +16,8 @@ from evoh.plugins.options import plain
 from evoh.plugins.registry import registry
 from evoh.runtime.reward import Reward
 from evoh.runtime.roles import follows_actor, policy_spec
-from evoh.storage.claims import holds_unrecorded_work, holds_work, is_writable
+from evoh.storage.claims import is_writable
 from evoh.storage.files import write_text
-from evoh.storage.folder import StageFolder, unrecorded
 
 
 def resolved_config(config: Mapping[str, Any], stages: Sequence[PlannedStage], flat: bool) -> dict[str, Any]:
@@ -37,11 +34,12 @@ def resolved_config(config: Mapping[str, Any], stages: Sequence[PlannedStage], f
         },
         "reward": Reward(settings.reward).resolved(),
         "out": None,
+        "changed": "refuse",  # What the user allowed once is not allowed for ever.
         "memory": config.get("memory"),
         "split": stages[0].settings.split if flat else None,
     }
     if not flat or config.get("stages"):
-        resolved["stages"] = {stage.name: stage.config for stage in stages}
+        resolved["stages"] = {each.name: {k: v for k, v in each.config.items() if k != "changed"} for each in stages}
     _read_all_options(stages)
     sources = _with_secrets(config) | {"stages": {stage.name: _with_secrets(stage.entry) for stage in stages}}
     resolved = as_written(plain(resolved), sources)
@@ -86,44 +84,3 @@ def write_config(folder: Path, resolved: Mapping[str, Any]) -> None:
     if is_writable(folder) and not (path.exists() and path.read_bytes() == text.encode()):
         folder.mkdir(parents=True, exist_ok=True)
         write_text(path, text)
-
-
-def check_unchanged(folder: Path, stage: PlannedStage) -> None:
-    """Refuse a folder whose work was done under another config, under an unknown one, or has gone missing."""
-    shared = stage.settings.shared
-    # With the shared folder in place, a link is broken because the user deleted that stage to have it run again.
-    if folder.is_symlink() and not folder.exists() and not (shared and shared.is_dir()):
-        raise InputError(StageFolder(folder).faults()[0])
-    if holds_unrecorded_work(folder):
-        raise InputError(unrecorded(folder))
-    record = StageFolder(folder).record()
-    if record is None or record.key == stage.key or not holds_work(folder):
-        return
-    before, now = _flatten(record.identity), _flatten(stored_identity(stage))
-    true = _flatten(stage.identity)
-    # An older record holds the values themselves.
-    for key in (
-        key for key in before.keys() & now.keys() if hidden_values(now[key]) and not hidden_values(before[key])
-    ):
-        before[key] = now[key] if before[key] == true[key] else "another value"
-    changes = [
-        f"  {key}: {before.get(key, 'the default')} -> {now.get(key, 'the default')}"
-        for key in sorted(before | now)
-        if before.get(key) != now.get(key)
-    ]
-    fix = "Choose another folder with out=DIR, or delete this one."
-    raise InputError("\n".join([f"{folder} was started with a config that gives other results:", *changes, fix]))
-
-
-def warn_of_changed_code(folder: Path, before: Mapping[str, str], now: Mapping[str, str]) -> None:
-    if changed := [repr(name) for name in before if before[name] != now.get(name, before[name])]:
-        say(
-            f"warning: the code of the plugin {', '.join(changed)} has changed since {folder.name} started. Its work "
-            f"so far is kept. To redo it, delete {folder.resolve()} and the stages that use it."
-        )
-
-
-def _flatten(value: Any, path: str = "") -> dict[str, Any]:
-    if not isinstance(value, Mapping):
-        return {path.removeprefix(".").replace("roles.actor", "policy"): "null" if value is None else value}
-    return {key: leaf for name, each in value.items() for key, leaf in _flatten(each, f"{path}.{name}").items()}

@@ -1,88 +1,137 @@
-"""Writes `stage.json`, which says by content what a stage read and wrote, and checks it before the stage runs again."""
+"""Writes `stage.json`, which says by content what a stage was made from, read and wrote."""
 
+import contextlib
+import copy
+import functools
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from evoh.config.references import hidden_values
 from evoh.contracts.errors import InputError
-from evoh.display import say
+from evoh.display import say, warn
 from evoh.experiment.inputs import tests_learned_from
 from evoh.experiment.plan import Plan
 from evoh.experiment.planned import PlannedStage
-from evoh.experiment.provenance import stored_identity, warn_of_changed_code
-from evoh.storage import claims
-from evoh.storage.files import write_json
-from evoh.storage.fingerprints import fingerprint
+from evoh.experiment.provenance import stored_identity
+from evoh.experiment.status import Status
+from evoh.plugins.hookspecs import hookimpl
+from evoh.plugins.registry import use_plugin
+from evoh.storage.claims import is_writable
 from evoh.storage.folder import OUTPUTS, StageFolder, StageRecord
+from evoh.storage.origin import Origin
 
 
-def check_earlier_work(plan: Plan, stage: PlannedStage) -> None:
-    """Refuse work that was built on inputs which have changed since, and warn of changes to its own outputs."""
-    folder, memory = StageFolder(plan.folder_of(stage)), plan.inputs(stage).memory
+def adopt(plan: Plan, stage: PlannedStage, found: Status) -> StageRecord:
+    """Bring the record of partial or finished work up to date, so that the next change is measured from now."""
+    folder = StageFolder(plan.folder_of(stage))
     before = folder.record()
-    if before is None or not (before.done or claims.holds_work(folder.path)) or before.key != stage.key:
-        return
-    if changed := folder.changed_inputs():
-        raise InputError("\n".join(changed))
-    if not before.read:
-        _check_by_older_record(plan, stage, before, memory)
-    identity = stored_identity(stage)
-    if hidden_values(identity) and before.identity != identity and claims.is_writable(folder.path):
-        # An older record may hold a value from the environment.
-        write_json(folder.path / "stage.json", replace(before, identity=identity))
-    warn_of_changed_code(folder.path, before.code, stage.code())
+    assert before
     for name in folder.changed_outputs():
-        say(f"warning: {folder.describe_change(name)}")
-
-
-def record_start(plan: Plan, stage: PlannedStage) -> StageRecord:
-    folder, memory = plan.folder_of(stage), plan.inputs(stage).memory
-    before = StageFolder(folder).record()
-    record = StageRecord(stage=stage.spec.name, key=stage.key, identity=stored_identity(stage), code=stage.code())
-    record.read = _fingerprint_inputs(plan, stage)
-    record.memory = fingerprint(memory) if memory and memory.exists() else ""
-    record.memory_tested_on = tests_learned_from(memory) if memory else []
-    if before and claims.holds_work(folder):
-        record.code = before.code or record.code
-    elif before:
-        claims.clear(folder)
-    if before and before.done:
-        say(f"{stage.name}: repairing. Missing episodes are played again, and replies that were not kept are paid for.")
-        say(f"warning: episodes that were edited count as they now stand. To redo them all, delete {folder.resolve()}.")
-    for leftover in folder.glob(".*.*.draft"):
-        if leftover.is_file():
-            leftover.unlink()
-    write_json(folder / "stage.json", record)
+        warn(folder.describe_change(name))
+    if found.reasons:
+        say(f"{stage.name}: kept, although this has changed: {'; '.join(found.reasons)}")
+    record = replace(before, key=stage.key, identity=stored_identity(stage))
+    record.kept = list(dict.fromkeys([*before.kept, *found.reasons]))
+    record.former_keys = [key for key in (*before.former_keys, before.key) if key != stage.key]
+    if found.reasons or not before.done or not before.origin.release:
+        record.origin, was = _origin(plan, stage), before.origin.data
+        # `_DataWatch` decides what is data, unless the stage has finished.
+        data = {name: now for name, now in record.origin.data.items() if name in was or before.done}
+        record.origin.data = data | {name: "" for name in was if not was[name]}
+    if found.reasons or record.key != before.key:
+        record.read = _fingerprint_inputs(plan, stage)
+    if record != before and is_writable(folder.path):
+        folder.save_record(record)
     return record
 
 
-def record_finish(folder: Path, record: StageRecord) -> None:
-    record.done, record.played_bytes = True, claims.played_bytes(folder)
-    record.wrote = StageFolder(folder).fingerprints(OUTPUTS)
-    write_json(folder / "stage.json", record)
+@contextlib.contextmanager
+def recording(plan: Plan, stage: PlannedStage, before: StageRecord | None) -> Iterator[None]:
+    """Around a stage that runs. `before` is the record of the work that it goes on with."""
+    folder, memory = StageFolder(plan.folder_of(stage)), plan.inputs(stage).memory
+    _check_inputs(plan, stage)
+    record = before or StageRecord(stage=stage.spec.name, key=stage.key, identity=stored_identity(stage))
+    if record.done:
+        say(f"{stage.name}: repairing. Missing episodes are played again, and replies that were not kept are paid for.")
+        warn(f"episodes that were edited count as they now stand. To redo them all, delete {folder.path.resolve()}.")
+    record.done, record.wrote, record.read = False, {}, _fingerprint_inputs(plan, stage)
+    record.memory_tested_on = tests_learned_from(memory) if memory else []
+    for name, version in stage.ingredients.versions().items():
+        earlier = record.versions.get(name, version)
+        record.versions[name] = earlier if earlier.endswith(version) else f"{earlier}, then {version}"
+    if before is None:
+        folder.clear()
+        record.origin, own = _origin(plan, stage), stage.own_origin.data
+        record.origin.data = {name: was for name, was in record.origin.data.items() if name not in own}
+    for leftover in filter(Path.is_file, folder.path.glob(".*.*.draft")):
+        leftover.unlink()
+    watch = _DataWatch(folder, record, stage)
+    folder.save_record(record)
+    try:
+        with use_plugin(watch):
+            yield
+        record.done, record.wrote = True, folder.fingerprints(OUTPUTS)
+        folder.save_record(record)
+    finally:
+        with contextlib.suppress(Exception):  # What stopped the stage, such as a full disk, may stop this too.
+            watch.finish()
+
+
+class _DataWatch:
+    """Tells a stage's data from what the stage changes itself, such as a log or a live database, and records it."""
+
+    def __init__(self, folder: StageFolder, record: StageRecord, stage: PlannedStage) -> None:
+        self._folder, self._record, self._ingredients = folder, record, stage.ingredients
+        tasks = stage.ingredients.tasks()
+        self._at_start, self._played = stage.ingredients.files() | tasks, False
+        if stage.repeatable:
+            self._note(tasks)
+
+    @hookimpl
+    def evoh_episode_finished(self) -> None:
+        """From now on there are results, and a kill would leave no chance to say what they came from."""
+        if not self._played and (files := self._ingredients.files()):
+            self._note(files)
+            self._folder.save_record(self._record)
+        self._played = True
+
+    def finish(self) -> None:
+        before = copy.deepcopy(self._record.origin)
+        self._note(self._ingredients.files() | self._ingredients.tasks())
+        self._record.origin.models |= self._ingredients.models()  # They may have been downloaded meanwhile.
+        if self._record.origin != before:
+            self._folder.save_record(self._record)
+
+    def _note(self, fingerprints: Mapping[str, str]) -> None:
+        data = self._record.origin.data
+        for name, now in fingerprints.items():
+            data[name] = now if self._at_start.get(name) == now == data.get(name, now) else ""
+
+
+def _origin(plan: Plan, stage: PlannedStage) -> Origin:
+    """The stage's own, over what the stages that it builds on have recorded."""
+    records = (StageFolder(plan.folder_of(parent)).record() for parent in stage.parents)
+    return functools.reduce(Origin.built_on, (each.origin for each in records if each), copy.deepcopy(stage.own_origin))
+
+
+def _inputs(plan: Plan, stage: PlannedStage) -> Iterator[tuple[str, StageFolder, str]]:
+    """The key, folder and output of each earlier stage that it reads. An input named by its path is part of its key."""
+    for kind, sources in stage.sources.items():
+        for source in (each for each in sources if isinstance(each, PlannedStage)):
+            yield source.key, StageFolder(plan.folder_of(source)), "episodes.jsonl" if kind == "episodes" else kind
+
+
+def _check_inputs(plan: Plan, stage: PlannedStage) -> None:
+    """Memory and weights may be edited on purpose between stages. Episodes are only ever damaged."""
+    for _, maker, name in _inputs(plan, stage):
+        if (name == "episodes.jsonl" or not (maker.path / name).exists()) and maker.changed_outputs([name]):
+            raise InputError(f"{stage.name} cannot start. {maker.describe_change(name)}")
 
 
 def _fingerprint_inputs(plan: Plan, stage: PlannedStage) -> dict[str, dict[str, str]]:
-    """Inputs that the config names by path are left out, since their contents are part of the stage's key."""
     read: dict[str, dict[str, str]] = defaultdict(dict)
-    for kind, sources in stage.sources.items():
-        name = "episodes.jsonl" if kind == "episodes" else kind
-        for source in (each for each in sources if isinstance(each, PlannedStage)):
-            maker = StageFolder(plan.folder_of(source))
-            # Memory and weights may be edited on purpose between stages. Episodes are only ever damaged.
-            if (kind == "episodes" or not (maker.path / name).exists()) and maker.changed_outputs([name]):
-                raise InputError(f"{stage.name} cannot start. {maker.describe_change(name)}")
-            read[source.key] |= maker.fingerprints([name])
+    for key, maker, name in _inputs(plan, stage):
+        read[key] |= maker.fingerprints([name])
     return dict(read)
-
-
-def _check_by_older_record(plan: Plan, stage: PlannedStage, before: StageRecord, memory: Path | None) -> None:
-    """A record without `read` knows the contents of its memory, and of no other input."""
-    folder = plan.folder_of(stage)
-    if before.memory and memory and memory.exists() and fingerprint(memory) != before.memory:
-        raise InputError(f"{memory} has changed since {folder} used it. Delete the latter to run it again.")
-    for parent in stage.parents:
-        if (record := StageFolder(plan.folder_of(parent)).record()) and record.wrote:
-            say(f"warning: {parent.name} was run again after {stage.name} used it. Delete {folder} to redo that too.")

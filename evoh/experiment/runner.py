@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -11,13 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from evoh.contracts.errors import EpisodesFailed, EvohError, InputError
-from evoh.display import say
-from evoh.experiment.continuing import continue_stage, earlier_length
+from evoh.display import say, warn
 from evoh.experiment.plan import Plan
 from evoh.experiment.planned import PlannedStage
-from evoh.experiment.provenance import check_unchanged, write_config
-from evoh.experiment.records import check_earlier_work, record_finish, record_start
-from evoh.experiment.sharing import shared_folder
+from evoh.experiment.provenance import write_config
+from evoh.experiment.records import adopt, recording
+from evoh.experiment.status import refusal
 from evoh.plugins.blame import explain
 from evoh.plugins.components import specify
 from evoh.plugins.local import pinned
@@ -74,7 +72,7 @@ def write_report(folder: Path) -> Path | None:
     try:
         return next(iter(registry().manager.hook.evoh_write_report(folder=folder)), None)
     except Exception as error:
-        say(f"warning: no report was written: {explain(error)}")
+        warn(f"no report was written: {explain(error)}")
         return None
 
 
@@ -88,13 +86,6 @@ def _lead(plan: Plan) -> RunResult:
     config = plan.resolved_config()
     unfinished: dict[str, str] = {}
     with contextlib.ExitStack() as stack:
-        if any(_shares(plan, stage) for stage in plan.stages):
-            # A second process could otherwise redirect a link while the first writes through it.
-            plan.folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(claims.locked(plan.folder, str(plan.folder), wait=True))
-        for stage in plan.stages:
-            if earlier_length(plan.folder_of(stage), stage):
-                continue_stage(plan.folder_of(stage), stage)
         for tracker in trackers:
             stack.enter_context(use_plugin(tracker))
         stack.callback(registry().manager.hook.evoh_run_finished, folder=plan.folder)
@@ -115,57 +106,44 @@ def _lead(plan: Plan) -> RunResult:
 def _check(plan: Plan) -> None:
     """Refuse what can be refused before anything is written."""
     claims.check_run_folder(plan.folder, (stage.name for stage in plan.stages), plan.flat)
-    plan.check_unchanged()
+    waiting = plan.check_unchanged()
     for stage in plan.stages:
         check_policies(stage.settings)
-        if not claims.is_done(plan.folder_of(stage)) or earlier_length(plan.folder_of(stage), stage):
-            plan.check(stage)
-
-
-def _shares(plan: Plan, stage: PlannedStage) -> Path | None:
-    return None if plan.flat else stage.settings.shared
+        if stage.settings.shared:
+            registry().require("reuse", "The setting `shared`")
+    for stage in waiting:
+        plan.check(stage)
 
 
 def _run_stage(plan: Plan, stage: PlannedStage, config: Mapping[str, Any]) -> None:
-    folder, shared = plan.folder_of(stage), _shares(plan, stage)
-    if shared and (folder.is_symlink() or not folder.exists()):
-        check_unchanged(folder, stage)
-        _link(folder, stage, shared)
-    folder.mkdir(parents=True, exist_ok=True)
-    with claims.locked(folder, stage.name, wait=bool(shared)):
-        check_unchanged(folder, stage)
-        check_earlier_work(plan, stage)
-        if claims.is_done(folder):
-            say(f"{stage.name}: already done")
-            return
+    folder = plan.folder_of(stage)
+    with contextlib.ExitStack() as stack:
+        for wrap in reversed(registry().wrappers("evoh_wrap_stage", inner="reuse")):
+            stack.enter_context(wrap(plan=plan, stage=stage) or contextlib.nullcontext())
+        folder.mkdir(parents=True, exist_ok=True)
+        stack.enter_context(claims.locked(folder, stage.name, wait=folder.is_symlink()))
+        found = plan.status(stage)
+        match found.state:
+            case "done":
+                adopt(plan, stage, found)
+                say(f"{stage.name}: already done")
+                return
+            case "partial":
+                before = adopt(plan, stage, found)
+            case "new":
+                before = None
+            case _:
+                raise InputError(refusal(found, folder, stage) or f"Another process has changed {folder}. Run again.")
         if not claims.is_writable(folder):
             raise InputError(f"{folder} is read-only, and {stage.name} is not done. Run it in a copy of the folder.")
         # Only now, so that a process which is refused leaves the config of the one that runs.
         write_config(plan.folder, config)
-        record = record_start(plan, stage)
-        say(f"{stage.name}: running")
         started = time.monotonic()
-        broadcast(str(plan.folder), stage.name)
-        _execute(plan, stage)
-        record_finish(folder, record)
+        with recording(plan, stage, before):
+            say(f"{stage.name}: running")
+            broadcast(str(plan.folder), stage.name)
+            _execute(plan, stage)
         say(f"{stage.name}: done in {time.monotonic() - started:.1f} s")
-
-
-def _link(folder: Path, stage: PlannedStage, shared: Path) -> None:
-    """Make a stage's folder a relative link into the shared folder, so that both can be moved together."""
-    if folder.resolve().parent != shared.resolve() and claims.holds_work(folder):
-        return  # The run has work in the shared folder that it named before.
-    target = shared_folder(stage, shared, folder)
-    if folder.is_symlink() and not folder.exists() and not claims.holds_work(target):
-        say(f"warning: {folder.resolve()} is gone, so {stage.name} runs again from the start.")
-    if not claims.is_writable(target) and not claims.is_done(target):
-        say(f"{stage.name}: {shared} is read-only, so this stage is kept in the run folder.")
-        folder.unlink(missing_ok=True)
-        return
-    target.mkdir(parents=True, exist_ok=True)
-    if folder.resolve() != target.resolve():
-        folder.unlink(missing_ok=True)
-        folder.symlink_to(os.path.relpath(target.resolve(), folder.parent.resolve()))
 
 
 def _execute(plan: Plan, planned: PlannedStage) -> None:

@@ -20,7 +20,7 @@ from evoh.plugins.options import (
     plain,
     read_section,
 )
-from evoh.plugins.registry import Plugin, Registration, registry
+from evoh.plugins.registry import Registration, registry
 
 
 @dataclass(frozen=True)
@@ -64,15 +64,15 @@ class Spec:
             raise InputError(f"{component} is not an {package}.{contract.__name__}.")
         return built
 
-    def plugins(self) -> set[Plugin]:
-        """Its own plugin, and those of the components in its options."""
-        found = {self.entry.plugin}
+    def walk(self) -> list["Spec"]:
+        """This, and the components in its options and in theirs."""
+        found = [self]
         for value in self.values.values():
-            _map_specs(lambda inner: found.update(inner.plugins()), value)
+            _map_specs(lambda inner: found.extend(inner.walk()), value)
         return found
 
     def urls(self) -> list[str]:
-        """The addresses in its operational options. They may change on resume, but they choose who answers."""
+        """The addresses in its operational options. No key holds them, but they choose who answers."""
         options = component_options(self.entry)
         values = [value for key, value in self.values.items() if options[key].operational]
         return [value.rstrip("/") for value in values if isinstance(value, str) and "://" in value]

@@ -1,6 +1,7 @@
 """Components in local files. A run keeps to the text that it was planned with, however the files are edited."""
 
 import contextlib
+import importlib.util
 import sys
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
@@ -11,14 +12,19 @@ from msgspec import Struct
 
 from evoh.contracts.paths import typed_path
 from evoh.contracts.seeds import digest
+from evoh.plugins.sources import Sources
 
 
 class LocalFile(Struct, frozen=True):
     path: str
     source: bytes
+    imports: str = ""
+    """A fingerprint of the modules that it imports."""
 
 
 _pinned: ContextVar[dict[str, LocalFile] | None] = ContextVar("pinned", default=None)
+_neighbours: dict[Path, str] = {}
+"""The modules beside local files, with the fingerprints that they had when they were last looked at."""
 
 
 def is_local(name: str) -> bool:
@@ -41,12 +47,12 @@ def pinned_files() -> dict[str, LocalFile]:
 
 
 def source_digest(name: str) -> str:
-    return digest(_read(name.rpartition(":")[0]).source)
+    return digest(read_local(name.rpartition(":")[0]).source)
 
 
 def import_file(where: str) -> ModuleType:
-    file = _read(where)
-    name = f"evoh_local_{digest([file.path, file.source])}"
+    file = read_local(where)
+    name = f"evoh_local_{digest(file)}"
     if name not in sys.modules:
         # Last, so that it can import its neighbours and they cannot hide an installed package.
         if (folder := str(Path(file.path).parent)) not in sys.path:
@@ -63,10 +69,29 @@ def import_file(where: str) -> ModuleType:
     return sys.modules[name]
 
 
-def _read(where: str) -> LocalFile:
+def read_local(where: str) -> LocalFile:
     known = _pinned.get()
     known = {} if known is None else known
     if where not in known:
-        path = typed_path(where)
-        known[where] = LocalFile(str(path.resolve()), path.read_bytes())
+        path = typed_path(where).resolve()
+        source, sources = typed_path(where).read_bytes(), Sources()
+        sources.add_file(path, source=source)
+        _forget_if_edited(path.parent, {each: found for each, found in sources.paths.items() if each != path})
+        known[where] = LocalFile(str(path), source, digest(sources.code))
     return known[where]
+
+
+def _forget_if_edited(folder: Path, modules: Mapping[Path, str]) -> None:
+    """In a process that runs again, such as a notebook's, Python would go on using what it has imported."""
+    modules = {path: found for path, found in modules.items() if path.is_relative_to(folder)}
+    if edited := [path for path, found in modules.items() if _neighbours.get(path, found) != found]:
+        files = {str(path) for path in _neighbours if path.is_relative_to(folder)}
+        for name, module in list(sys.modules.items()):
+            if getattr(module, "__dict__", {}).get("__file__") in files and not name.startswith(
+                ("evoh_local_", "__main__")
+            ):
+                del sys.modules[name]
+        for path in edited:
+            Path(importlib.util.cache_from_source(str(path))).unlink(missing_ok=True)
+        importlib.invalidate_caches()
+    _neighbours.update(modules)

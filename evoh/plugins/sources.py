@@ -1,21 +1,136 @@
-"""Fingerprints of installed plugins' code. Keys leave it out, or an edited comment would disown a week's run."""
+"""Finds the code that a user's file or module runs, by reading its imports. Nothing is imported to find it."""
 
+import ast
 import functools
+import importlib.metadata
+import importlib.util
+import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from evoh.contracts.seeds import digest
-from evoh.plugins.registry import Plugin
+
+_FILE_NAME = re.compile(r"([\w./ -]{1,200}?)(?:(?<=\.py):[\w.]+)?")
 
 
-def source_digests(plugins: Iterable[Plugin]) -> dict[str, str]:
-    """By plugin name. Local files and `use_plugin` have no version, and are left out."""
-    return dict(sorted((plugin.name, _digest(plugin.module.partition(".")[0])) for plugin in plugins if plugin.version))
+@dataclass
+class Sources:
+    """What some files import or name, directly or through each other. evoh and the standard library are left out."""
+
+    code: dict[str, str] = field(default_factory=dict)
+    """A fingerprint of each module by its file's name, and of each installed library as a whole."""
+    paths: dict[Path, str] = field(default_factory=dict)
+    """The same fingerprints of modules, by path."""
+    data: dict[str, Path] = field(default_factory=dict)
+    """The other files whose names the code holds."""
+
+    def add_file(self, path: Path, module: str = "", source: bytes | None = None) -> None:
+        """`module` is the file's name for `import`, unless it is loaded by its path."""
+        if (path := path.resolve()) in self.paths:
+            return
+        parsed = _parse(path.read_bytes() if source is None else source)
+        parts = module.split(".")
+        package = parts if path.name == "__init__.py" else parts[:-1]
+        self.paths[path] = self.code["/".join([*package, path.name])] = parsed.fingerprint
+        for level, name in parsed.imports:
+            start = package[: len(package) - level + 1] if level else []
+            self._add_import(".".join([*start, name]).strip("."), path.parents[len(package)], parts[0])
+        if module != "__main__":  # A script also names its config and its own outputs.
+            self._add_named_files(parsed.texts, path.parent)
+
+    def _add_import(self, name: str, beside: Path, own_package: str) -> None:
+        top, *parts = name.split(".")
+        if not top.isidentifier() or top in sys.stdlib_module_names:
+            return
+        for root in _locations(top, beside):
+            if top != own_package and root.parent != beside and _comes_with_evoh(top):
+                return
+            if top != own_package and {"site-packages", "dist-packages"} & set(root.parts):
+                self.code[top] = package_digest(root)
+                return
+            for depth in range(len(parts) + 1):
+                stem = root.joinpath(*parts[:depth])
+                for file in filter(Path.is_file, (stem / "__init__.py", stem.with_suffix(".py"))):
+                    self.add_file(file, ".".join([top, *parts[:depth]]))
+
+    def _add_named_files(self, texts: tuple[str, ...], beside: Path) -> None:
+        """A file is looked for beside the code, in the working folder, and in folders that the code names there."""
+        folders = ["", *(text for text in texts if (beside / text).is_dir() or Path(text).is_dir())]
+        for name in (Path(folder, text) for folder in folders for text in texts if Path(text).suffix):
+            if path := next(filter(Path.is_file, (beside / name, name)), None):
+                if path.suffix == ".py":
+                    self.add_file(path)
+                else:
+                    self.data[name.as_posix()] = path.absolute()
+
+
+@dataclass(frozen=True)
+class _Parsed:
+    fingerprint: str
+    imports: tuple[tuple[int, str], ...] = ()
+    """The leading dots and the name of each module that it may import."""
+    texts: tuple[str, ...] = ()
+    """Its strings that may be names of files."""
 
 
 @functools.cache
-def _digest(package: str) -> str:
-    module = sys.modules[package]
-    files = [file for folder in getattr(module, "__path__", ()) for file in sorted(Path(folder).rglob("*.py"))]
-    return digest([file.read_bytes() for file in files or [Path(module.__file__ or "")] if file.is_file()])
+def _parse(source: bytes) -> _Parsed:
+    """Comments, layout and line endings do not count."""
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return _Parsed(digest(source))  # Importing it says what is wrong.
+    imports, texts = [], set()
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import(names=names):
+                imports += [(0, each.name) for each in names]
+            case ast.ImportFrom(module=module, names=names, level=level):
+                imports += [(level, f"{module or ''}.{each.name}".lstrip(".")) for each in names]
+            case ast.Call(
+                func=ast.Name("import_module") | ast.Attribute(attr="import_module"), args=[ast.Constant(str(name)), *_]
+            ):
+                imports.append((len(name) - len(name.lstrip(".")), name.lstrip(".")))
+            case ast.Constant(str(text)) if text.isascii() and (found := _FILE_NAME.fullmatch(text)):
+                texts.add(found[1])
+    return _Parsed(digest(ast.unparse(tree).encode(errors="backslashreplace")), tuple(imports), tuple(sorted(texts)))
+
+
+def _locations(name: str, beside: Path) -> list[Path]:
+    """The folders of a top-level package, or a module's file without its suffix."""
+    try:
+        spec = importlib.util.find_spec(name)
+    except ValueError:
+        spec = None
+    if spec is None:
+        return [beside / name]
+    if spec.submodule_search_locations is not None:
+        return [Path(each) for each in spec.submodule_search_locations]
+    return [Path(spec.origin).with_name(name)] if spec.origin else []
+
+
+def _comes_with_evoh(module: str) -> bool:
+    """These may change whenever evoh is upgraded, which must not unsettle a stored run."""
+    return module.partition("_")[0] == "evoh" or module in {name.replace("-", "_") for name, _ in required_by("evoh")}
+
+
+@functools.cache
+def required_by(distribution: str) -> list[tuple[str, str]]:
+    """The name of each package that a distribution requires, and the whole requirement."""
+    return [(re.split(r"[^\w.-]", line)[0].lower(), line) for line in importlib.metadata.requires(distribution) or ()]
+
+
+def plugin_digest(module: str) -> str:
+    """A fingerprint of all the source in the package that holds this module."""
+    return package_digest(_locations(module.partition(".")[0], Path())[0])
+
+
+@functools.cache
+def package_digest(root: Path) -> str:
+    return digest([file.read_bytes() for file in _python_files(root)])
+
+
+def _python_files(root: Path) -> Iterator[Path]:
+    return filter(Path.is_file, sorted(root.rglob("*.py")) or [root.with_suffix(".py")])

@@ -1,6 +1,7 @@
 """Fingerprints of what files and folders contain. They do not depend on location or on modification times."""
 
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 
 from evoh.contracts.seeds import digest
@@ -9,12 +10,19 @@ WHOLE_UP_TO_BYTES = 64_000_000
 SAMPLES, SAMPLE_BYTES = 4096, 4096
 
 
-def fingerprint(source: Path, with_hidden: bool = True) -> str:
-    """Of a file or a folder. A very large file, such as a model's weights, is sampled evenly."""
-    files = sorted(path for path in source.rglob("*") if path.is_file()) if source.is_dir() else [source]
-    if not with_hidden:
-        files = [path for path in files if not any(part.startswith(".") for part in path.relative_to(source).parts)]
-    return digest({str(path.relative_to(source)): _hash(path) for path in files})
+def fingerprint(source: Path, files: Iterable[Path] | None = None) -> str:
+    """Of a file, or of these files in a folder. By default all count but hidden ones, such as a file manager leaves.
+
+    A very large file, such as a model's weights, is sampled evenly.
+    """
+    if files is None:
+        inside = (path for path in source.rglob("*") if not any(map(_is_hidden, path.relative_to(source).parts)))
+        files = inside if source.is_dir() else [source]
+    return digest({str(path.relative_to(source)): _hash(path) for path in files if path.is_file()})
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__pycache__"
 
 
 def _hash(path: Path) -> str:

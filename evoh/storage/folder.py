@@ -1,25 +1,30 @@
 """The layout of a stage's folder, whether its contents can be trusted, and how to find the stages of a run."""
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import asdict
 
 from evoh.contracts.errors import InputError
 from evoh.contracts.paths import typed_path
 from evoh.contracts.records import FORMAT_VERSION, Call, Edit, Episode, Metrics
-from evoh.display import say
-from evoh.storage.files import read_json
+from evoh.display import warn as print_warning
+from evoh.storage.files import read_json, remove_folder, write_json
 from evoh.storage.fingerprints import fingerprint
 from evoh.storage.journal import JOURNALS, unfinished_episodes
 from evoh.storage.logs import Log
+from evoh.storage.origin import Origin
 from evoh.storage.summary import Summary
 
 FIGURES = ("episodes.jsonl", "summary.json", "edits.jsonl", "metrics.jsonl")
 """The files that results are read from."""
 OUTPUTS = (*FIGURES, "calls.jsonl", "attempts.jsonl", "memory", "weights")
+_REDONE_FREELY = ("snapshots", "memory", JOURNALS)
+_FOLDERS = (*_REDONE_FREELY, "weights", "checkpoints")
 
 
 class StageRecord(Struct, kw_only=True):
@@ -31,19 +36,58 @@ class StageRecord(Struct, kw_only=True):
     key: str
     identity: dict[str, Any]
     """The config that its results depend on, without defaults."""
-    memory: str = ""
-    """A fingerprint of the memory that it started from."""
+    origin: Origin = field(default_factory=Origin)
+    """The code, data, servers and models that made it."""
+    versions: dict[str, str] = {}
+    """Of evoh and the libraries that it ran on, and the Git commit of the user's code."""
+    kept: list[str] = []
+    """What has changed since it started, where the user said `changed=keep`."""
+    former_keys: list[str] = []
+    """Its keys before such changes."""
     memory_tested_on: list[str] = []
     """The evaluation splits that this memory had learned from by then."""
-    code: dict[str, str] = {}
-    """A fingerprint of each installed plugin's source when the stage started, by plugin."""
     done: bool = False
-    played_bytes: int | None = None
-    """The size of `episodes.jsonl` when its summary was made. It shows damage in a record that lacks `wrote`."""
     read: dict[str, dict[str, str]] = {}
     """By the key of each earlier stage that it took inputs from: the fingerprints of those inputs, by name."""
     wrote: dict[str, str] = {}
     """The fingerprints of its outputs when it finished, by name."""
+
+
+class _StoredRecord(StageRecord, kw_only=True):
+    """With the fields that only earlier releases wrote."""
+
+    memory: str = ""
+    code: dict[str, str] = {}
+    played_bytes: int | None = None
+
+
+class _JournalLine(Struct):
+    sent: str | None = None
+    resetting: bool = False
+
+
+class _Receipt(Struct):
+    role: str
+    server: str = ""
+
+
+def _upgrade(stored: _StoredRecord, folder: Path) -> StageRecord:
+    """Say what a record of an earlier release knows in today's fields."""
+    record = StageRecord(
+        **{name: value for name, value in asdict(stored).items() if name in StageRecord.__struct_fields__}
+    )
+    if not record.origin.release:
+        receipts = itertools.islice(Log(folder / "replies.jsonl", _Receipt), 100)
+        record.origin = Origin(plugins=stored.code, servers={each.role: each.server for each in receipts})
+    if stored.played_bytes is not None and not record.wrote:
+        record.wrote = {"episodes.jsonl": f"{stored.played_bytes} bytes", "summary.json": "present"}
+    if stored.memory and not record.read:
+        record.read = {key: {"memory": stored.memory} for key in _inputs(record).get("memory", ())}
+    return record
+
+
+def _inputs(record: StageRecord) -> dict[str, list[str]]:
+    return dict(record.identity.get("inputs", {}))
 
 
 class _Mark(Struct):
@@ -93,7 +137,52 @@ class StageFolder:
     def record(self) -> StageRecord | None:
         """The contents of `stage.json`, or None if the stage has not started."""
         path = self.path / "stage.json"
-        return read_json(path, StageRecord) if path.exists() else None
+        return _upgrade(read_json(path, _StoredRecord), self.path) if path.exists() else None
+
+    def save_record(self, record: StageRecord) -> None:
+        write_json(self.path / "stage.json", record)
+
+    def owns(self, name: str) -> bool:
+        """Whether a run may write a file or folder of this name here."""
+        return name in (*_FOLDERS, "stage.json", "summary.json", "config.yaml", "report.html") or name.endswith(
+            ".jsonl"
+        )
+
+    def is_broken_link(self) -> bool:
+        return self.path.is_symlink() and not self.path.exists()
+
+    def has_stage_files(self) -> bool:
+        return any((self.path / name).exists() for name in ("episodes.jsonl", "replies.jsonl", *_FOLDERS))
+
+    def has_results(self) -> bool:
+        """Whether it holds a finished episode, or a folder such as that of checkpoints."""
+        spare = (*_REDONE_FREELY, "superseded")
+        folders = (path for path in self.path.glob("[!.]*") if path.is_dir() and path.name not in spare)
+        return bool(self.episodes.size()) or any(any(path.iterdir()) for path in folders)
+
+    def has_unfinished_work(self) -> bool:
+        """Whether it holds a reply that was paid for, or the journal of a command that was sent."""
+        paid = any(path.stat().st_size for path in self.path.glob("replies*.jsonl"))
+        lines = (line for path in self.journals.glob("*.jsonl") for line in Log(path, _JournalLine))
+        return paid or any(line.resetting or line.sent is not None for line in lines)
+
+    def clear(self) -> None:
+        """Remove what a start that came to nothing left behind."""
+        for name in _REDONE_FREELY:
+            remove_folder(self.path / name)
+        for path in (*self.path.glob("*.jsonl"), self.path / "summary.json"):
+            path.unlink(missing_ok=True)
+
+    def dependants(self) -> list[Path]:
+        """The stages beside this one that used its outputs, or theirs. Each comes before those that it used."""
+        own = self.record()
+        keys = {own.key, *own.former_keys} if own and not (self.path / "config.yaml").exists() else set()
+        users = [each for each, record in self._beside() if any(keys & set(used) for used in _inputs(record).values())]
+        return list(dict.fromkeys(later for user in users for later in (*user.dependants(), user.path)))
+
+    def _beside(self) -> Iterator[tuple["StageFolder", StageRecord]]:
+        folders = (StageFolder(path.parent) for path in sorted(self.path.parent.glob("*/stage.json")))
+        return ((each, record) for each in folders if (record := each.record()))
 
     def summary(self) -> Summary | None:
         """The contents of `summary.json`, or None if the stage has not written one."""
@@ -103,31 +192,24 @@ class StageFolder:
     def fingerprints(self, names: Iterable[str]) -> dict[str, str]:
         """A hash of each named output that exists. Hidden files, such as a file manager leaves, do not count."""
         paths = [self.path / name for name in names]
-        return {path.name: fingerprint(path, with_hidden=False) for path in paths if path.exists()}
+        return {path.name: fingerprint(path) for path in paths if path.exists()}
 
     def changed_outputs(self, names: Iterable[str] = OUTPUTS) -> list[str]:
         """Those of these outputs that were edited, cut or deleted after the stage finished."""
         record = self.record()
         if record is None or not record.done:
             return []
-        if not record.wrote and record.played_bytes is not None:
-            changed = {"episodes.jsonl": self.episodes.size() != record.played_bytes}
-            changed["summary.json"] = not (self.path / "summary.json").exists()
-            return [name for name in names if changed.get(name)]
-        recorded = [name for name in names if name in record.wrote]
-        now = self.fingerprints(recorded)
-        return [name for name in recorded if now.get(name) != record.wrote[name]]
+        return [name for name in names if name in record.wrote and not _is_as(self.path / name, record.wrote[name])]
 
     def changed_inputs(self) -> list[str]:
         """A message for each input, of this stage or of one that it builds on, that has changed since it was used."""
         record = self.record()
         if record is None or not record.read:
             return []
-        beside = [StageFolder(path.parent) for path in sorted(self.path.parent.glob("*/stage.json"))]
-        finished = [(each, found.key) for each in beside if (found := each.record()) and found.done]
+        finished = [(each, (found.key, *found.former_keys)) for each, found in self._beside() if found.done]
         messages = []
         for key, used in record.read.items():
-            makers = [each for each, its_key in finished if its_key == key]
+            makers = [each for each, keys in finished if key in keys]
             # An input that was deleted to save space changes no result.
             same = next((each for each in makers if each.fingerprints(used).items() <= used.items()), None)
             if same:
@@ -135,16 +217,16 @@ class StageFolder:
             elif makers:
                 messages.append(
                     f"{makers[0].path} ({', '.join(used)}) has changed since {self.path} used it. Restore it, or "
-                    f"delete {self.path.resolve()} and the stages that use it to run them again."
+                    "run the experiment again, which says how to go on."
                 )
         return list(dict.fromkeys(messages))
 
     def faults(self) -> list[str]:
         """Why this stage's figures cannot be trusted, if they cannot. Each message names its cause and a fix."""
-        if self.path.is_symlink() and not self.path.exists():
+        if self.is_broken_link():
             return [
                 f"{self.path} is a broken link to {self.path.readlink()}. Copy or move the shared folder along with "
-                "the run, or delete the link to run the stage again."
+                "the run."
             ]
         try:
             if self.record() is None:
@@ -157,14 +239,15 @@ class StageFolder:
     def describe_change(self, name: str) -> str:
         """The error message for one of `changed_outputs`."""
         fate = "damaged: it has changed" if (self.path / name).exists() else "missing: it was deleted"
-        return f"{self.path / name} is {fate} since the stage finished. Restore it, or run the stage again."
+        return f"{self.path / name} is {fate} since the stage finished. Restore it, or run the experiment again."
+
+
+def _is_as(path: Path, recorded: str) -> bool:
+    return path.exists() and (recorded in ("present", f"{path.stat().st_size} bytes") or recorded == fingerprint(path))
 
 
 def unrecorded(folder: Path) -> str:
-    return (
-        f"{folder} holds a stage's files but no stage.json, so the config behind them is unknown. Restore that file, "
-        "delete the folder, or choose another one with out=DIR."
-    )
+    return f"{folder} holds a stage's files but no stage.json, so the config behind them is unknown. Restore that file."
 
 
 def open_run(folder: str | Path, warn: bool = True) -> dict[str, StageFolder]:
@@ -175,7 +258,7 @@ def open_run(folder: str | Path, warn: bool = True) -> dict[str, StageFolder]:
     stages = _find_stages(typed_path(folder))
     if warn:
         for fault in dict.fromkeys(fault for stage in stages.values() for fault in stage.faults()):
-            say(f"warning: {fault}")
+            print_warning(fault)
     return stages
 
 

@@ -45,7 +45,7 @@ def test_one_entry_scores_every_kept_checkpoint_with_its_own_bank(workshop, tmp_
 
 @pytest.mark.parametrize(
     ("options", "checkpoint", "message"),
-    [({}, "all", "stages.grpo.keep_every=10"), ({"keep_every": 2, "updates": 5}, 3, "Choices: 2, 4, 5, all")],
+    [({}, "all", "one stage that keeps checkpoints"), ({"keep_every": 2, "updates": 5}, 3, "Choices: 2, 4, 5, all")],
 )
 def test_a_checkpoint_that_will_not_be_kept_is_refused_at_once(workshop, tmp_path, options, checkpoint, message):
     with pytest.raises(evoh.InputError, match=message):

@@ -1,0 +1,217 @@
+"""Works out the code, data, servers and models behind a stage, and the versions that a colleague would need."""
+
+import contextlib
+import functools
+import importlib.metadata
+import itertools
+import os
+import platform
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from evoh.config.settings import Settings
+from evoh.contracts.environment import EnvironmentInfo
+from evoh.contracts.errors import InputError
+from evoh.contracts.paths import typed_path
+from evoh.contracts.policy import Policy
+from evoh.contracts.seeds import digest
+from evoh.contracts.splits import TRAIN
+from evoh.experiment.inputs import is_model
+from evoh.plugins.components import Spec, specify
+from evoh.plugins.local import is_local, read_local
+from evoh.plugins.registry import Plugin, Registration, kernel_version, registry
+from evoh.plugins.sources import Sources, plugin_digest, required_by
+from evoh.runtime.roles import policy_spec, server_of
+from evoh.runtime.tasks import Catalogue
+from evoh.storage.fingerprints import fingerprint
+from evoh.storage.origin import Origin
+
+MOST_FILES = 10_000
+"""A larger folder is not read. An environment that depends on one gives its own fingerprint."""
+
+_CLONE = Path(__file__).parents[2]
+_imported: dict[Path, str] = {}
+"""The fingerprint that each module of a plugin had when this process first used it."""
+
+
+class Ingredients:
+    """What one stage is made from. Its code is read at once, while that is what the process has imported."""
+
+    def __init__(
+        self, specs: Sequence[Spec], settings: Settings, roles: Sequence[str], environment: EnvironmentInfo | None
+    ) -> None:
+        self._specs = [each for spec in specs for each in spec.walk()]
+        self._settings, self._roles, self._environment = settings, roles, environment
+        self._sources = Sources()
+        entries = [*(spec.entry for spec in self._specs), *_named_by(environment)]
+        self._plugins = {entry.plugin for entry in entries if entry.plugin.version}
+        for entry in entries:
+            if is_local(entry.name):
+                self._add_script(entry.name)
+            elif not _is_own(entry.plugin):
+                self._add_module(getattr(entry.load(), "__module__", ""))
+        for plugin in filter(_wraps, registry().plugins):
+            self._add_module(plugin.module)
+        self._data = dict(self._sources.data)
+        for spec in self._specs:
+            self._add_files_in_options(spec)
+
+    def origin(self) -> Origin:
+        servers = {role: server_of(self._settings, role) for role in self._roles}
+        others = (spec for spec in self._specs if spec.entry.kind != "policy")
+        digests = {
+            plugin: plugin_digest(plugin.module) for plugin in self._plugins if _is_clone() or not _is_own(plugin)
+        }
+        return Origin(
+            code=dict(sorted(self._sources.code.items())),
+            data=self.files() | self.tasks(),
+            servers=servers | {spec.where: digest(spec.urls()) for spec in others if spec.urls()},
+            models=self.models(),
+            release=_release(),
+            own_plugins=dict(sorted((each.name, found) for each, found in digests.items() if _is_own(each))),
+            plugins=dict(sorted((each.name, found) for each, found in digests.items() if not _is_own(each))),
+        )
+
+    def files(self) -> dict[str, str]:
+        """The fingerprints of its data files as they are now."""
+        found = {}
+        for name, path in sorted(self._data.items()):
+            with contextlib.suppress(OSError):  # The component says so, if it needs a file that cannot be read.
+                found[name] = fingerprint(path)
+        return found
+
+    def tasks(self) -> dict[str, str]:
+        """The fingerprint of its tasks as they are now, unless the environment answers for its data."""
+        if not self._environment or self._environment.fingerprint or self._settings.task:
+            return {}
+        env, split = specify("environment", self._settings.env, "env"), self._settings.split or TRAIN
+        if _is_own(env.entry.plugin):
+            return {}
+        with contextlib.closing(env.build()) as environment:
+            tasks = Catalogue(environment, self._settings.holdout).tasks(split, self._settings.limit, 0)
+        return {f"the split {split}": digest(tasks)}
+
+    def models(self) -> dict[str, str]:
+        specs = [policy_spec(self._settings, role) for role in self._roles]
+        # Other policies are not built, since this machine may be unable to.
+        knowing = (
+            each for each in specs if getattr(each.entry.load(), "revisions", None) not in (None, Policy.revisions)
+        )
+        return {name: revision for spec in knowing for name, revision in spec.build().revisions().items()}
+
+    def versions(self) -> dict[str, str]:
+        """Of evoh, Python, the stage's plugins and what they require, and the Git commits of the user's code."""
+        found = {"evoh": _release(), "python": platform.python_version()}
+        for plugin in sorted(self._plugins, key=str):
+            # A bundled plugin's requirements are the extra of its name.
+            extra = f"extra == '{plugin.name}'" if plugin.distribution == "evoh" else ""
+            required = [name for name, line in required_by(plugin.distribution) if extra in line.replace('"', "'")]
+            for name in sorted({plugin.distribution, *required} - found.keys()):
+                with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+                    found[name] = _version(name)
+        folders = {Path.cwd(), *(path.parent for path in self._sources.paths)}
+        for root in sorted({root for folder in folders if (root := _repository(folder))} - {_CLONE}):
+            if commit := _git(root, "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"):
+                found["commit" if root == _repository(Path.cwd()) else f"commit of {root.name}"] = commit
+        return found
+
+    def _add_script(self, name: str) -> None:
+        file = read_local(name.rpartition(":")[0])
+        self._sources.add_file(Path(file.path), source=file.source)
+
+    def _add_module(self, name: str) -> None:
+        file = getattr(sys.modules.get(name), "__file__", None) or ""
+        if not file.endswith(".py") or not Path(file).is_file() or name.startswith("evoh_local_"):
+            return
+        known = set(self._sources.paths)
+        self._sources.add_file(Path(file), name, _script(file) if name == "__main__" else None)
+        for path, found in self._sources.paths.items():
+            if path not in known and _imported.setdefault(path, found) != found:
+                raise InputError(f"{path} has changed since this process imported it. Start Python again.")
+
+    def _add_files_in_options(self, spec: Spec) -> None:
+        vouched_for = spec.entry.kind == "environment" and self._environment and self._environment.fingerprint
+        for key, value in spec.values.items():
+            for number, text in enumerate(() if spec.options[key].operational else _texts(value)):
+                path = typed_path(str(text).rpartition(":")[0] if is_local(str(text)) else text)
+                # Unlike pathlib's, these do not raise for text that is too long to be a path.
+                is_file, is_folder = os.path.isfile(path), os.path.isdir(path)  # noqa: PTH112, PTH113
+                # One of evoh's own choices, such as "train", may well be the name of a folder too.
+                may_be_folder = isinstance(text, Path) or not _is_own(spec.entry.plugin)
+                if is_file and path.suffix == ".py":
+                    self._sources.add_file(path)
+                elif not vouched_for and (is_file or (is_folder and may_be_folder and _is_data_folder(path))):
+                    self._data[f"{spec.where}.{key}" + (f".{number}" if number else "")] = path.absolute()
+
+
+def _named_by(environment: EnvironmentInfo | None) -> Iterator[Registration]:
+    for kind, name in (("teacher", environment.teacher), ("store", environment.belief)) if environment else ():
+        if name and is_local(name):
+            yield registry().find(kind, name)
+        else:
+            yield from (entry for entry in registry().entries(kind) if entry.name == name)
+
+
+def _texts(value: Any) -> Iterator[str | Path]:
+    if isinstance(value, str | Path):
+        yield from [value] if value else []
+    elif isinstance(value, Mapping | list | tuple):
+        inner: Iterable[Any] = value.values() if isinstance(value, Mapping) else value
+        yield from (text for each in inner for text in _texts(each))
+    elif not isinstance(value, Spec) and (
+        names := getattr(value, "__dataclass_fields__", getattr(value, "__struct_fields__", ()))
+    ):
+        yield from _texts([getattr(value, name) for name in names])
+
+
+def _is_data_folder(path: Path) -> bool:
+    """A model's contents are part of the key already, and the working folder also holds the run."""
+    if is_model(path) or Path.cwd().is_relative_to(path.resolve()):
+        return False
+    return next(itertools.islice(path.rglob("*"), MOST_FILES, None), None) is None
+
+
+def _is_own(plugin: Plugin) -> bool:
+    """Whether it is released with evoh: in its wheel, or under its version and tied to it."""
+    if plugin.distribution == "evoh" or plugin.version != kernel_version():
+        return plugin.distribution == "evoh"
+    return ("evoh", f"evoh=={plugin.version}") in required_by(plugin.distribution)
+
+
+def _wraps(plugin: Plugin) -> bool:
+    names = dir(sys.modules.get(plugin.module)) if plugin.version and not _is_own(plugin) else ()
+    return any(name.startswith("evoh_wrap_") for name in names)
+
+
+@functools.cache
+def _script(file: str) -> bytes:
+    """The running program may be edited meanwhile, to no effect."""
+    return Path(file).read_bytes()
+
+
+_version = functools.cache(importlib.metadata.version)
+
+
+def _is_clone() -> bool:
+    return (_CLONE / ".git").exists()
+
+
+@functools.cache
+def _release() -> str:
+    return f"{kernel_version()} {_git(_CLONE, 'rev-parse', 'HEAD') if _is_clone() else ''}".strip()
+
+
+def _repository(folder: Path) -> Path | None:
+    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    try:
+        return subprocess.run(
+            ["git", "-C", folder, *arguments], capture_output=True, text=True, check=False
+        ).stdout.strip()
+    except FileNotFoundError:
+        return ""
