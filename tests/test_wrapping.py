@@ -3,6 +3,8 @@
 import dataclasses
 import importlib
 import json
+import types
+from pathlib import Path
 
 import pytest
 
@@ -106,3 +108,12 @@ def test_what_a_missing_plugin_would_do_is_refused(corridor, toy, monkeypatch, p
     monkeypatch.setattr(registry(), "plugins", [each for each in registry().plugins if each is not own] + broken)
     with pytest.raises(evoh.InputError, match=f"needs the plugin '{plugin}', which {state}"):
         evoh.evaluate(*corridor, setting.replace("{toys}:", toy("")))
+
+
+def test_the_manuals_wrappers_print_what_goes_on(corridor, capsys):
+    page = (Path(__file__).parent.parent / "docs/plugins.md").read_text(encoding="utf-8")
+    module = types.ModuleType("manual")
+    exec(page.partition("## Wrapping")[2].partition("```python\n")[2].partition("```")[0], vars(module))
+    with evoh.use_plugin(module):
+        evoh.evaluate(*corridor, task="valid/0")
+    assert "actor used 5 tokens\nsent forward\n" in capsys.readouterr().err
