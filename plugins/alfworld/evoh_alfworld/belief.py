@@ -3,13 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from evoh import Briefing, Finding, Observation, Store, StoreReply, Verb
 from evoh_alfworld import language
-from evoh_alfworld.language import kind_of
+from evoh_alfworld.language import kind_of, search_rank
 from evoh_alfworld.queries import HELD, Subject, read_subjects
 
 TRACK = Verb(
@@ -19,6 +19,8 @@ TRACK = Verb(
     "`track [world]` sums it all up. Worth it when you need something that you passed earlier, or lose your place in a "
     "long search.",
 )
+
+UNSEARCHED_SHOWN = 2
 
 _NAME = re.compile(language.NAME)
 _STATES = {"clean": "clean", "heat": "hot", "cool": "cool", "turn on": "on", "turn off": ""}
@@ -31,6 +33,9 @@ class HouseholdBelief(Store):
 
     capacity: Annotated[int, Meta(ge=1)] = 48
     """The most objects whose place is kept. The oldest sighting goes first."""
+    answers: Literal["full", "brief"] = "full"
+    """`full` ends each answer with the places searched. `brief` says where a thing was last seen, or else which places
+    are still to search. Its view, which `always_on` shows, is that answer for the things that the objective names."""
 
     verbs = (TRACK,)
 
@@ -43,12 +48,14 @@ class HouseholdBelief(Store):
         self._closed: set[str] = set()
         self._dropped: dict[str, None] = {}
         self._partly_dropped: set[str] = set()
+        self._objective = ""
 
     def open(self, briefing: Briefing) -> "HouseholdBelief":
-        return HouseholdBelief(self.capacity)
+        return HouseholdBelief(self.capacity, self.answers)
 
     def watch(self, action: str, observation: Observation) -> Sequence[Finding]:
         text, found = observation.text, None
+        self._objective = observation.objective or self._objective
         if surroundings := language.SURROUNDINGS.search(text):
             self._receptacles |= dict.fromkeys(_NAME.findall(surroundings[1]))
         if door := language.DOOR.search(text):
@@ -80,7 +87,9 @@ class HouseholdBelief(Store):
         if not subjects:
             # One word may be a thing that this world lacks. Anything longer is a question about the whole search.
             is_one_name = argument.isalpha() and argument.lower() not in ("world", "all", "everything")
-            return self._reply([f"No {argument} has been seen."], []) if is_one_name else self.view()
+            return self._reply([f"No {argument} has been seen."], []) if is_one_name else self._summary()
+        if self.answers == "brief" and not any(self._is_place(subject) for subject in subjects):
+            return self._brief(subjects)
         things = [
             thing
             for thing, place in self._places.items()
@@ -108,7 +117,30 @@ class HouseholdBelief(Store):
                 lines.append(f"{name} {'is empty' if place in self._searched else 'has not been searched'}.")
         return lines
 
+    def _is_place(self, subject: Subject) -> bool:
+        return HELD in subject.kinds or any(map(subject.matches, self._receptacles))
+
+    def _brief(self, subjects: Sequence[Subject]) -> StoreReply:
+        """The latest sighting comes first. A search goes on from the places listed, which are in `search_rank`."""
+        lines, findings = [], []
+        for subject in subjects:
+            seen = [Finding(thing, at) for thing, at in reversed(self._places.items()) if subject.matches(thing)]
+            findings += seen
+            lines += [f"{self._described(each.thing)} is at {each.place}." for each in seen] or self._remarks(subject)
+        unsearched = sorted(self._receptacles.keys() - self._searched.keys(), key=search_rank)
+        # What the agent put somewhere itself is no help in finding another.
+        if not all(any(s.matches(f.thing) and f.thing not in self._handled for f in findings) for s in subjects):
+            more = ", and more" if len(unsearched) > UNSEARCHED_SHOWN else ""
+            lines.append(f"Not searched: {', '.join(unsearched[:UNSEARCHED_SHOWN]) or 'nothing'}{more}.")
+        return StoreReply(" ".join(lines), findings=tuple(findings))
+
     def view(self) -> StoreReply:
+        goal = language.read_objective(self._objective) if self.answers == "brief" else None
+        if goal is None:
+            return self._summary()
+        return self._brief([Subject(kind, frozenset({kind})) for kind in (goal.thing, goal.lamp) if kind])
+
+    def _summary(self) -> StoreReply:
         by_place: dict[str, list[str]] = {}
         for thing, place in self._places.items():
             by_place.setdefault(place, []).append(self._described(thing))

@@ -8,6 +8,7 @@ from typing import Literal
 
 import evoh
 from evoh_alfworld.catalogue import SPLITS, Catalogue
+from evoh_alfworld.chores import MOST_CHORES, ChoreList, Told
 from evoh_alfworld.difficulty import difficulty_of
 from evoh_alfworld.fast import NOTHING_HAPPENS, FastEngine
 from evoh_alfworld.gamefile import TASK_SENTENCE, Engine, GameFile
@@ -60,17 +61,28 @@ class AlfWorld(evoh.Environment):
     """The most receptacles in a generated room."""
     max_objects: int = Generator.max_objects
     """The most objects in a generated room."""
+    chores: int | tuple[int, ...] = 1
+    """Chores in one room, each with `max_steps` steps. The first is the game's own goal. From a list, each task takes
+    one number, by its id."""
+    told: Told = "in_turn"
+    """`in_turn` tells a chore when the one before is done. `at_start` tells them all once, in the first observation."""
 
     def __post_init__(self) -> None:
         for option, choices in (("games", ("official", "generated")), ("engine", ("fast", "stock"))):
             if getattr(self, option) not in choices:
                 raise evoh.unknown(f"env.{option}", getattr(self, option), choices)
+        self._horizons = (self.chores,) if isinstance(self.chores, int) else tuple(self.chores)
+        if not self._horizons or not all(1 <= count <= MOST_CHORES for count in self._horizons):
+            raise evoh.InputError(f"env.chores must be from 1 to {MOST_CHORES}, or a list of such, not {self.chores}.")
+        if self.engine == "stock" and max(self._horizons) > 1:
+            raise evoh.InputError("The stock engine plays only a game's own goal. Set env.chores=1 or env.engine=fast.")
         self._generator = Generator(
             self.game_seed, self.train_games, self.valid_games, self.max_receptacles, self.max_objects
         )
         self._engine: Engine = FastEngine() if self.engine == "fast" else StockEngine()
         self._playing = False
         self._won = False
+        self._chores: ChoreList | None = None
 
     def describe(self) -> evoh.EnvironmentInfo:
         stock = self.engine == "stock"
@@ -79,7 +91,8 @@ class AlfWorld(evoh.Environment):
             instructions=_INSTRUCTIONS.format(put=_usual_put_command(self._source)),
             families=tuple(FAMILIES),
             belief="alfworld",
-            teacher="alfworld",
+            teacher="alfworld" if max(self._horizons) == 1 else "alfworld-chores",
+            most_parts=max(self._horizons),
             resume="restart",
             fingerprint=_fingerprint(self._source),
             isolated=stock,
@@ -102,6 +115,11 @@ class AlfWorld(evoh.Environment):
         self._playing, self._won = True, frame.won
         sentence = TASK_SENTENCE.search(frame.text)
         objective = sentence[1] if sentence else frame.text
+        count = self._horizons[evoh.derive_seed("horizon", task.id) % len(self._horizons)]
+        self._chores = None
+        if count > 1 and isinstance(self._engine, FastEngine):
+            chores = self._chores = ChoreList(self._engine.world, task.id, count, self.told)
+            return evoh.Observation(chores.opening(frame.text), chores.objective, frame.commands, parts=count)
         return evoh.Observation(
             frame.text, objective, frame.commands, won=frame.won, ended=frame.won, difficulty=difficulty_of(file)
         )
@@ -110,9 +128,13 @@ class AlfWorld(evoh.Environment):
         if not self._playing:
             raise RuntimeError("Call reset before step.")
         text, commands, won = self._engine.step(action)
-        score, self._won = float(won and not self._won), self._won or won
-        accepted = text != NOTHING_HAPPENS
-        return evoh.Observation(text, admissible=commands, score=score, won=won, ended=won, accepted=accepted)
+        accepted, objective = text != NOTHING_HAPPENS, ""
+        if chores := self._chores:
+            score, news = chores.after_step()
+            text, objective, won = text + news, chores.objective if news else "", chores.all_done
+        else:
+            score, self._won = float(won and not self._won), self._won or won
+        return evoh.Observation(text, objective, commands, score, won=won, ended=won, accepted=accepted)
 
     def close(self) -> None:
         self._playing = False

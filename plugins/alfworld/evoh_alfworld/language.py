@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from evoh import Grammar
 
 NAME = r"[a-z]+ \d+"
+APPLIANCES = {"clean": "sinkbasin", "heat": "microwave", "cool": "fridge"}
+CLOSED_KINDS = ("fridge", "microwave", "safe", "drawer", "cabinet")
 
 GRAMMAR = Grammar(
     numbered=True,
@@ -20,6 +22,10 @@ DOOR = re.compile(rf"The ({NAME}) is (open|closed)\.|You (close) the ({NAME})\."
 TAKEN = re.compile(rf"You pick up the ({NAME}) from the ({NAME})\.")
 PLACED = re.compile(rf"You (?:move|put) the ({NAME}) (?:to|in/on) the ({NAME})\.")
 TREATED = re.compile(rf"You (clean|heat|cool|turn on|turn off) the ({NAME})")
+
+TASK = "Your task is to: "
+UNSEARCHED = re.compile(rf"Not searched: ({NAME})")
+DONE = re.compile(r"^Done: (.*)", re.MULTILINE)
 
 _TREATMENTS = {"clean": "clean", "heat": "heat", "hot": "heat", "cool": "cool"}
 _LOOK = re.compile(r"(?:look at|examine the) (\w+) (?:under|with) the (\w+)")
@@ -47,6 +53,18 @@ def read_objective(sentence: str) -> Objective | None:
         treatment = _TREATMENTS.get(match[1] or match[3], "")
         return Objective(match[4], 2 if match[2] == "two" else 1, treatment, match[5])
     return None
+
+
+def chores_in(text: str) -> list[str]:
+    """The sentences that state a task, in their order."""
+    found = sorted((match.start(), match[0]) for pattern in (_LOOK, _PLACE) for match in pattern.finditer(text))
+    return [sentence for _, sentence in found]
+
+
+def search_rank(place: str) -> tuple[int, str, int]:
+    """Open surfaces come first, since a door costs a second step."""
+    kind, _, number = place.partition(" ")
+    return CLOSED_KINDS.index(kind) if kind in CLOSED_KINDS else -1, kind, int(number)
 
 
 def kind_of(name: str) -> str:

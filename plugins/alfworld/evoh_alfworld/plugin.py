@@ -17,7 +17,10 @@ def evoh_stores() -> Components:
 
 @hookimpl
 def evoh_teachers() -> Components:
-    return {"alfworld": "evoh_alfworld.teacher:HouseholdTeacher"}
+    return {
+        "alfworld": "evoh_alfworld.teacher:HouseholdTeacher",
+        "alfworld-chores": "evoh_alfworld.chore_teacher:ChoreTeacher",
+    }
 
 
 @hookimpl

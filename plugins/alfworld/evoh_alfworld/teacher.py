@@ -10,11 +10,7 @@ from msgspec import Meta
 
 from evoh import Decision, EpisodeError, StoreReply, Teacher, Turn, TurnView, derive_seed
 from evoh_alfworld import language
-from evoh_alfworld.language import Objective, kind_of
-
-APPLIANCES = {"clean": "sinkbasin", "heat": "microwave", "cool": "fridge"}
-CLOSED_KINDS = ("fridge", "microwave", "safe", "drawer", "cabinet")
-"""These take a second step to open, so without a hint they come last, whatever is sought."""
+from evoh_alfworld.language import APPLIANCES, Objective, kind_of, search_rank
 
 _FIRST_NUMBER = re.compile(r"\d+")
 
@@ -200,7 +196,7 @@ def _reached(turns: Sequence[Turn], commands: Sequence[str]) -> set[str]:
 def _search_rank(place: str, hinted: list[str]) -> tuple[int, int, str, int]:
     kind = kind_of(place)
     hint = hinted.index(kind) if kind in hinted else len(hinted)
-    return hint, CLOSED_KINDS.index(kind) if kind in CLOSED_KINDS else -1, kind, _number(place)
+    return hint, *search_rank(place)
 
 
 def _number(name: str) -> int:

@@ -2,9 +2,10 @@
 
 from bisect import insort
 from collections import defaultdict
+from functools import cache
 
 from evoh_alfworld.game import STATES, Game
-from evoh_alfworld.goals import TREATMENTS
+from evoh_alfworld.goals import TREATMENTS, Goal
 
 
 class World:
@@ -20,8 +21,7 @@ class World:
         self.objects_at = defaultdict(list, {place: list(things) for place, things in game.objects_at.items()})
         # TextWorld knows that an object is *not* in a receptacle only once it has been taken out. `look` shows this.
         self.taken_from: set[tuple[str, str]] = set()
-        self._wanted = set(game.of_kind(game.goal.thing))
-        self._targets = game.of_kind(game.goal.target)
+        self._of_kind = cache(game.of_kind)
 
     @property
     def within_reach(self) -> list[str]:
@@ -52,10 +52,13 @@ class World:
             self.states[how.undoes].discard(thing)
 
     def is_won(self) -> bool:
-        goal, wanted = self.game.goal, self._wanted
+        return self.satisfies(self.game.goal)
+
+    def satisfies(self, goal: Goal) -> bool:
+        wanted, targets = set(self._of_kind(goal.thing)), self._of_kind(goal.target)
         if goal.family == "look":
-            lit = self.states["istoggled"].intersection(self._targets, self.game.marked["toggleable"])
+            lit = self.states["istoggled"].intersection(targets, self.game.marked["toggleable"])
             return self.held in wanted and any(not lit.isdisjoint(self.contents[place]) for place in self.within_reach)
         if how := TREATMENTS.get(goal.family):
             wanted = wanted & self.game.marked[how.trait] & self.states[how.result]
-        return any(len(wanted.intersection(self.contents[place])) >= goal.count for place in self._targets)
+        return any(len(wanted.intersection(self.contents[place])) >= goal.count for place in targets)
