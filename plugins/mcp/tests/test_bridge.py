@@ -227,11 +227,14 @@ def test_a_shared_server_plays_one_episode_at_a_time(options, book):
     assert ([episode.won for episode in episodes], book.read_text()) == ([True] * 4, "a\nb\n" * 4)
 
 
-def test_a_broken_grader_is_an_error(options, book):
+def test_a_broken_grader_is_an_error_and_once_mended_grades_without_paying_again(options, book):
     Path("last.py").write_text(LAST_TWO.replace("split", "spilt"))
     actions = ['pay {"to": "c"}', 'pay {"to": "a"}', 'pay {"to": "b"}', "finish"]
     tries = play(shared(options, "last.py"), actions, max_steps=5, isolate=False)
     assert {(each.stop, "spilt" in each.error) for each in tries} == {("error", True)}
+    Path("last.py").write_text(LAST_TWO)
+    mended, *_ = play(shared(options, "last.py"), actions, max_steps=5, isolate=False)
+    assert (mended.stop, len(mended.turns), book.read_text()) == ("won", 4, "c\na\nb\n")
 
 
 def test_a_setup_that_fails_on_a_shared_server_is_not_sent_again(options, book):
