@@ -73,6 +73,10 @@ class Hooks:
     def evoh_doctor_checks(self) -> Mapping[str, str | Callable[[], Diagnosis]] | None:
         """Functions that `evoh doctor` calls, each returning a `Diagnosis`."""
 
+    @hookspec(firstresult=True)
+    def evoh_missing_package(self, error: ModuleNotFoundError) -> str | None:
+        """Say in a sentence how to install what this import lacked."""
+
     @hookspec
     def evoh_wrap_policy(self, policy: Policy, role: Role, context: PolicyContext) -> Policy | None:
         """Return a policy that answers in this one's place, in one stage. evoh calls its `reply`, then its `close`."""

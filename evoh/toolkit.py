@@ -25,7 +25,6 @@ from evoh.experiment.runner import run_plan, write_report
 from evoh.experiment.status import Status, differences
 from evoh.plugins.blame import explain
 from evoh.plugins.components import Spec, specify
-from evoh.plugins.extras import install_command, installed_version, requirements
 from evoh.plugins.local import LocalFile, is_local, pinned, pinned_files
 from evoh.plugins.options import Option, convert, member_classes, options_of
 from evoh.plugins.registry import Plugin, Registration, find, kinds, offered, plugins
@@ -72,8 +71,6 @@ __all__ = [
     "find",
     "identity_as_config",
     "importable_target",
-    "install_command",
-    "installed_version",
     "interpolate",
     "is_local",
     "is_service",
@@ -101,7 +98,6 @@ __all__ = [
     "redacted",
     "remove_folder",
     "replacing_file",
-    "requirements",
     "run_plan",
     "scores_say_more",
     "specify",

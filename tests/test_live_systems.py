@@ -173,6 +173,14 @@ def test_a_forecast_sends_nothing(bank, toy, tmp_path, flag, status):
         main(["eval", "env=bank", "policy=clerk", f"method={toy('Diary')}", f"out={tmp_path / 'run'}", flag])
 
 
+def test_the_doctor_sends_nothing(bank, toy, capsys, monkeypatch):
+    monkeypatch.setattr("evoh_devkit.doctor.offered", lambda kind: [])
+    Trouble.strike = lambda moment: pytest.fail(f"The bank was reached: {moment}")
+    with pytest.raises(SystemExit):
+        main(["doctor", "env=bank", "policy=clerk", f"method={toy('Diary')}"])
+    assert "not played" in " ".join(capsys.readouterr().out.split())
+
+
 def run_with_trouble(run, seed):
     """In a child process, with faults at random, and a kill at a random step, reply or opening of a file."""
     if child := os.fork():

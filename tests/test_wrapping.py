@@ -87,7 +87,7 @@ def test_a_package_wraps_calls_environments_and_stages_between_spending_and_the_
     }
     with pytest.raises(CapReached):
         evoh.run({}, *corridor, settings, max_dollars=0.015)
-    assert package.events.count('add {"n": 2}') == 1
+    assert package.events[-4:] == ["enter first", 'add {"n": 2}', "policy closed", "leave first"]
 
     result = evoh.run({}, *corridor, settings)
     [episode] = evoh.open_run(result.folder)["first"].episodes
@@ -116,4 +116,6 @@ def test_the_manuals_wrappers_print_what_goes_on(corridor, capsys):
     exec(page.partition("## Wrapping")[2].partition("```python\n")[2].partition("```")[0], vars(module))
     with evoh.use_plugin(module):
         evoh.evaluate(*corridor, task="valid/0")
-    assert "actor used 5 tokens\nsent forward\n" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "actor used 5 tokens\nsent forward\n" in said
+    assert "left evaluate" in said

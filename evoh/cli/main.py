@@ -9,11 +9,10 @@ from typing import Any
 
 from evoh.config.settings import Settings
 from evoh.contracts.errors import EvohError, InputError, unknown
-from evoh.display import say
+from evoh.display import say, warn
 from evoh.plugins.blame import explain
-from evoh.plugins.extras import missing_extra
 from evoh.plugins.options import options_of
-from evoh.plugins.registry import Registration, kernel_version, registry
+from evoh.plugins.registry import Registration, kernel_version, missing_extra, registry
 from evoh.runtime.interrupts import STOP_SIGNALS
 from evoh.runtime.streams import protect_streams
 
@@ -45,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _dispatch(arguments: list[str]) -> None:
     for plugin in registry().broken():
-        say(f"warning: {plugin} failed to load: {plugin.error}")
+        warn(f"{plugin} failed to load: {plugin.error}")
     if arguments == ["--version"]:
         print(f"evoh {kernel_version()}")
         return

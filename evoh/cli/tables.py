@@ -83,7 +83,7 @@ def _family_cell(summary: Summary, family: str) -> str:
 def _cost_rows(name: str, summary: Summary) -> list[list[str]]:
     """A pipeline on a local model has no use for this table, so it appears for paid, cached or helper calls."""
     total = sum(summary.usage.values(), Usage())
-    if not total.tokens or not (total.dollars or total.cached_tokens or len(summary.usage) > 1):
+    if not total.tokens or not (total.cost != 0 or total.cached_tokens or len(summary.usage) > 1):
         return []
     return [
         [
@@ -94,7 +94,7 @@ def _cost_rows(name: str, summary: Summary) -> list[list[str]]:
             f"{usage.input_tokens + usage.cache_write_tokens:,}",
             f"{usage.cached_tokens:,}",
             f"{usage.output_tokens:,}",
-            f"{usage.dollars:.2f}",
+            "unknown" if usage.unpriced else f"{usage.dollars:.2f}",
         ]
         for role, usage in summary.usage.items()
     ]

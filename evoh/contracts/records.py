@@ -107,6 +107,11 @@ class Usage(Struct, frozen=True, omit_defaults=True):
         return Usage(*(getattr(self, name) + getattr(other, name) for name in self.__struct_fields__))
 
     @property
+    def cost(self) -> float | None:
+        """The dollars, or None if some call's price is unknown."""
+        return None if self.unpriced else self.dollars
+
+    @property
     def tokens(self) -> int:
         return self.input_tokens + self.cached_tokens + self.cache_write_tokens + self.output_tokens
 

@@ -4,8 +4,7 @@ import traceback
 
 from evoh.contracts.errors import EvohError
 from evoh.contracts.redaction import redacted
-from evoh.plugins.extras import missing_extra
-from evoh.plugins.registry import registry
+from evoh.plugins.registry import missing_extra, registry
 
 
 def explain(error: BaseException) -> str:

@@ -13,7 +13,6 @@ from typing import Any
 import pluggy
 
 from evoh.contracts.errors import InputError, unknown
-from evoh.plugins.extras import missing_extra
 from evoh.plugins.hookspecs import Kind, hookspec
 from evoh.plugins.local import import_file, is_local
 
@@ -279,6 +278,12 @@ def offered(kind: str) -> list[Registration]:
 def find(kind: str, name: str) -> Registration:
     """One of `offered(kind)`, or "file.py:attribute" in a local file. An unknown name's error lists the choices."""
     return registry().find(kind, name)
+
+
+def missing_extra(error: BaseException) -> str:
+    """A sentence to follow the error if a plugin knows how to install what it lacks, and otherwise nothing."""
+    fix = isinstance(error, ModuleNotFoundError) and registry().manager.hook.evoh_missing_package(error=error)
+    return f" {fix}" if fix else ""
 
 
 def _call(implementation: pluggy.HookImpl, **arguments: object) -> Any:

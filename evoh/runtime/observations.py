@@ -1,7 +1,10 @@
 """Checks what an adapter hands over, which often holds NumPy's strings, numbers and booleans."""
 
-from collections.abc import Awaitable, Iterable
+import contextlib
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
+
+from msgspec.structs import astuple, fields
 
 from evoh.contracts.environment import Observation
 from evoh.contracts.text import storable
@@ -11,60 +14,61 @@ def plain_observation(given: Any) -> Observation:
     """A copy with Python's own types. The `TypeError` for anything else says what was given."""
     if not isinstance(given, Observation):
         raise TypeError(f"a {type(given).__name__}, not an Observation.")
-    score = _number(given.score)
-    if score is None:
-        raise TypeError(f"{given.score!r:.40} as an Observation's `score`, which takes a number.")
-    difficulty = _number(given.difficulty)
-    if difficulty is None and given.difficulty is not None:
-        raise TypeError(f"{given.difficulty!r:.40} as an Observation's `difficulty`, which takes a number.")
-    parts = _number(given.parts)
-    if parts is None or parts < 1 or not parts.is_integer():
-        raise TypeError(f"{given.parts!r:.40} as an Observation's `parts`, which takes a whole number from 1.")
-    return Observation(
-        text=_text(given.text, "text"),
-        objective=_text(given.objective, "objective"),
-        admissible=None if given.admissible is None else _texts(given.admissible, "admissible"),
-        score=score,
-        won=_flag(given.won, "won"),
-        ended=_flag(given.ended, "ended"),
-        accepted=_flag(given.accepted, "accepted"),
-        had_effect=_flag(given.had_effect, "had_effect"),
-        oracle=_texts(given.oracle, "oracle"),
-        difficulty=difficulty,
-        truncated=_flag(given.truncated, "truncated"),
-        parts=int(parts),
-    )
+    values = []
+    for (name, read), value in zip(_FIELDS, astuple(given), strict=True):
+        try:
+            values.append(read(value))
+        except TypeError as takes:
+            raise TypeError(f"{value!r:.40} as an Observation's `{name}`, which takes {takes}.") from None
+    return Observation(*values)
 
 
-def _number(value: Any) -> float | None:
-    try:
-        return float(value) if hasattr(value, "__float__") and not isinstance(value, str) else None
-    except (TypeError, ValueError):
-        return None
+def _number(value: Any) -> float:
+    if hasattr(value, "__float__") and not isinstance(value, str):
+        with contextlib.suppress(TypeError, ValueError):
+            return float(value)
+    raise TypeError("a number")
 
 
-def _flag(value: Any, field: str) -> bool:
+def _count(value: Any) -> int:
+    if (number := _number(value)) < 1 or not number.is_integer():
+        raise TypeError("a whole number from 1")
+    return int(number)
+
+
+def _flag(value: Any) -> bool:
     """Python takes "False", [False], 0.2, NaN and a method that was not called all for true."""
-    number = _number(value)
-    if number is None:
+    if isinstance(value, bool):
+        return value
+    try:
+        misleading = not _number(value).is_integer()
+    except TypeError:
         misleading = isinstance(value, Iterable | Awaitable) or callable(value)
-    else:
-        misleading = not number.is_integer()
     if misleading:
-        raise TypeError(f"{value!r:.40} as an Observation's `{field}`, which takes True or False.")
+        raise TypeError("True or False")
     return bool(value)
 
 
-def _text(value: Any, field: str) -> str:
+def _text(value: Any) -> str:
     if not isinstance(value, str):
-        raise TypeError(f"{value!r:.40} in an Observation's `{field}`, which takes strings.")
+        raise TypeError("strings")
     return storable(value)
 
 
-def _texts(values: Any, field: str) -> tuple[str, ...]:
+def _texts(values: Any) -> tuple[str, ...]:
     if isinstance(values, str) or not isinstance(values, Iterable):
-        raise TypeError(f"{values!r:.40} as an Observation's `{field}`, which takes a tuple.")
+        raise TypeError("a tuple")
     given = tuple(values)
-    if set(map(type, given)) <= {str} and all(map(str.isascii, given)):
-        return given
-    return tuple(_text(each, field) for each in given)
+    return given if set(map(type, given)) <= {str} and all(map(str.isascii, given)) else tuple(map(_text, given))
+
+
+_READERS: dict[object, Callable[[Any], object]] = {
+    str: _text,
+    bool: _flag,
+    int: _count,
+    float: _number,
+    float | None: lambda value: None if value is None else _number(value),
+    tuple[str, ...]: _texts,
+    tuple[str, ...] | None: lambda value: None if value is None else _texts(value),
+}
+_FIELDS = [(field.name, _READERS[field.type]) for field in fields(Observation)]

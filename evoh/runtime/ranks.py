@@ -17,5 +17,5 @@ def broadcast(channel: str, message: str = "") -> str:
         return message
     received: str | None = registry().manager.hook.evoh_broadcast(channel=channel, message=message)
     if received is None:
-        raise InputError('Several processes need the plugin `train`. In a clone: pip install ".[train]"')
+        raise InputError("Several processes need a training plugin, and none is loaded. `evoh doctor` gives the fix.")
     return received

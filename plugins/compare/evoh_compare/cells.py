@@ -225,7 +225,8 @@ def _cell(status: Status, seeds: Sequence[_Played | None], sample: _Sample) -> C
     cell.seeds, cell.shared_stages = len(stages), lineage.shared_stages(stages)
     cell.one_model = lineage.is_one_model(stages, any(summary.learned for summary in summaries))
     _add_figures(cell, outcomes)
-    cell.dollars = sum(each.usage.dollars for each in played) / cell.episodes
+    cost = sum((each.usage for each in played), Usage()).cost
+    cell.dollars = None if cost is None else cost / cell.episodes
     cell.families = {family: FamilyResult() for summary in summaries for family in summary.families}
     for outcome in outcomes:
         family = cell.families.setdefault(outcome.family, FamilyResult())

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from evoh import Episode, InputError, StageFolder, open_run, unknown
+from evoh import Episode, InputError, StageFolder, Usage, open_run, unknown
 from evoh.toolkit import typed_path
 from evoh_compare.finished import is_evaluation
 from evoh_compare.grid import swept_columns
@@ -145,7 +145,7 @@ def _episode_row(episode: Episode) -> tuple[object, ...]:
         *_game(episode),
         *(episode.stop, episode.score, episode.difficulty, episode.privileged),
         *(len(kinds), kinds.count("harness"), kinds.count("invalid")),
-        *(sum(usage.tokens for usage in usages), sum(usage.dollars for usage in usages)),
+        *(sum(usage.tokens for usage in usages), sum(usages, Usage()).cost),
         sum(episode.rewards.values()) if episode.rewards else None,
         *(episode.advantage, episode.group),
     )
@@ -158,5 +158,5 @@ def _turn_rows(episode: Episode) -> Iterator[tuple[object, ...]]:
             *game,
             *(number, turn.kind, turn.verb, turn.thought, turn.action, turn.result),
             *(turn.well_formed, turn.admissible, turn.had_effect, turn.score),
-            *(turn.reply.usage.tokens, turn.reply.usage.dollars),
+            *(turn.reply.usage.tokens, turn.reply.usage.cost),
         )

@@ -159,6 +159,6 @@ _COST_COLUMNS: dict[str, Column] = {
     "turns": lambda _, cell: _number(cell.turns, ".1f"),
     "harness": lambda _, cell: _number(cell.harness_calls, ".2f"),
     "tokens": lambda _, cell: _number(cell.tokens, ",.0f"),
-    "dollars": lambda _, cell: _number(cell.dollars, ".4f"),
+    "dollars": lambda _, cell: "unknown" if cell.dollars is None and cell.tokens else _number(cell.dollars, ".4f"),
     "memory": lambda _, cell: "" if cell.memory_reads is None else f"{cell.memory_writes} w, {cell.memory_reads} r",
 }

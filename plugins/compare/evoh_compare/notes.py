@@ -29,7 +29,7 @@ def notes(table: Comparison) -> list[str]:
         lines.append("Published figures are other people's, under their own conditions. They were not measured here.")
     lines += _notes_on_rows(table)
     if table.dollars:
-        lines.append(f"All stages together, training and teachers included, cost ${table.dollars:,.2f}.")
+        lines.append(f"The priced calls of all stages, training and teachers included, cost ${table.dollars:,.2f}.")
     return [*lines, table.note.strip()] if table.note.strip() else lines
 
 

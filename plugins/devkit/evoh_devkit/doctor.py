@@ -15,16 +15,14 @@ from evoh import Diagnosis, EvohError, InputError, printable
 from evoh.toolkit import (
     Registration,
     explain,
-    install_command,
-    installed_version,
     offered,
     plan,
     plugins,
     read_overrides,
-    requirements,
 )
 from evoh_devkit.checks.bench import bench
 from evoh_devkit.checks.toy import PlainMethod
+from evoh_devkit.extras import install_command, installed_version, requirements
 from evoh_devkit.inventory import describe_components
 
 OLDEST_PYTHON = (3, 11)
@@ -122,7 +120,11 @@ def _configured_game(overrides: Sequence[str]) -> Diagnosis:
     with tempfile.TemporaryDirectory() as folder:
         evaluation = plan(None, *overrides, {"out": folder})
         with contextlib.closing(evaluation.job(evaluation.stages[0])) as job:
-            episode = job.run(job.play(job.own_tasks()[0]))
+            task = job.own_tasks()[0]
+            if not job.environment.repeatable:
+                fix = "For a game or a copy of the system, add restart=true."
+                return Diagnosis(None, f"{task.id} was not played, since its commands may have lasting effects.", fix)
+            episode = job.run(job.play(task))
     if episode.stop == "error":
         return Diagnosis(False, f"{episode.task_id}: {episode.error}", "Run `evoh check environment NAME` for more.")
     return Diagnosis(True, f"{episode.task_id} was {'won' if episode.won else 'lost'} in {len(episode.turns)} turns.")

@@ -4,6 +4,13 @@ import evoh
 
 
 @evoh.hookimpl
+def evoh_missing_package(error: ModuleNotFoundError) -> str | None:
+    from evoh_devkit.extras import missing_extra
+
+    return missing_extra(error)
+
+
+@evoh.hookimpl
 def evoh_commands() -> Mapping[str, evoh.Command]:
     return {
         "play": evoh.Command("evoh_devkit.play:play", "Play one game yourself."),

@@ -46,10 +46,10 @@ def install_command(wanted: list["Requirement"]) -> str:
     return "pip install " + " ".join(f'"{requirement}"' for requirement in wanted)
 
 
-def missing_extra(error: BaseException) -> str:
-    """A sentence to follow the error if a package of an extra is what it lacks, and otherwise nothing."""
-    if not isinstance(error, ModuleNotFoundError) or not error.name or "." in error.name:
-        return ""
+def missing_extra(error: ModuleNotFoundError) -> str | None:
+    """A sentence to follow the error, if a package of an extra is what it lacks."""
+    if not error.name or "." in error.name:
+        return None
     from packaging.utils import canonicalize_name
 
     module = canonicalize_name(error.name)
@@ -61,5 +61,5 @@ def missing_extra(error: BaseException) -> str:
             own = any(package.partition(".")[0] == f"evoh_{extra}" for package in importers)
             named = module in {canonicalize_name(each.name) for each in wanted}
             if extra and (named or (own and not all(map(installed_version, wanted)))):
-                return f" It comes with the extra [{extra}]. Add that with: {install_command(wanted)}"
-    return ""
+                return f"It comes with the extra [{extra}]. Add that with: {install_command(wanted)}"
+    return None

@@ -2,15 +2,18 @@
 
 import asyncio
 import itertools
+import re
 import threading
 
 import pytest
 
 import evoh
+from evoh.cli.main import main
 from evoh.toolkit import CapReached, open_policy, spent
 from evoh_devkit.checks import toy
 from plugins.llm.tests.fake_service import LOOK, PRICES, error
 
+TOY = {"env": f"{toy.__file__}:ToyWorld", "method": f"{toy.__file__}:PlainMethod", "report": False}
 TWO_STAGES = {"first": {"name": "evaluate"}, "second": {"name": "evaluate", "seed": 1}}
 
 
@@ -18,8 +21,7 @@ TWO_STAGES = {"first": {"name": "evaluate"}, "second": {"name": "evaluate", "see
 def run(fake_service, tmp_path):
     """Four games of five steps, none of which can be won: 20 calls."""
     fake_service.answer = lambda seen: f"<think>call {seen.number}</think><action>wait</action>"
-    experiment = {"env": f"{toy.__file__}:ToyWorld", "method": f"{toy.__file__}:PlainMethod", "report": False}
-    experiment |= {"policy": fake_service.policy(prices=PRICES), "limit": 4, "max_steps": 5}
+    experiment = TOY | {"policy": fake_service.policy(prices=PRICES), "limit": 4, "max_steps": 5}
     return lambda out="run", **settings: evoh.run(experiment, settings, out=tmp_path / out)
 
 
@@ -129,6 +131,16 @@ def test_a_model_without_prices_costs_an_unknown_amount_until_it_has_them(run, f
     assert (usage.dollars, usage.unpriced) == (pytest.approx(0.20), 0)
 
 
+def test_an_unknown_cost_is_never_shown_as_zero(run, tmp_path, capsys):
+    folder = run(policy={"prices": None}).folder
+    [row] = evoh.compare([folder], out=tmp_path / "table", report=False).table.rows
+    assert [cell.dollars for cell in row.cells.values()] == [None]
+    assert "unknown" in (tmp_path / "table/table.md").read_text()
+    with pytest.raises(SystemExit, match="0"):
+        main(["run", str(folder / "config.yaml")])
+    assert re.search(r"2,000 +unknown", capsys.readouterr().out)
+
+
 class Service(evoh.Policy):
     """Bills each call when it arrives, and says what it cost only in the reply."""
 
@@ -151,13 +163,13 @@ class Priced(Service):
 
 
 @pytest.fixture
-def billed(corridor, monkeypatch):
+def billed(tmp_path, monkeypatch):
     """Evaluates under a cap of $1, with a policy's class."""
     monkeypatch.setattr(Service, "bill", [])
 
     def run(policy):
         with evoh.use_plugin(type("Offer", (), {"evoh_policies": evoh.hookimpl(lambda self: {"billed": policy})})()):
-            evoh.evaluate(*corridor, "policy=billed", max_dollars=1, max_steps=9)
+            evoh.evaluate(TOY, "policy=billed", limit=6, max_dollars=1, max_steps=9, out=tmp_path / "run")
 
     return run
 
