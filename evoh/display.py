@@ -17,8 +17,8 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u2
 
 
 def printable(text: str) -> str:
-    """Write control characters, and those that reorder a line, as their codes, so that no terminal obeys them."""
-    return _CONTROL.sub(lambda match: _code(ord(match[0])), text)
+    """Mask secrets, and write control characters as their codes, so that no terminal obeys them."""
+    return _CONTROL.sub(lambda match: _code(ord(match[0])), redacted(text))
 
 
 def _code(point: int) -> str:
@@ -29,12 +29,12 @@ def say(message: str) -> None:
     """Tell the user something that is not a result."""
     if sys.stderr is not None:
         with contextlib.suppress(OSError):
-            print(printable(redacted(message)), file=sys.stderr, flush=True)
+            print(printable(message), file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:
     """Print a warning. To capture warnings in Python, add a handler to the logger "evoh"."""
-    _LOGGER.warning(message)
+    _LOGGER.warning(redacted(message))
 
 
 class _Saying(logging.Handler):

@@ -22,6 +22,9 @@ class Paid(evoh.Policy):
     def price(self, usage):
         return usage.tokens / 1000
 
+    def worst_case(self, request):
+        return evoh.Usage(output_tokens=100)
+
     async def reply(self, request):
         os.write(int(os.environ["BILL"]), b"$")
         return evoh.Reply("<action>forward</action>", usage=evoh.Usage(3, output_tokens=2, dollars=0.005))

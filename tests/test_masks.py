@@ -2,6 +2,7 @@
 
 import base64
 import json
+import logging.handlers
 import os
 import re
 import shutil
@@ -207,3 +208,12 @@ def test_a_short_secret_is_masked_only_as_a_word_and_masking_twice_changes_nothi
     evoh.hide("password", "<env.password>")
     once = evoh.toolkit.redacted(r'pin=4711&id=147110 "\n4711" password')
     assert evoh.toolkit.redacted(once) == once == r'pin=<env.pin>&id=147110 "\n<env.pin>" <env.password>'
+
+
+def test_a_warning_is_masked_for_the_terminal_and_for_a_handler(capsys, monkeypatch):
+    evoh.hide("hunter2hunter2", "<KEY>")
+    handler = logging.handlers.BufferingHandler(9)
+    monkeypatch.setattr(logging.getLogger("evoh"), "handlers", [*logging.getLogger("evoh").handlers, handler])
+    evoh.warn("100% of hunter2hunter2")
+    assert [record.getMessage() for record in handler.buffer] == ["100% of <KEY>"]
+    assert (capsys.readouterr().err, evoh.printable("hunter2hunter2")) == ("warning: 100% of <KEY>\n", "<KEY>")

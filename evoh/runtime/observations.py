@@ -14,7 +14,7 @@ def plain_observation(given: Any) -> Observation:
     """A copy with Python's own types. The `TypeError` for anything else says what was given."""
     if not isinstance(given, Observation):
         raise TypeError(f"a {type(given).__name__}, not an Observation.")
-    values = []
+    values: list[Any] = []
     for (name, read), value in zip(_FIELDS, astuple(given), strict=True):
         try:
             values.append(read(value))
