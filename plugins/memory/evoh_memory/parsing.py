@@ -4,11 +4,12 @@ import json
 import re
 from typing import Any
 
-from evoh import split_thinking
+from evoh import split_thinking, storable
 
 MOST_JSON_STARTS = 200
 
 _FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*?)```", re.DOTALL | re.IGNORECASE)
+_HALF_PAIR = re.compile(r"[\ud800-\udfff]")
 _DECODER = json.JSONDecoder(strict=False)
 
 
@@ -25,10 +26,9 @@ def find_json(text: str) -> Any:
     answer = without_reasoning(text)
     for candidate in (*reversed(_FENCED.findall(answer)), answer):
         if found := _values_in(candidate):
-            value = max(found, key=lambda each: each[0])[1]
-            # JSON may escape half of a surrogate pair, which no file of ours could hold.
-            json.dumps(value, ensure_ascii=False).encode()
-            return value
+            written = json.dumps(max(found, key=lambda each: each[0])[1], ensure_ascii=False)
+            # JSON may spell half of a surrogate pair, which no file could hold. Its escape becomes plain text.
+            return json.loads(_HALF_PAIR.sub(lambda half: f"\\{storable(half[0])}", written))
     raise ValueError("The reply holds no complete JSON object or array.")
 
 

@@ -22,11 +22,9 @@ def test_json_is_found(text):
     assert find_json(text) == {"a": [1]}
 
 
-@pytest.mark.parametrize(
-    "text", ["", "no", '{"edits": [{"op": "add"}, {"op', '<think>{"a": 1}', "[" * 9999, '["\\ud800"]']
-)
+@pytest.mark.parametrize("text", ["", "no", '{"edits": [{"op": "add"}, {"op', '<think>{"a": 1}', "[" * 9999])
 def test_cut_off_or_missing_json_is_no_answer(text):
-    with pytest.raises(ValueError, match=r"no complete JSON|surrogate"):
+    with pytest.raises(ValueError, match="no complete JSON"):
         find_json(text)
 
 
@@ -58,6 +56,13 @@ def test_a_word_matches_however_its_accents_are_stored():
 )
 def test_folding(commands, folded):
     assert fold(commands) == folded
+
+
+def test_half_of_a_surrogate_pair_is_kept_as_its_escape():
+    assert find_json('{"name": "Ann \\ud83d", "whole": "\\ud83d\\ude00"}') == {
+        "name": "Ann \\ud83d",
+        "whole": "\U0001f600",
+    }
 
 
 def turn(action, result, kind="environment"):

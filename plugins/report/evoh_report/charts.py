@@ -1,7 +1,8 @@
 """Charts as data. The page draws them as SVG and `plots` draws them with matplotlib."""
 
+import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -84,9 +85,20 @@ def styles(names: Iterable[str], first: int = 0) -> dict[str, Style]:
     return {name: style(index) for index, name in enumerate(dict.fromkeys(names), start=first)}
 
 
-def action_styles(verbs: Iterable[str]) -> dict[str, Style]:
-    """The paper's actions have the same colours in every report, and those of the first two rows are not among them."""
-    return styles([*ACTIONS, *sorted(verbs)], first=2)
+class Looks:
+    """Gives a row, or a harness action, one style in every chart of a report."""
+
+    def __init__(self, rows: Iterable[str], actions: Iterable[str]) -> None:
+        self.rows = styles(rows)
+        # The paper's actions have the same colours in every report, apart from those of the first two rows.
+        self.actions = styles([*ACTIONS, *sorted(actions)], first=2)
+
+    def of_curves(self, names: Sequence[str]) -> Iterator[Style]:
+        """A style for each name, which is its row's if it has one, and then other styles without end."""
+        taken = [self.rows[name] for name in names if name in self.rows]
+        free = (style(index) for index in itertools.count() if index >= len(self.rows) or style(index) not in taken)
+        yield from (self.rows.get(name) or next(free) for name in names)
+        yield from free
 
 
 def file_stem(*parts: str) -> str:

@@ -14,13 +14,14 @@ from evoh import write_text
 from evoh.toolkit import scores_say_more
 from evoh_compare.tables import inert
 from evoh_report.banks import Bank, banks_of
-from evoh_report.charts import Section, action_styles, with_distinct_names
+from evoh_report.charts import Looks, Section, with_distinct_names
 from evoh_report.outcomes import FAILURES, WON
 from evoh_report.packing import pack, pack_episodes
 from evoh_report.result_charts import result_sections
 from evoh_report.results import Results, Table, read_results
 from evoh_report.stages import LogName, Played, StageData
 from evoh_report.study import Run, Study
+from evoh_report.sweeps import line_names
 from evoh_report.training import training_sections
 
 REPORT_FILE = "report.html"
@@ -117,9 +118,10 @@ class Figures:
 
 
 def figures_of(study: Study, smooth: int = 1) -> Figures:
-    results, actions = read_results(study), action_styles(study.actions)
-    of_results = result_sections(results.evaluations, actions)
-    sections = with_distinct_names([*of_results, *training_sections(study, actions, smooth)])
+    results = read_results(study)
+    looks = Looks([*line_names(results.evaluations), *(each.name for each in results.evaluations)], study.actions)
+    of_results = result_sections(results.evaluations, looks)
+    sections = with_distinct_names([*of_results, *training_sections(study, looks, smooth)])
     return Figures(results, sections[: len(of_results)], sections[len(of_results) :])
 
 

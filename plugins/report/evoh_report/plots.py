@@ -3,13 +3,12 @@
 import itertools
 import math
 import textwrap
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 import matplotlib
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
@@ -26,6 +25,8 @@ MARKERS = ("o", "s", "^", "D", "v")
 DASHES = ("-", "--", ":", "-.")
 FEW_POINTS = 12
 CROWD = 40
+SAME_HEIGHT = 0.007
+NEARLY_ALL = 0.8
 FRONT = "#5d6472"
 LONGEST_LABEL = 48
 LONGEST_LINE = 64
@@ -141,34 +142,34 @@ def _sweep_figure(panels: Sequence[Chart]) -> Figure:
         for axes in shown:
             axes.set_ylim(min(limits), max(limits))
     across = max(1, min(len(lines), 42 * len(columns) // (max(map(len, lines)) + 5)))
-    figure.legend(lines.values(), lines, loc="outside upper center", ncols=across, fontsize=9, handlelength=2.2)
+    legend = figure.legend(lines.values(), lines, loc="outside upper center", ncols=across, fontsize=9)
+    for key in legend.get_lines():
+        key.set_linewidth(1.6)
     figure.supxlabel(f"Bars: {panels[0].interval}.", x=1, ha="right", color=FRONT, fontsize=7.5)
     return figure
 
 
 def _lines(axes: Axes, chart: Chart) -> None:
-    _uncover_equal_segments(axes, chart, [each.x for each in chart.series])
-    for each in chart.series:
+    for each, width in zip(chart.series, _line_widths(chart), strict=True):
         colour, dash, marker = each.style.colour, DASHES[each.style.dash], MARKERS[each.style.shape]
         marked = None if len(each.x) <= FEW_POINTS else [len(each.x) - 1]
-        axes.plot(each.x, each.y, color=colour, ls=dash, lw=1.5, marker=marker, markevery=marked, ms=3.5)
+        axes.plot(each.x, each.y, color=colour, ls=dash, lw=width, marker=marker, markevery=marked, ms=2 + width)
         if each.low:
             axes.fill_between(each.x, _drawn(each.low), _drawn(each.high), color=colour, alpha=0.16, lw=0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     _finish(axes, chart)
 
 
-def _uncover_equal_segments(axes: Axes, chart: Chart, drawn_at: Sequence[Sequence[float]]) -> None:
-    """Where curves run together, each is drawn wider than the one in front of it."""
-    later: Counter[tuple[tuple[float, float], ...]] = Counter()
-    for each, x in zip(reversed(chart.series), reversed(drawn_at), strict=True):
-        segments, drawn = (list(itertools.pairwise(zip(at, each.y, strict=True))) for at in (each.x, x))
-        if hidden := [line for line, segment in zip(drawn, segments, strict=True) if later[segment]]:
-            widths = [1.5 + 1.6 * later[segment] for segment in segments if later[segment]]
-            # Matplotlib draws the lowest first, and the widest must lie beneath.
-            order = 1.9 - len(axes.collections) / 100
-            axes.add_collection(LineCollection(hidden, colors=each.style.colour, linewidths=widths, zorder=order))
-        later.update(segments)
+def _line_widths(chart: Chart) -> list[float]:
+    """A curve that later ones lie over for nearly all its length is wider, so that it shows around them."""
+    curves = [dict(zip(each.x, each.y, strict=True)) for each in chart.series]
+    values = [0, *(y for curve in curves for y in curve.values())]
+    close = SAME_HEIGHT * (max(values) - min(values))
+
+    def hides(front: dict[float, float], own: dict[float, float]) -> bool:
+        return sum(abs(front.get(x, math.inf) - y) <= close for x, y in own.items()) > NEARLY_ALL * len(own)
+
+    return [1.6 + 1.7 * sum(hides(front, own) for front in curves[place + 1 :]) for place, own in enumerate(curves)]
 
 
 def _points(axes: Axes, chart: Chart) -> None:
@@ -179,13 +180,11 @@ def _points(axes: Axes, chart: Chart) -> None:
     else:
         spacing = min(0.18, 0.75 / max(count, 1)) if chart.categories else 0
     size = 3 if count * len(chart.categories) > CROWD else 5
-    shifted = [[x + spacing * (index - (count - 1) / 2) for x in each.x] for index, each in enumerate(chart.series)]
-    if chart.joined:
-        _uncover_equal_segments(axes, chart, shifted)
-    for each, x in zip(chart.series, shifted, strict=True):
+    for index, (each, width) in enumerate(zip(chart.series, _line_widths(chart), strict=True)):
+        x = [value + spacing * (index - (count - 1) / 2) for value in each.x]
         dash = DASHES[each.style.dash] if chart.joined else ""
         axes.vlines(x, _drawn(each.low), _drawn(each.high), color=each.style.colour, lw=1.1)
-        (line,) = axes.plot(x, each.y, color=each.style.colour, ls=dash, lw=1.7, clip_on=False)
+        (line,) = axes.plot(x, each.y, color=each.style.colour, ls=dash, lw=width, clip_on=False)
         line.set(marker=MARKERS[each.style.shape], markersize=size + 1, markeredgecolor="white", markeredgewidth=0.6)
     if not chart.categories and not chart.joined:
         _uncover_equal_points(axes, chart)

@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from evoh_compare.tables import Play, mean_of, success_of
-from evoh_report.charts import PALETTE, Chart, Section, Series, Style, file_stem, styles
+from evoh_report.charts import PALETTE, Chart, Looks, Section, Series, Style, file_stem, styles
 from evoh_report.measures import MEASURES, caption_of, interval_of
 from evoh_report.outcomes import FAILURES, WON
 from evoh_report.results import Evaluation, families_of
 from evoh_report.stages import Played
-from evoh_report.sweeps import line_names, sweep_sections
+from evoh_report.sweeps import sweep_sections
 from evoh_report.tradeoffs import cost_charts
 
 DIFFICULTY_BINS = 4
@@ -20,22 +20,23 @@ LENGTHS = ["≤ 5", *(name.replace("-", "\N{EN DASH}") for name in ("6-10", "11-
 _CALLS = MEASURES["harness_calls"]
 
 
-def result_sections(listed: Sequence[Evaluation], actions: dict[str, Style]) -> list[Section]:
-    looks = styles(each.name for each in listed)
+def result_sections(listed: Sequence[Evaluation], looks: Looks) -> list[Section]:
     by_split: dict[str, list[Evaluation]] = defaultdict(list)
     for each in listed:
         if each.finished and each.cell.episodes:
             by_split[each.split].append(each)
-    splits = [_SplitCharts(split, members, looks) for split, members in by_split.items()]
+    splits = [_SplitCharts(split, members, looks.rows) for split, members in by_split.items()]
     # Methods with no harness would only crowd these charts with zeros.
     callers = [each for each in listed if any(played.harness_verbs for played in each.finished)]
-    calling = [_SplitCharts(split, [each for each in callers if each.split == split], looks) for split in by_split]
-    costs = (cost_charts(split, members, looks) for split, members in by_split.items())
+    calling = [_SplitCharts(split, [each for each in callers if each.split == split], looks.rows) for split in by_split]
+    costs = (cost_charts(split, members, looks.rows) for split, members in by_split.items())
     sections = [
-        *sweep_sections(by_split, styles(line_names(listed))),
+        *sweep_sections(by_split, looks.rows),
         Section("Success and failure", [*_interleaved(split.success() for split in splits), *_failures(listed)]),
         Section("What success costs", _interleaved(costs)),
-        Section("Harness calls", [*_by_action(callers, actions), *_interleaved(split.calls() for split in calling)]),
+        Section(
+            "Harness calls", [*_by_action(callers, looks.actions), *_interleaved(split.calls() for split in calling)]
+        ),
     ]
     return [section for section in sections if section.charts]
 

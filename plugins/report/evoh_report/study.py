@@ -11,13 +11,13 @@ from typing import Any
 import yaml
 
 from evoh import InputError, open_run, read_text
+from evoh.toolkit import Settings, options_of
 from evoh_compare.tables import Comparison, read_comparison, row_labels
 from evoh_report.stages import StageData, read_stage
 
 COMPARISON_FILE = "comparison.json"
-_NOT_PART_OF_A_VARIANT = {
-    *("seed", "out", "shared", "workers", "processes", "isolate", "timeout", "max_dollars", "cache", "trackers"),
-    *("report", "provenance", "ledger"),
+_NOT_PART_OF_A_VARIANT = {"seed", "provenance"} | {
+    name for name, each in options_of(Settings).items() if each.operational
 }
 
 

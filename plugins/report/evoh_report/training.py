@@ -1,5 +1,6 @@
 """Charts of `metrics.jsonl` and `edits.jsonl`. Runs share axes, and seeds become a mean with its interval."""
 
+import itertools
 import math
 import statistics
 from collections import Counter, defaultdict
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from evoh_compare.tables import mean_over_seeds
-from evoh_report.charts import Chart, Section, Series, Style, file_stem, style, styles
+from evoh_report.charts import Chart, Looks, Section, Series, Style, file_stem
 from evoh_report.measures import MEASURES
 from evoh_report.stages import StageData
 from evoh_report.study import Run, Study
@@ -68,7 +69,6 @@ class _Variant:
     """The seeds of one group of runs, in one stage."""
 
     name: str
-    look: Style
     seeds: list[Curves] = field(default_factory=list)
 
     @property
@@ -92,10 +92,10 @@ class _Variant:
         return Series(name, look, x, [each.mean for each in means], low, high, seeds)
 
 
-def training_sections(study: Study, actions: dict[str, Style], smooth: int = 1) -> list[Section]:
+def training_sections(study: Study, looks: Looks, smooth: int = 1) -> list[Section]:
     """A section for each kind of stage that logged anything, those that train by reward first."""
     several = len(study.groups) > 1
-    kinds = [_StageCharts(kind, each, actions, smooth, several) for kind, each in _variants(study, smooth).items()]
+    kinds = [_StageCharts(kind, each, looks, smooth, several) for kind, each in _variants(study, smooth).items()]
     kinds.sort(key=lambda each: not any("reward" in variant.metrics for variant in each.variants))
     sections = [Section(f"Stage: {each.kind}", list(each.main())) for each in kinds]
     sections += [Section(f"Other metrics of {each.kind}", list(each.others()), folded=True) for each in kinds]
@@ -116,8 +116,7 @@ def _variants(study: Study, smooth: int) -> dict[str, list[_Variant]]:
     names = {key: key[1] if alike[key[:2]] == 1 else f"{key[1]} · {key[2]}" for key in found}
     variants: dict[str, list[_Variant]] = defaultdict(list)
     for key, seeds in found.items():
-        others = variants[key[0]]
-        others.append(_Variant(names[key], style(len(others)), seeds))
+        variants[key[0]].append(_Variant(names[key], seeds))
     return variants
 
 
@@ -171,9 +170,9 @@ def _smoothed(curve: Mapping[int, float], width: int) -> dict[int, float]:
 
 class _StageCharts:
     def __init__(
-        self, kind: str, variants: Sequence[_Variant], actions: dict[str, Style], smooth: int, several_groups: bool
+        self, kind: str, variants: Sequence[_Variant], looks: Looks, smooth: int, several_groups: bool
     ) -> None:
-        self.kind, self.variants, self._actions, self._smooth = kind, variants, actions, smooth
+        self.kind, self.variants, self._looks, self._smooth = kind, variants, looks, smooth
         self._named = several_groups or len(variants) > 1
         self._metrics = list(dict.fromkeys(metric for variant in variants for metric in variant.metrics))
 
@@ -190,16 +189,21 @@ class _StageCharts:
             charts = self._shared(_Panel(f"metric-{metric}", metric, metric, metric))
             yield from (chart for chart in charts if any(len(each.x) > 1 for each in chart.series))
 
+    def _styles(self) -> Iterator[Style]:
+        return self._looks.of_curves([variant.name for variant in self.variants])
+
     def _shared(self, panel: _Panel) -> Iterator[Chart]:
-        having = [variant for variant in self.variants if panel.metric in variant.metrics]
-        if having:
-            series = [each.series(panel.metric, each.name, each.look) for each in having]
+        styled = zip(self.variants, self._styles(), strict=False)
+        if series := [
+            each.series(panel.metric, each.name, look) for each, look in styled if panel.metric in each.metrics
+        ]:
             yield replace(self._chart(panel, series), legend=self._named)
 
     def _parts(self, panel: _Panel) -> Iterator[Chart]:
         # Parts take the colours after the variants', so that a colour does not mean a run here and a term there.
-        looks = styles([*panel.parts, *sorted(_matches(panel.metric, self._metrics))], first=len(self.variants))
-        looks |= self._actions if panel.metric == "calls/*" else {}
+        names = dict.fromkeys([*panel.parts, *sorted(_matches(panel.metric, self._metrics))])
+        looks = dict(zip(names, itertools.islice(self._styles(), len(self.variants), None), strict=False))
+        looks |= self._looks.actions if panel.metric == "calls/*" else {}
         for variant in self.variants:
             parts = _matches(panel.metric, variant.metrics)
             series = [variant.series(metric, part, looks[part]) for part, metric in sorted(parts.items())]

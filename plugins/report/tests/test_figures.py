@@ -24,6 +24,17 @@ def test_cost_is_what_the_summary_says_was_paid(records):
     assert (row["tokens"], row["dollars"]) == ("500", "1.5000")
 
 
+def test_a_model_with_no_prices_is_not_drawn_as_free(records):
+    def run(name, usage):
+        turn = records.turn("look", reply=evoh.Reply("", usage=usage))
+        return records.evaluation(name, [records.episode("a", [turn])], method=name)
+
+    content = records.content(run("priced", Usage(100, dollars=0.5)), run("unpriced", Usage(100, unpriced=1)))
+    assert list(content["charts"]["success-against-dollars-test"]) == ["priced"]
+    assert "unknown: unpriced." in content["whole_charts"]["success-against-dollars-test"]["caption"]
+    assert content["cells"]["unpriced"]["dollars"] == "unknown"
+
+
 def test_seeds_are_pooled_and_do_not_narrow_the_interval_when_they_agree(records):
     episodes = [records.episode(f"game{number}", ["look"], won=number < 6) for number in range(10)]
     seeds = [records.evaluation(f"base-seed{seed}", episodes, seed=seed, workers=seed + 1) for seed in range(3)]

@@ -129,7 +129,7 @@ def test_equal_curves_all_show(page, records):
     ]
     page.open(records.page(records.stage(records.run("a"), "grpo", metrics=metrics)), "training")
     chart = "[data-name=grpo-calls-by-action]"
-    middle = page.middle(f"{chart} .beneath")
+    middle = page.middle(f"{chart} .plot .line[stroke-width='7.8']")
     script = """const [x, y] = arguments;
         return [0, 1, 2, 3, 4].map((by) => document.elementFromPoint(x, y + by).getAttribute("stroke"))"""
     keys = page.run(

@@ -183,6 +183,12 @@ def test_an_action_has_one_colour_in_every_view(records):
     assert len({each["style"]["colour"] for each in (*bars.values(), *curves.values())}) == 4
 
 
+def test_a_row_has_one_colour_in_every_view(records):
+    untrained = records.evaluation("plain", [records.episode("a", ["look"])], method="react")
+    charts = records.content(untrained, records.training("rl"))["charts"]
+    assert charts["grpo-success"]["rl"]["style"] == charts["success-by-family-test"]["rl"]["style"]
+
+
 def test_a_sweep_is_one_plot_with_a_line_for_each_row(records, cli, tmp_path):
     folder = records.horizon(seeds=2, games=6)
     assert cli("report", folder, "--plot", "sweep", "--plots", tmp_path / "plots")[0] == 0

@@ -10,6 +10,8 @@ const MARKERS = [
 ];
 const DASHES = [null, "6 3", "1.5 3", "6 3 1.5 3"];
 const FEW_POINTS = 12;
+const SAME_HEIGHT = 1.5;
+const NEARLY_ALL = 0.8;
 const BAR_ROW = 34;
 const BAR_THICKNESS = 12;
 const LETTER_WIDTH = 6.2;
@@ -62,8 +64,15 @@ function swatch(kind, { style }) {
   return svg("svg", { width: 18, height: 12, "aria-hidden": "true" }, marks[kind]);
 }
 
-const stroke = (d, style) =>
-  svg("path", { d, class: "line", stroke: style.colour, "stroke-dasharray": DASHES[style.dash] });
+function stroke(d, { colour, dash }, depth = 0) {
+  return svg("path", {
+    d,
+    class: "line",
+    stroke: colour,
+    "stroke-width": 1.8 + 3 * depth,
+    "stroke-dasharray": DASHES[dash],
+  });
+}
 
 function marker(style, x, y, size = 1) {
   const transform = `translate(${x} ${y}) scale(${size})`;
@@ -121,28 +130,12 @@ function axes(chart, x, y) {
 const ACROSS = [FRAME.left, FRAME.width - FRAME.right];
 const UPWARD = [FRAME.height - FRAME.bottom, FRAME.top];
 
-/** For each item of each list, how many later lists have it too, and so are drawn over it. */
-function depths(lists) {
-  const later = new Map();
-  const deeper = (list) => {
-    const found = list.map((item) => later.get(item) ?? 0);
-    list.forEach((item, index) => later.set(item, found[index] + 1));
-    return found;
-  };
-  return lists.toReversed().map(deeper).reverse();
-}
-
-/** Each series as a line through its points. Where lines run together, each is wider than the one in front of it. */
-function curves(series, points) {
-  const segments = series.map(({ x, y }) => x.slice(1).map((end, at) => [x[at], y[at], end, y[at + 1]].join()));
-  return depths(segments).map((own, place) => {
-    const [{ style }, path] = [series[place], points[place]];
-    const beneath = (depth) => {
-      const d = own.map((each, at) => (each === depth ? `M${path[at]}L${path[at + 1]}` : "")).join("");
-      return svg("path", { class: "beneath", d, stroke: style.colour, "stroke-width": 1.8 + 3 * depth });
-    };
-    return [distinct(own.filter(Boolean)).map(beneath), stroke(`M${path.join("L")}`, style)];
-  });
+/** For each series, how many later ones lie over nearly all of it. Drawn that much wider, it shows around them. */
+function depths(series, y) {
+  const heights = series.map((each) => new Map(each.x.map((x, index) => [x, y(each.y[index])])));
+  const covered = (own, front) => [...own].filter(([x, height]) => Math.abs(front.get(x) - height) < SAME_HEIGHT);
+  const hides = (own) => (front) => covered(own, front).length > NEARLY_ALL * own.size;
+  return heights.map((own, place) => heights.slice(place + 1).filter(hides(own)).length);
 }
 
 function drawLines(chart) {
@@ -155,22 +148,20 @@ function drawLines(chart) {
     const outline = [...points(each, each.low), ...points(each, each.high).reverse()];
     return outline.length > 0 && svg("path", { class: "band", d: `M${outline.join("L")}z`, fill: each.style.colour });
   };
-  const paths = chart.series.map((each) => points(each, each.y));
-  const markers = depths(paths).map((own, place) => {
+  const line = (depth, place) => {
     const each = chart.series[place];
     // The last point always has its marker, so that lines can be told apart without colour.
     const marked = (index) => each.x.length <= FEW_POINTS || index === each.x.length - 1;
-    return own.map((depth, at) => marked(at) && marker(each.style, x(each.x[at]), y(each.y[at]), 1 + 0.5 * depth));
-  });
-  const marks = [chart.series.map(band), curves(chart.series, paths), markers];
+    return [
+      stroke(`M${points(each, each.y).join("L")}`, each.style, depth),
+      each.x.map((step, index) => marked(index) && marker(each.style, x(step), y(each.y[index]), 1 + 0.5 * depth)),
+    ];
+  };
+  const marks = [chart.series.map(band), depths(chart.series, y).map(line)];
   const picture = canvas(chart, FRAME.height, axes(chart, x, y), marks);
-  const tops = new Map();
-  for (const each of chart.series) {
-    each.x.forEach((step, index) => tops.set(step, Math.min(tops.get(step) ?? Infinity, y(each.y[index]))));
-  }
   const stop = (step) => ({
     x: x(step),
-    top: tops.get(step) - 8,
+    top: FRAME.top,
     rule: `M${x(step)} ${UPWARD[0]}V${UPWARD[1]}`,
     lines: () => [
       readoutLine(chart.x_label.split(" ")[0], whole(step)),

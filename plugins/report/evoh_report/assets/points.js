@@ -35,7 +35,10 @@ function drawPoints(chart) {
     series.seeds[index]
       ?.filter((value) => value != null)
       .map((value) => svg("circle", { class: "seed", cx: x, cy: y(value), r: 2, fill: series.style.colour }));
-  const path = (series) => points.filter((point) => point.series === series).map((point) => `${point.x} ${point.y}`);
+  const join = (depth, place) => {
+    const own = points.filter((point) => point.series === chart.series[place]);
+    return stroke(`M${own.map((point) => `${point.x} ${point.y}`).join("L")}`, chart.series[place].style, depth);
+  };
   const piles = pilesOf(points, named || chart.joined ? 0.5 : SAME_SPOT);
   // In a pile, each marker is larger than the one in front of it, so that all of them show.
   const grown = (pile, depth) => size * (1 + Math.min(0.6, 2.4 / pile.length) * (pile.length - 1 - depth));
@@ -46,7 +49,7 @@ function drawPoints(chart) {
     chart.front.length > 0 && svg("path", { class: "front", d: paretoPath(points) }),
     points.map(whisker),
     points.map(seeds),
-    chart.joined && curves(chart.series, chart.series.map(path)),
+    chart.joined && depths(chart.series, y).map(join),
     markers,
   ];
   const picture = canvas(chart, FRAME.height, axes(chart, x, y), marks);

@@ -70,7 +70,7 @@ function readout(picture, stops) {
   };
   // A finger leaves as soon as it lifts, so after a touch the box stays until the reader touches something else.
   const pointerup = (event) => {
-    picture.focus({ preventScroll: true });
+    picture.focus({ preventScroll: true, focusVisible: false });
     point(event);
   };
   const pointerleave = (event) => event.pointerType === "mouse" && hide();

@@ -14,7 +14,7 @@ function linearScale([low, high], [from, to], { round = true, integer = false, c
   const scale = (value) => from + ((value - low) / (high - low)) * (to - from);
   scale.ticks = [];
   for (let index = Math.ceil(low / step - 1e-9); index * step <= high + step * 1e-9; index++) {
-    scale.ticks.push({ value: index * step, text: tickText(index * step + 0) });
+    scale.ticks.push({ value: index * step, text: tickText(index * step + 0, Math.max(-low, high)) });
   }
   return scale;
 }
@@ -25,9 +25,9 @@ function bandScale(names, [from, to]) {
   return scale;
 }
 
-function tickText(value) {
+function tickText(value, largest) {
   const size = Math.abs(value);
-  if (size >= 1e4) return value.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 });
+  if (largest >= 1e4) return value.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 });
   return size && size < 1e-3 ? Number(value.toPrecision(3)).toExponential().replaceAll("-", "−") : brief(value);
 }
 
