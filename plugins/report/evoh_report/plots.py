@@ -10,6 +10,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from evoh import unknown, write_text
@@ -122,7 +123,7 @@ def _sweep_figure(panels: Sequence[Chart]) -> Figure:
     width, height = SWEEP_INCHES
     figure = Figure(figsize=(width * len(columns), height * len(splits) + 0.5), layout="constrained")
     grid = figure.subplots(len(splits), len(columns), squeeze=False, gridspec_kw={"wspace": 0.06, "hspace": 0.08})
-    lines = {}
+    lines: dict[str, Line2D] = {}
     for (row, split), (place, column) in itertools.product(enumerate(splits), enumerate(columns)):
         axes = grid[row][place]
         if (chart := charts.get((split, column))) is None:
