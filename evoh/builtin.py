@@ -1,6 +1,6 @@
 """The kernel's own plugin, which is loaded first: the hooks, the kinds of component and the commands."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from evoh.contracts.environment import Environment
 from evoh.contracts.method import Method
@@ -10,7 +10,7 @@ from evoh.contracts.store import Consolidator, Store
 from evoh.contracts.teacher import Teacher
 from evoh.experiment.stage import Stage
 from evoh.hooks import Hooks
-from evoh.plugins.hookspecs import Command, Kind, hookimpl
+from evoh.plugins.hookspecs import Kind, hookimpl
 
 HOOKS = Hooks
 
@@ -30,11 +30,3 @@ def evoh_kinds() -> Sequence[Kind]:
         # A tracker is any class with event hooks. It listens only to runs that name it under `trackers`.
         Kind("tracker", "evoh_trackers", object),
     )
-
-
-@hookimpl
-def evoh_commands() -> Mapping[str, Command]:
-    return {
-        "run": Command("evoh.cli.running:run", "Run or resume an experiment."),
-        "eval": Command("evoh.cli.running:evaluate", "Evaluate a method and a policy on a split."),
-    }

@@ -1,4 +1,4 @@
-"""Messages and progress bars, on standard error. Text from models and users is never read as markup."""
+"""Messages, tables and progress bars. Text from models and users is never read as markup."""
 
 import contextlib
 import logging
@@ -6,7 +6,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from evoh.contracts.redaction import redacted
 
@@ -46,6 +46,25 @@ _LOGGER = logging.getLogger("evoh")
 _LOGGER.addHandler(_Saying())
 _LOGGER.setLevel(logging.WARNING)
 _LOGGER.propagate = False  # A library that configures the root logger would have each warning printed twice.
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
+    """Print text as text. The first `left` columns are left-aligned. A pipe gets full lines, however wide."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for index, name in enumerate(header):
+        table.add_column(Text(printable(name)), justify="left" if index < left else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1000
+    console.print(table)
+    console.print()
 
 
 @contextlib.contextmanager

@@ -130,15 +130,3 @@ class Hooks:
     @hookspec
     def evoh_write_report(self, folder: Path) -> Path | None:
         """Write a report on a run or a comparison, and return its path. `report=false` skips this."""
-
-    @hookspec(firstresult=True)
-    def evoh_describe_difference(self, reference: Path, other: Path) -> str | None:
-        """Say in one line how the evaluation in the folder `other` differs from that in `reference`, for `against`."""
-
-    @hookspec(firstresult=True)
-    def evoh_dry_run(self, experiment: str | None, overrides: Sequence[str], until: str | None) -> bool | None:
-        """Carry out `--dry-run`, and return True. `experiment` is None for `evoh eval`."""
-
-    @hookspec(firstresult=True)
-    def evoh_rehearse(self, experiment: str | None, overrides: Sequence[str], until: str | None) -> bool | None:
-        """Carry out `--rehearse`, and return True."""

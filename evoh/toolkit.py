@@ -7,7 +7,6 @@ A component, such as a reward term or an environment, needs none of them.
 import importlib
 from typing import TYPE_CHECKING
 
-from evoh.cli.tables import print_table
 from evoh.config.loading import Experiment, load_config, load_layers, locate, overlay, read_overrides
 from evoh.config.references import identity_as_config, interpolate, without_secrets
 from evoh.config.settings import Settings
@@ -16,6 +15,7 @@ from evoh.contracts.paths import typed_path
 from evoh.contracts.records import FORMAT_VERSION, TurnKind
 from evoh.contracts.redaction import redacted
 from evoh.contracts.seeds import digest
+from evoh.display import print_table
 from evoh.experiment.api import plan
 from evoh.experiment.inputs import mark_tests_learned_from, tests_learned_from
 from evoh.experiment.job import Inputs

@@ -2,6 +2,7 @@ import pytest
 import yaml
 
 import evoh
+from evoh.toolkit import plan
 
 
 def written(result):
@@ -21,12 +22,21 @@ def written(result):
         ("extends=quickstart", "belongs in a file"),
         ("memory=~nobody-at-all/bank.json", "nobody-at-all"),
         ({"method.online": True, "repeats": 2}, "games that it has learned from"),
-        ("roles.judge.model=dearer", "needs its own policy"),
+        ("roles.actor.model=dearer", "needs its own policy"),
         ({"task": "train/1", "holdout": 6, "split": "train"}, "is in 'holdout'"),
         ("limit=0", "limit cannot be 0"),
         ("limit=many", "limit cannot be 'many'"),
         ("env.size=1.5", "env.size cannot be 1.5"),
         ("limit", "KEY=VALUE"),
+        ("max_dollars=", "has no value"),
+        ("max_dollars= ", "has no value"),
+        ("max_dollars=#5", "cannot be"),
+        ("max_dollars=! ", "cannot be"),
+        ("max_dollars=$5", "cannot be"),
+        ("max_dollars=1:30", "cannot be"),
+        ("max_dollars=nan", "cannot be"),
+        ("max_dollars=off", "cannot be"),
+        ("memory=", "has no value"),
         ("limit=[1", "brackets"),
         ("seed=${nowhere}", "nowhere"),
         ("memory=nowhere.json", "nowhere.json"),
@@ -74,11 +84,74 @@ def test_a_role_that_names_no_policy_changes_the_options_of_the_actors(corridor,
 
 
 @pytest.mark.parametrize(
-    ("override", "warned"), [("roles.judge=scripted", True), ("limit=3", True), ("limit=2", False), ("seed=3", False)]
+    "setting",
+    [
+        "roles.judge=scripted",
+        "stages.evaluate.roles.judge=scripted",
+        "stages.evaluate.out=elsewhere",
+        "stages.evaluate.trackers={}",
+        "stages.short.limit=1",
+        "memory=.",
+    ],
 )
-def test_an_override_that_can_have_no_effect_is_warned_of(corridor, capsys, override, warned):
-    evoh.run({"stages": {"evaluate": {"limit": 2}}}, *corridor, override)
-    assert ("has no effect" in capsys.readouterr().err) == warned
+@pytest.mark.parametrize("place", ["argument", "file", "mapping"])
+def test_a_setting_that_can_have_no_effect_is_refused(corridor, toy, tmp_path, monkeypatch, setting, place):
+    monkeypatch.chdir(tmp_path)
+    experiment = {"stages": {"evaluate": {"method": "react"}, "short": {"name": toy("Idle")}}}
+    key, value = setting.split("=")
+    experiment |= {} if place == "argument" else {key: yaml.safe_load(value)}
+    (tmp_path / "mine.yaml").write_text(yaml.safe_dump(experiment))
+    with pytest.raises(evoh.InputError, match=rf"{key}`? has no effect"):
+        evoh.run(experiment if place == "mapping" else "mine.yaml", *corridor, *[setting][: place == "argument"])
+
+
+def test_a_consolidators_model_is_refused_beside_rules_unless_an_ablation_or_a_base_leaves_it(tmp_path):
+    (tmp_path / "idle.yaml").write_text("roles: {consolidator: scripted}\nstages: {collect: {}}")
+    (tmp_path / "used.yaml").write_text("extends: idle.yaml\nmethod.experience.consolidator: model")
+    (tmp_path / "own.yaml").write_text("extends: used.yaml\nroles.consolidator: scripted")
+    (tmp_path / "other.yaml").write_text("extends: idle.yaml")
+    with pytest.raises(evoh.InputError, match=r"roles\.consolidator has no effect"):
+        plan(tmp_path / "idle.yaml", "env.games=generated", "stages.collect.limit=2")
+    for name, ablation in (("own", {"method.experience": None}), ("other", {})):
+        assert plan(tmp_path / f"{name}.yaml", "env.games=generated", ablation).stages[0].roles == ("teacher",)
+
+
+@pytest.mark.parametrize(
+    ("stages", "setting"),
+    [({"evaluate": {"limit": 2}}, "limit=3"), ({"collect": {}}, "limit=3"), ({"evaluate": {}}, "shared=all")],
+)
+def test_an_override_that_reaches_no_stage_is_refused(corridor, stages, setting):
+    with pytest.raises(evoh.InputError, match="has no effect"):
+        evoh.run({"stages": stages}, *corridor, setting)
+
+
+def test_what_learned_from_an_outside_agent_does_not_play_the_default_environment(tmp_path):
+    (tmp_path / "stage.json").write_text('{"stage": "sessions", "key": "sessions", "identity": {}}')
+    (tmp_path / "episodes.jsonl").touch()
+    stages = {"sft": {"episodes": str(tmp_path)}, "grpo": {"weights": "sft"}}
+    experiment = {"policy": "transformers", "stages": stages}
+    with pytest.raises(evoh.InputError, match="grpo would play alfworld"):
+        plan(experiment)
+    assert [stage.name for stage in plan(experiment, "env=probe").stages] == ["sft", "grpo"]
+
+
+@pytest.mark.parametrize(
+    ("splits", "holdout", "expected"),
+    [
+        (["Train", "test"], 0, "test"),
+        (["training", "TRAIN_easy", "small-train", "trainval", "miniTrain", "constrained"], 0, "constrained"),
+        (["train"], 2, "holdout"),
+        (["train", "train_hard"], 0, None),
+    ],
+)
+def test_training_data_is_never_evaluated_by_default(corridor, splits, holdout, expected):
+    settings = [*corridor, {"env.splits": splits, "holdout": holdout}]
+    if expected is None:
+        with pytest.raises(evoh.InputError, match="only training data"):
+            plan(None, *settings)
+        assert evoh.evaluate(*settings, split="train").summary.split == "train"
+    else:
+        assert plan(None, *settings).stages[0].settings.split == expected
 
 
 def test_a_tilde_that_names_no_user_is_plain_text(corridor):
@@ -134,6 +207,10 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
         (TEXT.encode("cp1252"), "not UTF-8"),
         (b"env:\n\tsize: 2\n", "not tabs"),
         (b"limit: 1\nlimit: 2\n", "duplicate key limit"),
+        (b"max_dollars:\n", "max_dollars has no value on line 1"),
+        (b"stages:\n  collect:\n  evaluate: {}\n", "stages.collect has no value on line 2"),
+        (b"reward.success:\n", "reward.success has no value"),
+        (b"a: &a [*a]\n", "expansion"),
         (b"- limit\n", "key: value"),
         (b"Limit: 2\n", "Did you mean 'limit'"),
         (b"extends: bad.yaml\n", "circle"),

@@ -27,11 +27,21 @@ def test_yaml_punctuation_in_an_argument_is_text(corridor, text):
 
 def test_a_path_keeps_what_was_typed_and_numbers_and_flags_keep_their_meaning(corridor, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    settings = ["out=0613", "timeout=1e2", "max_steps=1_0", "repair=on", "report=off", "reward.success=off"]
+    settings = [
+        "out=0613",
+        "timeout=1e2",
+        "max_steps=1_0",
+        "seed=010",
+        "limit=08",
+        "repair=on",
+        "report=off",
+        "reward.success=off",
+    ]
     result = evoh.evaluate(*corridor, *settings)
     config = stored(result)
     assert (result.folder.name, "success" in config["reward"]) == ("0613", False)
     assert repr([config[key] for key in ("timeout", "max_steps", "repair", "report")]) == "[100.0, 10, True, False]"
+    assert (config["seed"], config["limit"]) == (10, 8)
     with pytest.raises(evoh.InputError, match="cache cannot be off"):
         evoh.evaluate(*corridor, "cache=off")
 

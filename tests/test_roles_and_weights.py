@@ -32,6 +32,9 @@ class Train(evoh.Stage):
     role: str = "actor"
     makes = ("weights",)
 
+    def roles(self, method):
+        return (self.role, "judge")
+
     def run(self, job):
         job.folder.weights.mkdir()
         job.use_policy(self.role, Echo(weights="live"))

@@ -26,10 +26,11 @@ class Corridor(evoh.Environment):
     fault: str = ""
     trigger: evoh.Operational[str] = ""
     pids: evoh.Operational[str] = ""
+    splits: tuple[str, ...] = ("train", "valid")
 
     def describe(self):
         return evoh.EnvironmentInfo(
-            ("train", "valid"),
+            self.splits,
             families=("even", "odd"),
             isolated=self.isolated,
             recycle_after=self.recycle_after,
@@ -158,10 +159,19 @@ class _Diarist(evoh.Agent):
 class Musing(Diary):
     """Asks a model about each batch before it learns."""
 
+    roles = ("muse",)
+
     async def learn(self, episodes, lab):
         for episode in episodes:
             await lab.models.ask("muse", evoh.Prompt(episode.task_id), str)
         return await super().learn(episodes, lab)
+
+
+class Idle(evoh.Stage):
+    reads = takes = ()
+
+    def run(self, job):
+        pass
 
 
 class Clumsy(Diary):

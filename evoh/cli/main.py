@@ -1,6 +1,7 @@
 """Finds the command that was asked for, and turns every failure into a message and an exit status."""
 
 import errno
+import inspect
 import os
 import signal
 import sys
@@ -50,7 +51,6 @@ def _dispatch(arguments: list[str]) -> None:
         return
     entries = registry().entries("command")
     _check_name(arguments, entries)
-    _check_flags(arguments)
     asked = next((each for each in entries if arguments[: len(each.name.split())] == each.name.split()), None)
     if asked and asked.target.parses:
         _load(asked.name)(arguments[len(asked.name.split()) :])
@@ -71,6 +71,7 @@ def _run_typer(arguments: list[str], entries: list[Registration], asked: Registr
             groups[group] = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
             app.add_typer(groups[group], name=group, help=f"Commands: {', '.join(members)}.")
         function = _load(entry.name) if entry is asked else lambda: None
+        _check_flags(arguments, function)
         groups[group].command(name, short_help=entry.target.help)(function)
     try:
         app(arguments or ["--help"], prog_name="evoh")
@@ -87,11 +88,13 @@ def _check_name(arguments: list[str], entries: list[Registration]) -> None:
         raise unknown("command", arguments[0], names)
 
 
-def _check_flags(arguments: list[str]) -> None:
-    if arguments[:1] in (["run"], ["eval"], ["play"]):
-        for argument in (each for each in arguments if each.startswith("--")):
-            if (key := argument[2:].partition("=")[0].replace("-", "_")).partition(".")[0] in options_of(Settings):
-                raise InputError(f"{key} is a setting and not a flag. Write {key}=VALUE.")
+def _check_flags(arguments: list[str], command: Callable[..., Any]) -> None:
+    """For a command that takes settings, as its argument `overrides`."""
+    parameters = inspect.signature(command).parameters
+    for argument in (each for each in arguments if each.startswith("--") and "overrides" in parameters):
+        key = argument[2:].partition("=")[0].replace("-", "_")
+        if key.partition(".")[0] in options_of(Settings) and not {key, f"{key}s"} & parameters.keys():
+            raise InputError(f"{key} is a setting and not a flag. Write {key}=VALUE.")
 
 
 def _load(name: str) -> Callable[..., Any]:

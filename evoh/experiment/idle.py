@@ -1,24 +1,105 @@
-"""Finds settings that are valid and yet have no effect, which a user would otherwise take to be in force."""
+"""A setting is obeyed or refused. This finds those that are valid and would have no effect."""
 
+import difflib
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from evoh.config.settings import EVALUATION_ONLY
-from evoh.experiment.planned import PlannedStage
+from evoh.contracts.errors import InputError, unknown
+from evoh.experiment.planned import PlannedStage, Sources
+from evoh.plugins.components import specify
+from evoh.runtime.reward import Reward
+from evoh.storage.folder import StageFolder
+
+_OF_PLAY = (*EVALUATION_ONLY, "max_steps", "repair", "stop_on_loop", "seed")
+_OF_THE_RUN = ("out", "trackers", "report")
 
 
-def idle_settings(stages: Sequence[PlannedStage], changes: Mapping[str, Any]) -> Iterator[str]:
-    """`changes` are the overrides. A shared file may well hold more than one run needs, so it is not looked at."""
-    called = {role for stage in stages for role in stage.roles}
-    roles = changes.get("roles")
+def idle_settings(stages: Sequence[PlannedStage], typed: Mapping[str, Any], as_defaults: bool = False) -> list[str]:
+    """Say why each of these settings has no effect. A file's settings are defaults, which its stages may replace."""
+    found = [*_idle_roles(stages, typed, "roles"), *_idle_at_the_top(stages, typed, as_defaults)]
+    entries = typed.get("stages")
+    for label, entry in entries.items() if isinstance(entries, Mapping) else ():
+        if isinstance(entry, Mapping) and (own := [stage for stage in stages if stage.label == label]):
+            found += _idle_roles(own, entry, f"stages.{label}.roles")
+            found += _idle_in_entry(own[0], entry)
+    return found
+
+
+def _idle_roles(stages: Sequence[PlannedStage], typed: Mapping[str, Any], where: str) -> Iterator[str]:
+    roles, called = typed.get("roles"), {role for stage in stages for role in stage.roles}
     for role in sorted(roles.keys() - called) if isinstance(roles, Mapping) else ():
-        if any(role in stage.settings.roles for stage in stages):
+        having = [stage.settings for stage in stages if role in stage.settings.roles]
+        # A judge also serves whoever scores the run afterwards.
+        if having and not any(Reward(settings.reward).judged for settings in having):
             yield (
-                f"roles.{role} has no effect, since no stage calls that role. A component calls one only if its "
-                f"options ask for a model: see `evoh plugins`. Called here: {', '.join(sorted(called)) or 'none'}."
+                f"{where}.{role} has no effect, since nothing calls that role. Called here: "
+                f"{', '.join(sorted(called)) or 'none'}. Remove it, or set the option that asks for such a model. "
+                "A component of your own names the roles that it calls in `roles`."
             )
-    for key in (*EVALUATION_ONLY, "max_steps", "seed"):
-        wanted = changes.get(key)
-        values = wanted if isinstance(wanted, list) else [wanted]
-        if wanted is not None and not any(str(getattr(stage.settings, key)) in map(str, values) for stage in stages):
+
+
+def _idle_at_the_top(stages: Sequence[PlannedStage], typed: Mapping[str, Any], as_defaults: bool) -> Iterator[str]:
+    for key in _OF_PLAY:
+        if (wanted := typed.get(key)) is None:
+            continue
+        takers = [each for each in stages if each.stage.is_evaluation() or key not in EVALUATION_ONLY]
+        obeying = [each for each in takers if as_defaults or each.entry.get(key, wanted) == wanted]
+        if not obeying and not any(getattr(each.settings, key) == wanted for each in stages):
             yield f"{key}={wanted} has no effect, since no stage takes it from the top. Write stages.STAGE.{key}."
+    takers = [each for each in stages if each.sources["memory"] and "memory" not in each.entry]
+    if typed.get("memory") and not any(map(_keeps_memory, takers)):
+        yield "`memory` has no effect, since no stage takes it from the top for a method that keeps one."
+    if typed.get("shared") and [stage.name for stage in stages] == ["evaluate"]:
+        yield "`shared` has no effect on a lone evaluation, which lives in the run folder. Relabel the stage."
+
+
+def _idle_in_entry(stage: PlannedStage, entry: Mapping[str, Any]) -> Iterator[str]:
+    for key in (key for key, value in entry.items() if value is not None):
+        where = f"stages.{stage.label}.{key}"
+        if key in _OF_THE_RUN:
+            yield f"{where} has no effect, since it is a setting of the whole run. Set `{key}` at the top."
+        elif key in _OF_PLAY and key not in stage.stage.reads and entry[key] != stage.stage.default_split:
+            options = ", ".join(stage.spec.options) or "none"
+            yield f"{where} has no effect, since that stage does not read it. Its own options: {options}."
+        elif key == "memory" and isinstance(stage.sources["memory"][0], Path) and not _keeps_memory(stage):
+            yield f"{where} has no effect, since its method keeps no memory."
+
+
+def _keeps_memory(stage: PlannedStage) -> bool:
+    return bool(specify("method", stage.settings.method).build().sizes())
+
+
+def check_role_names(stages: Sequence[PlannedStage]) -> None:
+    """Refuse a misspelt role in any file, since the role that was meant would fall back to the actor's policy."""
+    used = {role for each in stages for role in each.stage.roles(specify("method", each.settings.method).build())}
+    for role in {role for stage in stages for role in stage.settings.roles} - used:
+        if difflib.get_close_matches(role, used, cutoff=0.8):
+            raise unknown("role", role, used)
+
+
+def check_default_environment(sources: Sources, env: Any, label: str) -> None:
+    """For a stage whose environment nobody named: refuse to play the default with what was learned elsewhere."""
+    default = specify("environment", env, "env").name
+    # A stage that is given episodes learns from those, and may never play.
+    for folder in () if sources["episodes"] else _given_episodes(sources):
+        if _was_played_elsewhere(folder, default):
+            raise InputError(
+                f"{label} would play {default}, the default environment, with what was learned from {folder}. Those "
+                f"episodes were not played there. Name its environment with env=NAME, or set stages.{label}=null."
+            )
+
+
+def _given_episodes(sources: Sources) -> Iterator[Path]:
+    yield from (path.parent for path in sources["episodes"] if isinstance(path, Path))
+    for parent in (source for found in sources.values() for source in found if isinstance(source, PlannedStage)):
+        yield from _given_episodes(parent.sources)
+
+
+def _was_played_elsewhere(folder: Path, environment: str) -> bool:
+    """An outside agent's sessions have a record with no environment. So has a stage that filters its input."""
+    identity = record.identity if (record := StageFolder(folder).record()) else None
+    if identity is None or ("env" not in identity and "inputs" in identity):
+        return False
+    return bool(identity.get("env", {}).get("name") != environment)

@@ -1,27 +1,32 @@
 """What a running stage works with: its settings and inputs, the method, the episode loop and the logs."""
 
 import functools
+import math
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from evoh.config.settings import Settings
-from evoh.contracts.environment import EnvironmentInfo, Observation
+from evoh.contracts.environment import Environment, EnvironmentInfo, Observation
 from evoh.contracts.errors import InputError
 from evoh.contracts.method import Method
 from evoh.contracts.policy import Models, Policy
-from evoh.contracts.records import Call, Edit, Episode, Paid, Task, Turn
+from evoh.contracts.records import Call, Edit, Episode, Metrics, Paid, Task, Turn
 from evoh.contracts.seeds import derive_seed
 from evoh.contracts.splits import TRAIN
-from evoh.experiment.stage_log import StageLog
 from evoh.plugins.components import specify
+from evoh.plugins.registry import registry
+from evoh.runtime.environments import EnvironmentPool
 from evoh.runtime.event_loop import EventLoop
 from evoh.runtime.loop import play_episode
+from evoh.runtime.masking import Masker
 from evoh.runtime.ranks import launcher_rank
 from evoh.runtime.reward import Reward
 from evoh.runtime.roles import RecordedModels, Roles, follows_actor
-from evoh.runtime.world import World
+from evoh.runtime.tasks import Catalogue
 from evoh.storage.files import replacing_folder
 from evoh.storage.folder import StageFolder
 
@@ -59,16 +64,33 @@ class Job:
         self.name, self.settings, self.inputs, self.role = name, settings, inputs, role
         self.folder = StageFolder(folder)
         self.leader = launcher_rank() == 0
-        self._world = World(settings)
         self._roles = Roles(settings, inputs.weights, role, folder)
-        self._log = StageLog(self.folder, settings.split or "", enabled=self.leader)
         self._loop = EventLoop()
         self.start_step(0)
 
     @functools.cached_property
     def environment(self) -> EnvironmentInfo:
         """What the environment says of itself."""
-        return self._world.info
+        return Masker(self._info).info
+
+    @functools.cached_property
+    def _lister(self) -> Environment:
+        """An instance that describes the environment and lists tasks, and never plays. Some stages need none."""
+        lister: Environment = specify("environment", self.settings.env, "env").build()
+        return lister
+
+    @functools.cached_property
+    def _info(self) -> EnvironmentInfo:
+        info = self._lister.describe()
+        return replace(info, resume="restart") if self.settings.restart and info.resume == "never" else info
+
+    @functools.cached_property
+    def _catalogue(self) -> Catalogue:
+        return Catalogue(self._lister, self.settings.holdout)
+
+    @functools.cached_property
+    def _pool(self) -> EnvironmentPool:
+        return EnvironmentPool(specify("environment", self.settings.env, "env"), self._info, self.settings)
 
     @functools.cached_property
     def method(self) -> Method:
@@ -96,7 +118,7 @@ class Job:
     @property
     def seconds(self) -> dict[str, float]:
         """The time spent waiting for the environment and for models so far, summed over episodes."""
-        return {"environment": self._world.pool.seconds, "models": self._roles.seconds}
+        return {"environment": self._pool.seconds, "models": self._roles.seconds}
 
     def paid(self) -> dict[str, Paid]:
         """The calls sent to services, by role. Those of interrupted episodes count, and replayed replies do not."""
@@ -118,7 +140,7 @@ class Job:
 
     def models_for(self, episode: Episode) -> Models:
         """For a reward term's questions about an episode. Asking the same again, in any run of it, costs nothing."""
-        return _JudgeModels(self, self._roles, derive_seed(episode.seed, "judge"), self._log.call)
+        return _JudgeModels(self, self._roles, derive_seed(episode.seed, "judge"), self._log_call)
 
     def use_policy(self, role: str, policy: Policy) -> None:
         """Serve the role with this policy from now on, such as the model in training."""
@@ -126,12 +148,12 @@ class Job:
 
     def tasks(self, split: str = TRAIN, limit: int | None = None) -> Sequence[Task]:
         """A split's tasks, or a fixed sample of them, in an order that the seed decides."""
-        return self._world.catalogue.tasks(split, limit, self.seed)
+        return self._catalogue.tasks(split, limit, self.seed)
 
     def own_tasks(self) -> Sequence[Task]:
         """The tasks that this stage's `split`, `limit` and `task` choose."""
         if self.settings.task:
-            return [self._world.catalogue.find(self.settings.task)]
+            return [self._catalogue.find(self.settings.task)]
         return self.tasks(self.settings.split or TRAIN, self.settings.limit)
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
@@ -162,8 +184,10 @@ class Job:
                 "This environment says resume='reattach', so its commands have lasting effects. It is played by "
                 "`evaluate` and `collect`, and never for training, extra attempts or trials. Use a copy for those."
             )
-        listener = self._log.turn_listener() if resumable or not on_turn else None
-        async with self._world.pool.lease() as environment:
+        # A hook call on every turn would slow a fast environment down, so it is made only if a plugin listens.
+        announced = (resumable or not on_turn) and registry().manager.hook.evoh_turn_played.get_hookimpls()
+        listener = self._announce_turn if announced else None
+        async with self._pool.lease() as environment:
             return await play_episode(
                 task,
                 repeat,
@@ -181,7 +205,8 @@ class Job:
     async def attempt(self, method: Method, task: Task, *, repeat: int = 0, role: str = "actor") -> Episode:
         """Play an episode that is not scored, and log it to `attempts.jsonl`."""
         episode = await self.play(task, repeat, method=method, role=role)
-        self._log.attempt(episode)
+        if self.leader:
+            self.folder.attempts.append(_without_tokens(episode))
         return episode
 
     async def rollout(self, stream: Sequence[Task], repeat: int) -> list[Episode]:
@@ -198,24 +223,36 @@ class Job:
 
     def start_step(self, step: int) -> None:
         """Begin a batch or an update. What is logged from now on belongs to this step, and `rewind` can drop it."""
-        self._log.start_step(step)
-        self._models = RecordedModels(self._roles, derive_seed(self.seed, "learn"), self._log.call)
+        self._step = step
+        if step and self.leader:
+            self.folder.mark(step)
+        self._models = RecordedModels(self._roles, derive_seed(self.seed, "learn"), self._log_call)
 
     def log_episode(self, episode: Episode) -> int:
         """Log an episode, and return its offset in the file. One that ended in an error goes to `errors.jsonl`."""
-        return self._log.episode(episode)
+        if not self.leader:
+            return 0
+        episode = _without_tokens(episode)
+        offset = (self.folder.errors if episode.stop == "error" else self.folder.episodes).append(episode)
+        registry().manager.hook.evoh_episode_finished(folder=self.folder.path, episode=episode)
+        return offset
 
     def log_edits(self, edits: Iterable[Edit]) -> None:
         """Log changes to the memory to `edits.jsonl`."""
-        self._log.edits(edits)
+        for edit in edits if self.leader else ():
+            self.folder.edits.append(replace(edit, step=self._step, split=self.settings.split or ""))
 
     def log_metrics(self, step: int, values: Mapping[str, float]) -> None:
         """Log a line to `metrics.jsonl` and to the trackers. Values that are not finite are left out."""
-        self._log.metrics(step, values)
+        if self.leader:
+            metrics = Metrics(step, {name: float(value) for name, value in values.items() if math.isfinite(value)})
+            self.folder.metrics.append(metrics)
+            registry().manager.hook.evoh_metrics_logged(folder=self.folder.path, metrics=metrics)
 
     def rewind(self, step: int) -> None:
         """Drop what was logged after this step. Call it when resuming from the state saved at that step."""
-        self._log.rewind(step)
+        if self.leader:
+            self.folder.rewind(step)
 
     def save_memory(self, folder: Path) -> None:
         """Save the method's memory atomically."""
@@ -226,11 +263,31 @@ class Job:
         """Cancel unfinished work, and release environments, connections and models."""
         self._loop.close(self._release)
 
+    def _announce_turn(self, turn: Turn | None, observation: Observation) -> None:
+        if turn:
+            registry().manager.hook.evoh_turn_played(folder=self.folder.path, turn=turn)
+
+    def _log_call(self, call: Call) -> None:
+        if self.leader:
+            self.folder.calls.append(replace(call, reply=call.reply.without_tokens()))
+
     async def _release(self) -> None:
         try:
-            await self._world.close()
+            if "_pool" in vars(self):
+                await self._pool.close()
+            if "_lister" in vars(self):
+                self._lister.close()
         finally:
             await self._roles.close()
+
+
+def _without_tokens(episode: Episode) -> Episode:
+    """Token ids are left out of every log, since only the update that sampled them needs them."""
+    if not any(part.reply.tokens for parts in (episode.turns, episode.calls) for part in parts):
+        return episode
+    turns = [replace(turn, reply=turn.reply.without_tokens()) for turn in episode.turns]
+    calls = [replace(call, reply=call.reply.without_tokens()) for call in episode.calls]
+    return replace(episode, turns=turns, calls=calls)
 
 
 class _JudgeModels(RecordedModels):

@@ -9,6 +9,7 @@ from typing import Any
 
 from evoh.contracts.errors import InputError, unknown
 from evoh.contracts.seeds import digest
+from evoh.experiment.idle import idle_settings
 from evoh.experiment.job import Inputs, Job
 from evoh.experiment.planned import PlannedStage
 from evoh.experiment.provenance import resolved_config
@@ -49,16 +50,21 @@ class Plan:
         return smaller
 
     def until(self, name: str | None) -> "Plan":
-        """The plan that stops after this stage. The label of a stage with several splits stands for all of them."""
+        """The plan that stops after this stage. The label of an entry with several stages stands for all of them."""
         if name is None:
             return self
         labels = [stage.name for stage in self.stages]
         if name not in labels:
-            labels = [stage.name.removesuffix(f"-{stage.settings.split}") for stage in self.stages]
+            labels = [stage.label for stage in self.stages]
         matches = [index for index, label in enumerate(labels) if label == name]
         if not matches:
             raise unknown("stage to stop after:", name, set(labels))
         return self.only(stage.name for stage in self.stages[: matches[-1] + 1])
+
+    def refuse_idle(self, typed: Mapping[str, Any]) -> None:
+        """Raise `InputError` if one of these settings, which the user wrote for this very run, has no effect."""
+        if idle := idle_settings(self._all_stages, typed):
+            raise InputError("\n".join(idle))
 
     def folder_of(self, stage: PlannedStage) -> Path:
         """The folder that a stage writes into."""

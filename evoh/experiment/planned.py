@@ -47,6 +47,8 @@ class PlannedStage:
     """The earlier evaluation that it is compared with."""
     entry: Mapping[str, Any] = field(default_factory=dict)
     """Its entry in the experiment, as it was written."""
+    label: str = ""
+    """The key of that entry."""
 
     @property
     def key(self) -> str:

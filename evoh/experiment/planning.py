@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import difflib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ from evoh.contracts.environment import Environment, EnvironmentInfo
 from evoh.contracts.errors import InputError, unknown
 from evoh.contracts.paths import typed_path
 from evoh.contracts.splits import HOLDOUT, TRAIN, check_training_split
-from evoh.display import say
+from evoh.experiment.idle import check_default_environment, check_role_names
 from evoh.experiment.inputs import output_in, tests_learned_from
 from evoh.experiment.origin import Ingredients
 from evoh.experiment.planned import PlannedStage, Sources, stage_identity, stage_specs
@@ -34,21 +33,23 @@ Earlier = Mapping[str, PlannedStage]
 
 
 @pinned({})
-def plan_stages(config: Mapping[str, Any]) -> list[PlannedStage]:
-    """A config with no stages is one evaluation."""
+def plan_stages(config: Mapping[str, Any], names_env: bool = True) -> list[PlannedStage]:
+    """A config with no stages is one evaluation. Without `names_env`, its environment is only the default."""
     _check_top_level(config)
     shared = {key: value for key, value in config.items() if key != "stages"}
     planned: dict[str, PlannedStage] = {}
     for label, entry in (config.get("stages") or {"evaluate": {}}).items():
         if entry is None:
             continue
-        for stage in _plan_entry(label, {"name": entry} if isinstance(entry, str) else entry, shared, planned):
+        for stage in _plan_entry(
+            label, {"name": entry} if isinstance(entry, str) else entry, shared, planned, names_env
+        ):
             if not _SAFE_NAME.fullmatch(stage.name) or stage.name in planned:
                 raise InputError(f"The stage name {stage.name!r} must be unique, of letters, digits and _.+- only.")
-            planned[stage.name] = stage
+            planned[stage.name] = dataclasses.replace(stage, label=label)
     if not planned:
         raise InputError("Every stage has been removed, so there is nothing to run.")
-    _check_roles(list(planned.values()))
+    check_role_names(list(planned.values()))
     return list(planned.values())
 
 
@@ -70,7 +71,9 @@ def _check_top_level(config: Mapping[str, Any]) -> None:
             raise unknown("setting", key, [*known, "extends"])
 
 
-def _plan_entry(label: str, entry: Any, shared: dict[str, Any], earlier: Earlier) -> Iterator[PlannedStage]:
+def _plan_entry(
+    label: str, entry: Any, shared: dict[str, Any], earlier: Earlier, names_env: bool
+) -> Iterator[PlannedStage]:
     """An entry of `stages` mixes the stage's options, its own settings and its inputs. It gives one stage a split."""
     where = f"stages.{label}"
     if not isinstance(entry, Mapping):
@@ -82,12 +85,14 @@ def _plan_entry(label: str, entry: Any, shared: dict[str, Any], earlier: Earlier
     spec = specify("stage", {key: value for key, value in entry.items() if key not in own}, where, label, common)
     stage: Stage = spec.build()
     sources = _find_sources(stage, own, shared, where, earlier)
+    if "env" in stage.reads and not names_env and "env" not in own:
+        check_default_environment(sources, shared.get("env"), label)
     if choice := stage.chosen_checkpoint():
         steps = _chosen_checkpoints(choice, sources, where)
         if choice == "all":
             for step in steps:
                 one = {**entry, "name": spec.name, "checkpoint": step}
-                yield from _plan_entry(f"{label}-{step}", one, shared, earlier)
+                yield from _plan_entry(f"{label}-{step}", one, shared, earlier, names_env)
             return
     config = _inherit(stage, own, shared)
     splits = config.get("split") or stage.default_split
@@ -122,8 +127,6 @@ def _plan_stage(
     if "env" in stage.reads:
         settings, data, info = _check_environment(settings, stage, spec.where)
     method = specify("method", settings.method).build()
-    if any(isinstance(source, Path) for source in sources["memory"]) and not method.sizes():
-        say(f"warning: the method of {spec.where} keeps no memory, so `memory` has no effect there.")
     roles = tuple(dict.fromkeys(stage.roles(method)))
     _check_weights_are_used(stage, settings, roles, sources, spec.where)
     roles = tuple(dict.fromkeys((*roles, *(info.roles if info else ()))))
@@ -234,11 +237,3 @@ def _sources_of(
             for split in tests_learned_from(output_in(typed_path(name), kind)):
                 check_training_split(split, f"Through the memory {name}, {where}")
     return tuple(makers.get(name) or output_in(typed_path(name), kind) for name in names)
-
-
-def _check_roles(stages: list[PlannedStage]) -> None:
-    """Refuse a misspelt role, since the role that was meant would silently fall back to the actor's policy."""
-    used = {role for each in stages for role in each.stage.roles(specify("method", each.settings.method).build())}
-    for role in {role for stage in stages for role in stage.settings.roles} - used:
-        if difflib.get_close_matches(role, used, cutoff=0.8):
-            raise unknown("role", role, used)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import math
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -129,12 +130,15 @@ def _convert(value: Any, kind: Any, where: str) -> Any:
         check_keys(value, options, where)
         return record(**{key: convert(each, options[key].type, f"{where}.{key}") for key, each in value.items()})
     try:
-        return msgspec.convert(plain(_as_typed(value, kind)), kind, strict=False, dec_hook=_decode)
+        converted = msgspec.convert(plain(_as_typed(value, kind)), kind, strict=False, dec_hook=_decode)
     except msgspec.ValidationError as error:
         choices = [each for member in members if _is_literal(member) for each in typing.get_args(member)]
         if choices:
             raise unknown(f"value for {where}:", value, map(str, choices)) from None
         raise InputError(f"{where} cannot be {value!r}. {str(error).replace('`', '')}.") from None
+    if isinstance(converted, float) and math.isnan(converted):
+        raise InputError(f"{where} cannot be {value!r}. It is not a number.")
+    return converted
 
 
 def plain(value: Any) -> Any:

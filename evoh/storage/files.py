@@ -1,7 +1,8 @@
 """Reading files as people save them, and writing so that a kill leaves the old state or the new one."""
 
-import codecs
 import contextlib
+import io
+import json
 import os
 import shutil
 from collections.abc import Iterator
@@ -15,32 +16,19 @@ from evoh.contracts.records import FORMAT_VERSION
 
 T = TypeVar("T")
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
 
 def read_text(path: Path, max_bytes: int = 64_000_000) -> str:
-    """Read UTF-8, or whatever a byte-order mark declares, with any line endings. Faults name the file."""
+    """Read UTF-8, UTF-16 or UTF-32, with any line endings. Faults name the file."""
     try:
         with path.open("rb") as file:
             if os.fstat(file.fileno()).st_size > max_bytes:
                 raise InputError(f"{path} is larger than the limit of {max_bytes:,} bytes.")
-            data = file.read()
+            return io.TextIOWrapper(file, json.detect_encoding(file.peek(4))).read()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path} is not UTF-8 (see line {line}). Save it as UTF-8.") from None
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text: it has null bytes. Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_json(path: Path, kind: type[T]) -> T:

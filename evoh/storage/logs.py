@@ -1,7 +1,7 @@
 """Append-only files of one JSON record a line."""
 
-import codecs
 import itertools
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -38,10 +38,8 @@ class Log(Generic[T]):
         if not self.path.exists():
             return
         with self.path.open("rb") as file:
-            offset = 0
+            offset = self._start(file)
             for number, line in enumerate(iter(lambda: _read_line(file), b""), start=1):
-                if number == 1 and (b"\0" in line[:4] or line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))):
-                    raise InputError(f"{self.path} is not UTF-8. Save it as UTF-8.")
                 if not line.isspace():
                     try:
                         record = self._decode(line, offset)
@@ -103,8 +101,15 @@ class Log(Generic[T]):
         if self.path.exists():
             self.rewrite(filter(wanted, self))
 
+    def _start(self, file: BinaryIO) -> int:
+        """Go to the first record, past the byte-order mark that some editors add."""
+        file.seek(0)
+        encoding = json.detect_encoding(file.read(4))
+        if not encoding.startswith("utf-8"):
+            raise InputError(f"{self.path} is not UTF-8. Save it as UTF-8.")
+        return file.seek(len("".encode(encoding)))
+
     def _decode(self, line: bytes, offset: int) -> T:
-        line = line.removeprefix(codecs.BOM_UTF8)
         try:
             record = self._decoder.decode(line)
         except msgspec.ValidationError:
@@ -139,7 +144,7 @@ class Log(Generic[T]):
             file.seek(self._base_offsets.get(name, 0))
             if (head := _compact_head(file.readline())) and head.name == name:
                 return head
-            offset, found = file.seek(0), None
+            offset, found = self._start(file), None
             for line in file:
                 if (head := _compact_head(line)) and not head.base:
                     self._base_offsets[head.name] = offset
@@ -152,7 +157,7 @@ class Log(Generic[T]):
             with self.path.open("r+b") as file:
                 file.seek(-1, os.SEEK_END)
                 if file.read(1) != b"\n":
-                    file.seek(0)
+                    self._start(file)
                     last = next(line for line in file if not line.endswith(b"\n"))
                     if _is_torn(last):
                         file.truncate(file.tell() - len(last))
@@ -176,7 +181,7 @@ def _read_line(file: BinaryIO) -> bytes:
 
 def _compact_head(line: bytes) -> compact.Packed | None:
     try:
-        head = msgspec.json.decode(line.removeprefix(codecs.BOM_UTF8), type=compact.Packed)
+        head = msgspec.json.decode(line, type=compact.Packed)
     except (ValueError, RecursionError):
         return None
     return head if head.version == compact.COMPACT_VERSION and head.packed else None
@@ -187,7 +192,7 @@ def _is_torn(line: bytes) -> bool:
     if line.endswith(b"\n") or b"\r" in line:
         return False
     try:
-        msgspec.json.decode(line.removeprefix(codecs.BOM_UTF8))
+        msgspec.json.decode(line)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return True
     return False

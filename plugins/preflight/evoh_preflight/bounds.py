@@ -10,16 +10,17 @@ from pathlib import Path
 from evoh import Decision, Job, Policy, Prompt, Reply, Request, Stage, Usage
 from evoh.toolkit import Inputs, Plan, PlannedStage, is_service, print_table
 from evoh_preflight.blockers import prompt_blockers
+from evoh_preflight.forecasts import REPLY_TOKENS, Work
+from evoh_preflight.work import Rates, sum_if_known
 
 CHARACTERS_PER_TOKEN = 4
-TURN_REPLY_TOKENS = 200
 PROMPTS_SEEN = 12
 """Unless its turns are paid for or form a growing conversation, the sample episode stops after this many."""
 HELPER_CALL = Usage(input_tokens=4000, output_tokens=1000)
 
 ASSUMPTIONS = (
     "Calls are upper bounds. Dollars are an estimate for that many calls with no cache discount: "
-    f"{CHARACTERS_PER_TOKEN} characters a token and {TURN_REPLY_TOKENS} tokens a reply for turns, and "
+    f"{CHARACTERS_PER_TOKEN} characters a token and {REPLY_TOKENS} tokens a reply for turns, and "
     f"{HELPER_CALL.input_tokens:,} tokens in and {HELPER_CALL.output_tokens:,} out for other calls. "
     "Long thinking, long results of tools or a large memory cost more. Set max_dollars for a hard limit."
 )
@@ -43,6 +44,7 @@ class Bound:
     """How often the method learns."""
     blockers: tuple[str, ...] = ()
     """What the policy would refuse in that prompt."""
+    most_steps: int = 0
 
     @property
     def calls(self) -> int | None:
@@ -70,11 +72,12 @@ def bound(plan: Plan, planned: PlannedStage) -> Bound:
         services = {role: _service(planned, role) for role in (player, *helpers)}
         episodes, other_calls = planned.stage.bounds(job, recorded)
         other_calls = None if judged or job.environment.roles else other_calls
-        turns = episodes * method.most_turns(settings.max_steps)
+        most_steps = settings.max_steps * job.environment.most_parts
+        turns = episodes * method.most_turns(most_steps)
         if not job.environment.repeatable:
             # Its commands have lasting effects, so no episode is played to see how long the prompts are.
             free = _highest_price(list(services.values())) == 0
-            return Bound(episodes, turns, other_calls, 0.0 if free else None, batches=batches)
+            return Bound(episodes, turns, other_calls, 0.0 if free else None, batches=batches, most_steps=most_steps)
 
         stand_in = _StandIn(
             most_prompts=None if _price(services[player], HELPER_CALL) not in (0, None) else PROMPTS_SEEN
@@ -86,13 +89,13 @@ def bound(plan: Plan, planned: PlannedStage) -> Bound:
 
     prompts = stand_in.prompts
     characters = sum(len(prompt.whole_text) for prompt in prompts) // max(len(prompts), 1)
-    turn = Usage(input_tokens=characters // CHARACTERS_PER_TOKEN, output_tokens=TURN_REPLY_TOKENS)
+    turn = Usage(input_tokens=characters // CHARACTERS_PER_TOKEN, output_tokens=REPLY_TOKENS)
     highest = _highest_price([services[role] for role in helpers])
-    costs = _times(turns, _price(services[player], turn)), _times(other_calls, highest)
-    dollars = None if costs[0] is None or costs[1] is None else costs[0] + costs[1]
+    rates = Rates(turn=_price(services[player], turn), other_call=highest)
+    dollars = rates.total(Work(turns=turns, other_calls=other_calls))
     first = prompts[0] if prompts else None
     blockers = tuple(prompt_blockers(planned, player, first)) if first else ()
-    return Bound(episodes, turns, other_calls, dollars, first, turn.input_tokens, batches, blockers)
+    return Bound(episodes, turns, other_calls, dollars, first, turn.input_tokens, batches, blockers, most_steps)
 
 
 def _bound_without_workload(planned: PlannedStage, job: Job, recorded: int) -> Bound:
@@ -102,7 +105,7 @@ def _bound_without_workload(planned: PlannedStage, job: Job, recorded: int) -> B
     if type(planned.stage).bounds is not Stage.bounds:
         episodes, other_calls = planned.stage.bounds(job, recorded)
         calls = None if episodes else other_calls
-    return Bound(0, 0, calls, _times(calls, _highest_price(services)))
+    return Bound(0, 0, calls, Rates(other_call=_highest_price(services)).total(Work(other_calls=calls)))
 
 
 def _highest_price(services: Sequence[Policy | None]) -> float | None:
@@ -124,12 +127,12 @@ def _episodes_in(plan: Plan, source: PlannedStage | Path) -> int:
 
 def total(bounds: Sequence[Bound]) -> Bound:
     """Add bounds up. A figure that one of them lacks is lacking in the sum."""
-    others, dollars = [each.other_calls for each in bounds], [each.dollars for each in bounds]
+    others = [each.other_calls for each in bounds]
     return Bound(
         sum(each.episodes for each in bounds),
         sum(each.turns for each in bounds),
         None if None in others else sum(count or 0 for count in others),
-        None if None in dollars else sum(cost or 0.0 for cost in dollars),
+        sum_if_known([each.dollars for each in bounds]),
     )
 
 
@@ -174,12 +177,6 @@ def _service(planned: PlannedStage, role: str) -> Policy | None:
 
 def _price(service: Policy | None, usage: Usage) -> float | None:
     return service.price(usage) if service else 0.0
-
-
-def _times(calls: int | None, price: float | None) -> float | None:
-    if calls == 0 or price == 0:
-        return 0.0
-    return None if calls is None or price is None else calls * price
 
 
 def _row(name: str, each: Bound) -> list[str]:

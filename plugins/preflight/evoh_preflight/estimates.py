@@ -8,6 +8,7 @@ import evoh
 from evoh.toolkit import Plan, PlannedStage, is_service, print_table
 from evoh_preflight.bounds import Bound, bound
 from evoh_preflight.forecasts import Needs, Work, combined, policy_forecast, stage_forecast
+from evoh_preflight.work import Rates, episode_parents, input_turns, sum_if_known, waves
 
 TYPICAL_SHARE = 0.35
 """The share of its bound that a stage typically uses, such as 25 turns of an episode's 70."""
@@ -39,18 +40,24 @@ def stage_needs(planned: PlannedStage) -> Needs:
 def estimate_stages(plan: Plan, bounds: Mapping[str, Bound]) -> dict[str, Estimate]:
     needs = {planned.name: stage_needs(planned) for planned in plan.stages}
     gpus = combined(needs.values()).gpus
-    estimates = {}
+    estimates: dict[str, Estimate] = {}
+    works: dict[str, Work] = {}
     for planned in plan.stages:
-        own, inputs = bounds[planned.name], [bounds[each.name] for each in episode_parents(planned)]
-        work = Work(
+        own = bounds[planned.name]
+        work = works[planned.name] = Work(
             episodes=own.episodes,
             turns=TYPICAL_SHARE * own.turns,
-            input_turns=TYPICAL_SHARE * sum(each.turns for each in inputs),
-            prompt_tokens=max(each.prompt_tokens for each in (own, *inputs)),
+            input_turns=input_turns(planned, works),
+            prompt_tokens=max(bounds[each.name].prompt_tokens for each in (planned, *episode_parents(planned))),
             gpus=gpus,
+            waves=waves(planned, own.episodes, own.batches),
+            other_calls=None if own.other_calls is None else TYPICAL_SHARE * own.other_calls,
+            most_steps=own.most_steps,
         )
         dollars = None if own.dollars is None else TYPICAL_SHARE * own.dollars
-        estimates[planned.name] = Estimate(needs[planned.name], dollars, _seconds(planned, own, work))
+        estimates[planned.name] = Estimate(
+            needs[planned.name], dollars, _assumed_seconds(planned, own, work).total(work)
+        )
     return estimates
 
 
@@ -60,21 +67,12 @@ def estimate_plan(plan: Plan) -> tuple[dict[str, Bound], dict[str, Estimate]]:
     return bounds, estimate_stages(plan, bounds)
 
 
-def episode_parents(planned: PlannedStage) -> list[PlannedStage]:
-    return [source for source in planned.sources["episodes"] if isinstance(source, PlannedStage)]
-
-
 def total_estimate(estimates: Sequence[Estimate]) -> Estimate:
     return Estimate(
         combined(each.needs for each in estimates),
         sum_if_known([each.dollars for each in estimates]),
         sum_if_known([each.seconds for each in estimates]),
     )
-
-
-def sum_if_known(values: Sequence[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return math.fsum(known) if len(known) == len(values) else None
 
 
 def print_estimates(estimates: Mapping[str, Estimate], label: str = "stage") -> None:
@@ -101,37 +99,16 @@ def money(dollars: float | None) -> str:
     return "unknown" if dollars is None else f"{dollars:,.2f}"
 
 
-def _seconds(planned: PlannedStage, limit: Bound, work: Work) -> float | None:
+def _assumed_seconds(planned: PlannedStage, limit: Bound, work: Work) -> Rates:
+    # Calls made while the method learns hold the stage up. Those made within episodes overlap.
+    other_call = HELPER_CALL_SECONDS / (1 if limit.batches else planned.settings.workers)
     forecast = stage_forecast(planned)
     if forecast.needs(planned) is not None:
-        playing = forecast.estimated_seconds(planned, work)
-    else:
-        playing = _playing_seconds(planned, limit)
-    return sum_if_known([playing, _helper_seconds(planned, limit)])
-
-
-def _playing_seconds(planned: PlannedStage, limit: Bound) -> float | None:
-    """Episodes are played in waves, and each wave lasts as long as its longest episode."""
-    if not limit.episodes:
-        return 0.0
+        return Rates(once=forecast.estimated_seconds(planned, work), other_call=other_call)
     spec = planned.policy_spec(planned.stage.role)
-    forecast = policy_forecast(spec)
-    seconds = forecast.seconds_per_reply(spec)
-    if seconds is None:
-        return None
-    workers = planned.settings.workers
-    side_by_side = workers if is_service(spec) else min(workers, forecast.batch(spec))
-    if limit.batches:
-        side_by_side = min(side_by_side, math.ceil(limit.episodes / limit.batches))
-    return math.ceil(limit.episodes / side_by_side) * limit.turns / limit.episodes * seconds
-
-
-def _helper_seconds(planned: PlannedStage, limit: Bound) -> float | None:
-    """Calls made while the method learns hold the stage up. Those made within episodes overlap."""
-    if limit.other_calls is None:
-        return None
-    in_sequence = limit.other_calls if limit.batches else limit.other_calls / planned.settings.workers
-    return TYPICAL_SHARE * in_sequence * HELPER_CALL_SECONDS
+    reply = policy_forecast(spec).seconds_per_reply(spec) if limit.episodes else None
+    # A wave lasts as long as its longest episode.
+    return Rates(wave=reply and reply * limit.turns / limit.episodes, other_call=other_call)
 
 
 def _row(name: str, estimate: Estimate) -> list[str]:

@@ -12,6 +12,8 @@ import evoh
 from evoh.toolkit import PlannedStage, Spec, offered
 
 POLICY_FORECAST, STAGE_FORECAST = "policy-forecast", "stage-forecast"
+REPLY_TOKENS = 200
+"""The length that a reply is assumed to have."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,12 @@ class Work:
     """The length of a typical prompt."""
     gpus: int = 0
     """The GPUs that the whole run has."""
+    waves: int = 0
+    """How many of its episodes are played one after another."""
+    other_calls: float | None = 0.0
+    """Model calls that are not turns, or None if nothing can tell."""
+    most_steps: int = 0
+    """The steps that its longest episode may take."""
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import evoh
-from evoh.toolkit import Plan, PlannedStage, digest, launcher_rank, overlay, plan, print_table, run_plan
+from evoh.toolkit import Plan, PlannedStage, digest, is_service, launcher_rank, overlay, plan, print_table, run_plan
 from evoh_preflight.blockers import BYTES_IN_GB, distinct, plan_blockers
-from evoh_preflight.estimates import duration, money, sum_if_known
+from evoh_preflight.estimates import duration, money
 from evoh_preflight.forecasts import Measurement, Rehearsal, stage_forecast
 from evoh_preflight.projection import Projection, project, small_play
+from evoh_preflight.work import sum_if_known
 
 NOTES = (
     "Time and dollars of the real run are estimates, scaled up from the rehearsal. A model that was trained for a few\n"
@@ -53,7 +54,7 @@ def rehearse(runs: Sequence[tuple[str, Plan]], beside: Path) -> None:
     small_plans = {label: _shrink(real, folder) for label, real in first_runs.items()}
     if blockers := distinct(blocker for small in small_plans.values() for blocker in plan_blockers(small)):
         raise evoh.InputError("\n".join(["The rehearsal cannot start:", *(f"  - {each}" for each in blockers)]))
-    measured = {label: _run(small, folder) for label, small in small_plans.items()}
+    measured = {label: _run(small) for label, small in small_plans.items()}
     if launcher_rank():
         return
     lines: dict[tuple[str, str], _Line] = {}
@@ -75,19 +76,33 @@ def _shrink(real: Plan, folder: Path) -> Plan:
     rehearsals = {stage.name: _rehearsal_of(real, stage) for stage in real.stages}
     config = real.resolved_config()
     entries = config.get("stages") or {"evaluate": {}}
+    speed = digest(sorted({_what_sets_speed(stage) for stage in real.stages}))[:8]
     # A cache would answer in no time and for nothing, and trackers would record a run that is none.
-    placing: dict[str, Any] = {"shared": str(folder / "stages"), "cache": None, "trackers": None, "report": False}
+    placing: dict[str, Any] = {
+        "shared": str(folder / f"stages-{speed}"),
+        "cache": None,
+        "trackers": None,
+        "report": False,
+    }
     # One cap covers all rows of the rehearsal, and none of it is charged to the real run.
     placing["ledger"] = str(folder)
+    placing["changed"] = "redo"  # A rehearsal of other code or of another server says nothing.
     config["stages"] = {
         stage.name: {key: value for key, value in entries[stage.name].items() if key not in (*placing, "out")}
         for stage in real.stages
     }
     placing["stages"] = {name: {**each.changes, "against": None} for name, each in rehearsals.items()}
     config = overlay(config, placing)
-    small = plan(config, {"out": str(folder / digest([stage.key for stage in real.stages])[:8])})
+    small = plan(config, {"out": str(folder / digest([speed, *(stage.key for stage in real.stages)])[:8])})
     small.stages = [_with_stand_in(stage, rehearsals[stage.name]) for stage in small.stages]
     return small
+
+
+def _what_sets_speed(stage: PlannedStage) -> str:
+    """Such settings are in no key, since they change no result. They do change a measurement."""
+    local = (spec for spec in map(stage.policy_spec, stage.roles) if not is_service(spec))
+    options = {key: str(value) for spec in local for key, value in spec.values.items() if spec.options[key].operational}
+    return digest([stage.settings.workers, stage.settings.processes, stage.settings.isolate, options])
 
 
 def _rehearsal_of(real: Plan, stage: PlannedStage) -> Rehearsal:
@@ -107,7 +122,7 @@ def _with_stand_in(stage: PlannedStage, rehearsal: Rehearsal) -> PlannedStage:
     return dataclasses.replace(stage, stage=dataclasses.replace(stage.spec, entry=entry).build())
 
 
-def _run(small: Plan, folder: Path) -> dict[str, Measurement]:
+def _run(small: Plan) -> dict[str, Measurement]:
     """Run the stages one by one. A stage that an earlier rehearsal finished keeps its measurement."""
     found = {}
     for stage in small.stages:
@@ -118,7 +133,7 @@ def _run(small: Plan, folder: Path) -> dict[str, Measurement]:
             raise evoh.EvohError(f"The rehearsal of {stage.name} failed. {result.unfinished[stage.name]}")
         if launcher_rank():
             continue
-        path = folder / f"measured-{stage.key}.json"
+        path = small.folder_of(stage) / "measured.json"
         if not path.exists():
             playing = clock.times[-1] - clock.times[0] if clock.times else 0.0
             on_gpu = max(stage_forecast(each).peak_gpu_memory() for each in small.stages)

@@ -29,13 +29,17 @@ def test_a_dry_run_compares_the_needs_with_this_machine(cli, monkeypatch, free_g
     assert "of host memory (an estimate), and has 64." in shown
 
 
-def test_the_papers_needs_follow_from_its_models_size():
-    _, estimates = estimate_plan(plan("paper", GENERATED))
-    assert (estimates["collect"].needs.gpus, estimates["collect"].needs.keys) == (0, ("ANTHROPIC_API_KEY",))
-    grpo = estimates["grpo"].needs
-    # Eight billion parameters: two checkpoints of 12 bytes each and 4 for the export; eight ranks load 4 and 2 bytes.
-    assert (grpo.gpus, grpo.disk, grpo.host_memory) == (8, 8 * 28, pytest.approx(8 * 8 * 6, abs=5))
-    assert 5 < estimates["grpo"].seconds / 3600 < 30
+def test_needs_and_time_grow_with_the_model_and_the_length_of_training():
+    def estimates(*settings):
+        return estimate_plan(plan("paper", GENERATED, *settings).only(["grpo"]))[1]
+
+    small = estimates("policy.model=Qwen/Qwen3-4B", "stages.grpo.updates=10")
+    large, long = (estimates("policy.model=Qwen/Qwen3-8B", f"stages.grpo.updates={n}")["grpo"] for n in (10, 20))
+    assert (small["collect"].needs.gpus, small["collect"].needs.keys) == (0, ("ANTHROPIC_API_KEY",))
+    assert large.needs.disk == pytest.approx(2 * small["grpo"].needs.disk)
+    assert large.needs.disk > 8 * 2  # One copy of eight billion parameters in bfloat16.
+    assert (large.seconds > small["grpo"].seconds, long.needs) == (True, large.needs)
+    assert long.seconds == pytest.approx(2 * large.seconds, rel=0.05)
 
 
 def test_each_stage_shows_its_own_prompt_and_a_typical_cost(cli, saved, paid):

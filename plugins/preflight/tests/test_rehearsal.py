@@ -30,9 +30,22 @@ def test_it_projects_the_real_runs_cost_from_a_third_of_its_calls(cli, saved, pa
     assert real > 0.1
 
 
+def test_it_projects_the_present_prices_and_measures_other_workers_anew(cli, saved, paid, fake_service):
+    def projected(price, *settings):
+        shown = cli("run", saved(paid), f"policy.prices={{input: {price}, output: {price}}}", *settings, "--rehearse")[
+            1
+        ]
+        return float(cells(shown, "total")[-1]), len(fake_service.seen)
+
+    dollars, calls = projected(10)
+    assert dollars > 1
+    assert projected(100) == (pytest.approx(10 * dollars, abs=0.06), calls)
+    assert projected(10, "workers=3") == (dollars, 2 * calls)
+
+
 def test_it_includes_a_consolidation(cli, saved, paid, tmp_path):
     cli("run", saved(paid), "method.experience.consolidator=model", "--rehearse")
-    assert [path for path in tmp_path.glob("runs/*/stages/*/calls.jsonl") if "consolidator" in path.read_text()]
+    assert [path for path in tmp_path.glob("runs/*/stages-*/*/calls.jsonl") if "consolidator" in path.read_text()]
 
 
 def test_a_service_with_no_prices_costs_an_unknown_sum(cli, saved, paid):

@@ -1,6 +1,16 @@
 """What this plugin registers."""
 
-from evoh import Components, hookimpl
+from collections.abc import Mapping
+
+from evoh import Command, Components, hookimpl
+
+
+@hookimpl
+def evoh_commands() -> Mapping[str, Command]:
+    return {
+        "run": Command("evoh_stages.commands:run", "Run or resume an experiment."),
+        "eval": Command("evoh_stages.commands:evaluate", "Evaluate a method and a policy on a split."),
+    }
 
 
 @hookimpl

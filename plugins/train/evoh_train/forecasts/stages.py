@@ -7,7 +7,7 @@ from typing import cast
 
 import evoh
 from evoh.toolkit import PlannedStage
-from evoh_preflight.forecasts import Measurement, Needs, Rehearsal, StageForecast, Work
+from evoh_preflight.forecasts import REPLY_TOKENS, Measurement, Needs, Rehearsal, StageForecast, Work
 from evoh_train.forecasts.rehearsed import RehearsedGrpo, RehearsedSft
 from evoh_train.forecasts.sampling import FITS_A_CPU, sampling_seconds
 from evoh_train.grpo.options import GrpoOptions
@@ -26,7 +26,6 @@ NODE_GPUS = 8
 FLOPS = 300e12
 """What training achieves on one H100-class GPU."""
 DISK_GB_PER_SECOND = 0.7
-REPLY_TOKENS = 100
 SFT_STEPS, GRPO_STEPS, VALIDATION_GAMES = 12, 6, 4
 FSDP_CONFIG = Path(__file__).parent.parent / "launchers/fsdp.yaml"
 
@@ -86,7 +85,7 @@ class GrpoForecast(_TrainingForecast):
             return None
         rollouts = stage.updates + sum(map(stage.validates, range(stage.updates + 1)))
         saving = 0 if stage.lora else stage.updates / stage.save_every * CHECKPOINT_GB * size / DISK_GB_PER_SECOND
-        return rollouts * planned.settings.max_steps * turn + training + saving
+        return rollouts * work.most_steps * turn + training + saving
 
     def rehearsal(self, planned: PlannedStage, job: evoh.Job) -> Rehearsal:
         stage = cast(GrpoOptions, planned.stage)

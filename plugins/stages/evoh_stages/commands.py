@@ -4,14 +4,10 @@ from typing import Annotated
 
 import typer
 
-from evoh.cli.tables import print_results
-from evoh.contracts.errors import EvohError, InputError
-from evoh.display import printable
-from evoh.experiment.api import plan as make_plan
-from evoh.experiment.plan import Plan
-from evoh.experiment.runner import run_plan
-from evoh.plugins.registry import registry
-from evoh.runtime.ranks import launcher_rank
+from evoh import EvohError, InputError, printable
+from evoh.toolkit import Plan, launcher_rank, run_plan
+from evoh.toolkit import plan as make_plan
+from evoh_stages.results import print_results
 
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as limit=20.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show prompts, costs, needs and blockers; run nothing.")]
@@ -37,25 +33,31 @@ def evaluate(overrides: Overrides = None, dry_run: DryRun = False, rehearse: Reh
 def _dispatch(experiment: str | None, overrides: list[str], until: str | None, dry_run: bool, rehearse: bool) -> None:
     if dry_run and rehearse:
         raise InputError("--dry-run runs nothing, and --rehearse runs every stage. Choose one of them.")
-    if not dry_run and not rehearse:
+    # Each import waits for its flag, so that a plain run starts sooner.
+    if dry_run:
+        from evoh_preflight import dry_run as dry_running
+
+        dry_running.dry_run(experiment, overrides, until)
+    elif rehearse:
+        from evoh_preflight import rehearsal
+
+        real = make_plan(experiment, *overrides).until(until)
+        rehearsal.rehearse([("", real)], real.folder)
+    else:
         _run_and_print(make_plan(experiment, *overrides).until(until))
-        return
-    hooks = registry().manager.hook
-    hook = hooks.evoh_dry_run if dry_run else hooks.evoh_rehearse
-    if not hook(experiment=experiment, overrides=overrides, until=until):
-        raise InputError("That flag needs the plugin `preflight`. In a clone of evoh: pip install ./plugins/preflight")
 
 
 def _run_and_print(plan: Plan) -> None:
-    hooks = registry().manager.hook
     result = run_plan(plan)
     if launcher_rank():
         return
     print_results(result.summaries)
     for stage in plan.stages:
         if stage.against and {stage.name, stage.against.name} <= result.summaries.keys():
-            folders = {"reference": plan.folder_of(stage.against), "other": plan.folder_of(stage)}
-            difference = hooks.evoh_describe_difference(**folders) or "no installed plugin computes differences"
+            from evoh_compare.paired import describe_change, paired_change
+
+            change = paired_change(plan.folder_of(stage.against), plan.folder_of(stage))
+            difference = describe_change(change) if change else "they have no game in common"
             print(printable(f"{stage.name} minus {stage.against.name}: {difference}"))
     print(printable(f"Run folder: {result.folder}"))
     if result.report:

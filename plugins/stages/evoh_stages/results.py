@@ -1,31 +1,11 @@
 """A run's results, for the terminal."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 
-from evoh.contracts.records import Usage
-from evoh.display import printable
-from evoh.storage.summary import Summary
+from evoh import Summary, Usage, printable
+from evoh.toolkit import print_table
 
 _SCORE_COLUMN = 5
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
-    """Print text as text. The first `left` columns are left-aligned. A pipe gets full lines, however wide."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for index, name in enumerate(header):
-        table.add_column(Text(printable(name)), justify="left" if index < left else "right", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    console = Console()
-    if not console.is_terminal:
-        console.width = 1000
-    console.print(table)
-    console.print()
 
 
 def print_results(summaries: Mapping[str, Summary]) -> None:
