@@ -107,7 +107,7 @@ def test_a_baselines_run_folder(tmp_path, name):
         config = {
             "env": {"games": "generated", "train_games": games, "valid_games": games, "max_receptacles": 5},
             "method": method,
-            "roles": dict.fromkeys(("judge", "reflector", "extractor", "curator"), "stand-in"),
+            "extends": {"roles": dict.fromkeys(("judge", "reflector", "extractor", "curator"), "stand-in")},
             "stages": stages,
         }
         folder = evoh.run(config, out=tmp_path / str(games), report=False).folder

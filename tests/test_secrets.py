@@ -90,6 +90,7 @@ def output(capsys, *arguments):
         ],
         ["stages.evaluate.env.token=${oc.env:API_KEY}", "stages.evaluate.split=[valid]"],
         [f"env.key={KEY}"],
+        [f"stages.evaluate.env.key={KEY}"],
         [f"env.login.password={KEY}"],
     ],
 )

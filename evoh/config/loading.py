@@ -72,7 +72,7 @@ def _load_layers(source: Experiment, beside: Path, chain: tuple[Path, ...], file
     parents = config.pop("extends", None) or []
     base: dict[str, Any] = {}
     for parent in parents if isinstance(parents, list) else [parents]:
-        base = overlay(base, _load_layers(str(parent), beside, chain, files))
+        base = overlay(base, _load_layers(parent if isinstance(parent, Mapping) else str(parent), beside, chain, files))
     return overlay(base, config)
 
 

@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from evoh.contracts.errors import InputError
 from evoh.contracts.redaction import hide
 from evoh.contracts.seeds import digest
-from evoh.plugins.options import MISSING, is_secret
+from evoh.plugins.options import MISSING
 from evoh.plugins.written import Written, unwrapped, written
 
 MAX_NESTING = 4
@@ -59,47 +59,53 @@ def interpolate(config: dict[str, Any]) -> dict[str, Any]:
     return dict(remember(resolved, config, ()))
 
 
-def as_written(data: Any, source: Any, name: str = "") -> Any:
+def as_written(data: Any, source: Any) -> Any:
     """Plain config `data` as a config file should hold it. `source` is the resolved config that it was made from.
 
     What came from the environment is a reference again, a secret option is left for the user to give, and text that
     only looks like a reference is escaped.
     """
     bare_name = isinstance(source, str) and isinstance(data, dict)
-    if data is not None and not bare_name and isinstance(source, Written) and source.from_environment:
+    if data is not None and not bare_name and isinstance(source, Written) and source.hidden:
         return source.text
-    if is_secret(name, data):
-        return MISSING
-    if isinstance(data, dict):
-        return {key: as_written(each, _part(source, key), key) for key, each in data.items()}
-    if isinstance(data, list):
-        return [as_written(each, _part(source, str(index))) for index, each in enumerate(data)]
+    if isinstance(data, dict | list):
+        return _map_parts(data, lambda key, each: as_written(each, _part(source, key)))
     return _escape(data) if isinstance(data, str) else data
 
 
-def without_secrets(identity: Any, source: Any, name: str = "") -> Any:
-    """An identity that is safe to store. `source` is the resolved config that it was made from.
+def without_secrets(identity: Any, *, source: Any) -> Any:
+    """An identity that is safe to store. `source` is the config that it was made from, such as `Spec.source`.
 
     A value from the environment becomes its reference and four digits of a hash, as in `${oc.env:MODEL} #3fa1`, so that
     readers can tell two values apart. The names of components stay.
     """
-    if not isinstance(identity, dict) and name != "name" and isinstance(source, Written) and source.from_environment:
-        return f"{source.text} #{digest(identity)[:4]}"
-    if is_secret(name, identity):
-        return MISSING
-    if isinstance(identity, dict):
-        return {key: without_secrets(each, _part(source, key), key) for key, each in identity.items()}
-    if isinstance(identity, list):
-        return [without_secrets(each, _part(source, str(index))) for index, each in enumerate(identity)]
+    if isinstance(source, Written) and source.hidden and (source.text == MISSING or not isinstance(identity, dict)):
+        return MISSING if source.text == MISSING else f"{source.text} #{digest(identity)[:4]}"
+    if isinstance(identity, dict | list):
+        return _map_parts(
+            identity, lambda key, each: each if key == "name" else without_secrets(each, source=_part(source, key))
+        )
     return identity
+
+
+def typed_secrets(source: Any) -> Iterator[Any]:
+    """The values in a marked config that are secrets, and no references."""
+    if isinstance(source, Written) and source.hidden and source.text == MISSING:
+        yield source.value
+    elif isinstance(source, Mapping):
+        yield from (secret for each in source.values() for secret in typed_secrets(each))
+
+
+def _map_parts(data: dict[str, Any] | list[Any], function: Callable[[str, Any], Any]) -> Any:
+    if isinstance(data, dict):
+        return {key: function(key, each) for key, each in data.items()}
+    return [function(str(index), each) for index, each in enumerate(data)]
 
 
 def identity_as_config(identity: Any) -> Any:
     """A part of a stored identity as config that `interpolate` can resolve."""
-    if isinstance(identity, dict):
-        return {key: identity_as_config(each) for key, each in identity.items()}
-    if isinstance(identity, list):
-        return [identity_as_config(each) for each in identity]
+    if isinstance(identity, dict | list):
+        return _map_parts(identity, lambda _, each: identity_as_config(each))
     if not isinstance(identity, str) or identity == MISSING:
         return identity
     return match[1] if (match := _FINGERPRINTED.fullmatch(identity)) else _escape(identity)
@@ -121,7 +127,7 @@ def _from_environment(value: Any, reference: str) -> Any:
         value = {key: _from_environment(each, reference) for key, each in value.items()}
     if isinstance(value, str) and len(value) >= SHORTEST_REDACTED:
         hide(value, reference)
-    return written(value, reference, from_environment=True)
+    return written(value, reference, hidden=True)
 
 
 def _check_size(templates: Mapping[Key, str]) -> None:

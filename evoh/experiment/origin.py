@@ -118,6 +118,11 @@ class Ingredients:
                 found["commit" if root == _repository(Path.cwd()) else f"commit of {root.name}"] = commit
         return found
 
+    def restoring_options(self) -> set[tuple[str, str]]:
+        """The options that are annotated "as released": they bring back what a component did before it had them."""
+        options = ((spec.name, option) for spec in self._specs for option in spec.options.values())
+        return {(name, each.name) for name, each in options if "as released" in getattr(each.type, "__metadata__", ())}
+
     def _add_script(self, name: str) -> None:
         file = read_local(name.rpartition(":")[0])
         self._sources.add_file(Path(file.path), source=file.source)

@@ -12,7 +12,7 @@ from evoh.contracts.seeds import digest
 from evoh.experiment.idle import idle_settings
 from evoh.experiment.job import Inputs, Job
 from evoh.experiment.planned import PlannedStage
-from evoh.experiment.provenance import resolved_config
+from evoh.experiment.provenance import resolved_config, secrets_of
 from evoh.experiment.status import Status, refusal, status, without_fingerprints
 from evoh.plugins.registry import registry
 from evoh.runtime.roles import check_policies
@@ -140,6 +140,10 @@ class Plan:
                 outdated.update(StageFolder(folder).dependants())
             waiting += [] if found.state == "done" else [stage]
         return waiting
+
+    def secrets(self) -> list[Any]:
+        """The values that were typed for secret options, which no file may hold."""
+        return secrets_of(self.config, self._all_stages)
 
     def resolved_config(self) -> dict[str, Any]:
         """The run's `config.yaml`: the config with every default filled in, and every stage of the experiment."""

@@ -13,11 +13,10 @@ from evoh.contracts.errors import EpisodesFailed, EvohError, InputError
 from evoh.display import say, warn
 from evoh.experiment.plan import Plan
 from evoh.experiment.planned import PlannedStage
-from evoh.experiment.provenance import write_config
+from evoh.experiment.provenance import tracker_spec, write_config
 from evoh.experiment.records import adopt, recording
 from evoh.experiment.status import refusal
 from evoh.plugins.blame import explain
-from evoh.plugins.components import specify
 from evoh.plugins.local import pinned
 from evoh.plugins.registry import registry, use_plugin
 from evoh.runtime.ranks import broadcast, launcher_rank
@@ -78,10 +77,7 @@ def write_report(folder: Path) -> Path | None:
 
 def _lead(plan: Plan) -> RunResult:
     settings = plan.stages[0].settings
-    trackers = [
-        specify("tracker", {} if entry is True else entry, f"trackers.{name}", name).build()
-        for name, entry in settings.trackers.items()
-    ]
+    trackers = [tracker_spec(name, entry).build() for name, entry in settings.trackers.items()]
     _check(plan)
     config = plan.resolved_config()
     unfinished: dict[str, str] = {}

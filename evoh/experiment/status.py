@@ -107,10 +107,23 @@ def _changed_fingerprints(
                 found |= {key: then[key]} if key in then else {}
         return found
 
-    before, inputs = as_it_was(stage.identity, record.identity, ""), record.identity.get("inputs", {})
+    identity = stage.identity
+    if not record.origin.release:
+        identity = _without_options(identity, record.identity, stage.ingredients.restoring_options())
+    before, inputs = as_it_was(identity, record.identity, ""), record.identity.get("inputs", {})
     if inputs and before.get("inputs") == {kind: [aliases.get(key, key) for key in inputs[kind]] for kind in inputs}:
         before["inputs"] = inputs
     return sorted(changes) if digest(before) == record.key else None
+
+
+def _without_options(now: Any, then: Any, options: set[tuple[str, str]]) -> Any:
+    """An identity as it was before these components had these options. It leaves a default component out."""
+    if not isinstance(now, dict):
+        return now
+    then = then if isinstance(then, dict) else {}
+    keys = (key for key in now if (str(now.get("name")), key) not in options)
+    found = {key: _without_options(now[key], then.get(key), options) for key in keys}
+    return {key: each for key, each in found.items() if key in then or each == now[key] or each.keys() != {"name"}}
 
 
 def _fingerprint_of(where: str, key: str, section: Mapping[str, Any]) -> str:

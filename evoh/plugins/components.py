@@ -4,7 +4,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from evoh.contracts.errors import EvohError, InputError, unknown
@@ -19,8 +19,10 @@ from evoh.plugins.options import (
     options_of,
     plain,
     read_section,
+    with_secrets_marked,
 )
 from evoh.plugins.registry import Registration, registry
+from evoh.plugins.written import Written
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Spec:
     """The options that were given. One that holds components holds their specs."""
     where: str
     """Its key in the config, for error messages."""
+    source: Any = field(default=None, repr=False, compare=False)
+    """Its config as it was given, in which each value remembers how it is to be written."""
 
     @property
     def name(self) -> str:
@@ -117,7 +121,13 @@ def specify(kind: str, config: Any, where: str = "", default_name: str | None = 
     defaults = {key: each.default.name for key, each in options.items() if isinstance(each.default, DefaultComponent)}
     given = defaults | given
     values = {key: _read_option(each, given[key], f"{where}.{key}") for key, each in options.items() if key in given}
-    return Spec(entry, values, where)
+    source = {"name": name} | {key: _source(given[key], values[key], options[key]) for key in values}
+    return Spec(entry, values, where, config if isinstance(config, str | Written) else source)
+
+
+def _source(given: Any, value: Any, option: Option) -> Any:
+    inner = _map_specs(lambda spec: spec.source, value)
+    return with_secrets_marked(given, option.type) if inner is value else inner
 
 
 def create(kind: str, name: str, /, **options: Any) -> Any:

@@ -14,8 +14,7 @@ import msgspec
 from evoh.contracts.errors import InputError, unknown
 from evoh.contracts.paths import typed_path
 from evoh.contracts.redaction import hide
-from evoh.contracts.seeds import digest
-from evoh.plugins.written import Written, unwrapped
+from evoh.plugins.written import Written, unwrapped, written
 
 T = TypeVar("T")
 
@@ -31,9 +30,6 @@ Secret = Annotated[T, "secret"]
 REQUIRED: Any = inspect.Parameter.empty
 MISSING = "???"
 """Stands for a secret in a written config. OmegaConf refuses such a config until the value is given again."""
-SHORTEST_SECRET = 4
-
-_secrets: set[tuple[str, str]] = set()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +91,8 @@ def check_keys(given: Mapping[str, Any], options: Mapping[str, Option], where: s
 def convert(value: Any, kind: Any, where: str) -> Any:
     """Give a config value its declared type, which may be a dataclass. An error names the key `where`."""
     if _is_marked_secret(kind) and value:
-        return _convert_secret(value, kind, where)
+        for part in value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else [value]:
+            hide(str(part), f"<{where}>")
     return _convert(value, kind, where)
 
 
@@ -106,18 +103,14 @@ def read_section(value: Any, where: str) -> dict[str, Any]:
     return {name: entry for name, entry in entries.items() if entry is not None and entry is not False}
 
 
-def is_secret(name: str, value: Any) -> bool:
-    """Whether a secret option of this name has been given this value."""
-    return bool(_secrets) and (name, digest(value)) in _secrets
-
-
-def _convert_secret(value: Any, kind: Any, where: str) -> Any:
-    for part in value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else [value]:
-        if len(str(part)) >= SHORTEST_SECRET:
-            hide(str(part), f"<{where}>")
-    converted = _convert(value, kind, where)
-    _secrets.update((where.rpartition(".")[2], digest(plain(each))) for each in (value, converted))
-    return converted
+def with_secrets_marked(value: Any, kind: Any) -> Any:
+    """An option's value as it was given. A secret in it is to be written as `MISSING`, unless it is a reference."""
+    if _is_marked_secret(kind) and value:
+        return value if isinstance(value, Written) and value.hidden else written(plain(value), MISSING, hidden=True)
+    if isinstance(value, dict) and (record := next(filter(_is_record, _members(kind)), None)):
+        marked = {key: with_secrets_marked(each, options_of(record)[key].type) for key, each in value.items()}
+        return value if isinstance(value, Written) else marked
+    return value
 
 
 def _convert(value: Any, kind: Any, where: str) -> Any:
@@ -165,7 +158,7 @@ def _as_typed(value: Any, kind: Any) -> Any:
         takes_text = bool(types & {str, Path}) and not types & {int, float}
     if not takes_text:
         return value
-    return str(value.value if isinstance(value, Written) and value.from_environment else value)
+    return str(value.value if isinstance(value, Written) and value.hidden else value)
 
 
 def member_classes(kind: Any) -> list[type]:

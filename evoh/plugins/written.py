@@ -1,4 +1,4 @@
-"""Config values that remember how they were written: `0613` for 395, or `${oc.env:KEY}` for a key.
+"""Config values that remember how to write them: `0613` for 613, `${oc.env:KEY}` for a key, `???` for a typed secret.
 
 They behave as the plain value while config is merged. `convert` drops the memory when it gives an option its type.
 """
@@ -10,7 +10,8 @@ from typing import Any
 class Written:
     value: Any
     text: str
-    from_environment: bool
+    hidden: bool
+    """No file may hold the value, and `text` takes its place."""
 
     def __repr__(self) -> str:
         return self.text
@@ -39,11 +40,11 @@ class _Mapping(Written, dict[str, Any]):
 _CLASSES: dict[type, Any] = {str: _Text, bool: _Integer, int: _Integer, float: _Float, list: _List, dict: _Mapping}
 
 
-def written(value: Any, text: str, from_environment: bool = False) -> Any:
+def written(value: Any, text: str, hidden: bool = False) -> Any:
     if type(value) not in _CLASSES:
         return value
     marked = _CLASSES[type(value)](value)
-    marked.value, marked.text, marked.from_environment = value, text, from_environment
+    marked.value, marked.text, marked.hidden = value, text, hidden
     return marked
 
 

@@ -44,7 +44,8 @@ def write_settings(folder: Path, job: evoh.Job) -> None:
 
 
 def _stored_identity(kind: str, config: Any) -> dict[str, Any]:
-    return dict(toolkit.without_secrets(toolkit.specify(kind, config).identity(), config))
+    spec = toolkit.specify(kind, config)
+    return dict(toolkit.without_secrets(spec.identity(), source=spec.source))
 
 
 def complete_config(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -65,7 +65,7 @@ class Workshop:
         self.collect, self.init, self.sft = (str(folder / name) for name in stages)
 
     def run(self, out, stages, *overrides):
-        evoh.run(GAME | {"stages": stages}, *overrides, out=str(out))
+        evoh.run({"extends": GAME, "stages": stages}, *overrides, out=str(out))
         return evoh.open_run(out)
 
     def grpo_stages(self, **options):
@@ -78,7 +78,7 @@ class Workshop:
     def launch(self, out, stages, *overrides, processes=1, accelerate=None, program=("-m", "evoh"), **variables):
         """Run in new processes, as a user would. `accelerate` names a shipped config, to use in place of torchrun."""
         config = out.with_suffix(".yaml")
-        evoh.write_json(config, GAME | {"stages": stages})
+        evoh.write_json(config, {"extends": GAME, "stages": stages})
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={processes}", f"--master-port={port}"]

@@ -28,7 +28,6 @@ HERE = Path(__file__).parent
 TALK = {
     "method": {"prompt": {"calls": "native", "layout": "conversation", "instructions": False, "compact_at": 120}},
     "policy": {"max_tokens": 12},
-    "roles": {"teacher": {"name": f"{HERE / 'hasty.py'}:Hasty"}},
     "max_steps": 5,
 }
 OPEN = '<call>{"name": "act", "arguments": {"command": "open COLOUR door"}}</call>'
@@ -38,7 +37,7 @@ VLLM_WEIGHTS = [pytest.param(mode, marks=pytest.mark.slow) for mode in ("token_t
 @pytest.fixture(scope="module")
 def taught(workshop, tmp_path_factory):
     stages = {
-        "collect": {"repeats": 2, "limit": 12},
+        "collect": {"repeats": 2, "limit": 12, "roles.teacher.name": f"{HERE / 'hasty.py'}:Hasty"},
         "init": {"episodes": "collect", **workshop.tiny},
         "sft": {"episodes": "collect", "weights": "init", **workshop.quick_sft, "steps": 40, "learning_rate": 2e-2},
     }

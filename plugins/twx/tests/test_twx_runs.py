@@ -65,7 +65,7 @@ def test_the_teacher_spends_no_step_that_the_win_needs(tmp_path):
 def test_every_frozen_baseline_runs_unchanged(tmp_path, method, stages):
     """The teacher acts and a fake answers for the helpers, so this shows that they run, and not how well they do."""
     helpers = dict.fromkeys(("judge", "reflector", "extractor", "curator"), "stand-in")
-    experiment = {"env": "twx", "method": method, "policy": "scripted", "roles": helpers, "stages": stages}
+    experiment = {"env": "twx", "method": method, "policy": "scripted", "extends": {"roles": helpers}, "stages": stages}
     result = evoh.run(experiment, limit=9, isolate=False, report=False, out=tmp_path)
     summary = result.summary
     assert not result.unfinished
