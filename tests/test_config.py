@@ -125,6 +125,10 @@ def test_an_override_that_reaches_no_stage_is_refused(corridor, stages, setting)
         evoh.run({"stages": stages}, *corridor, setting)
 
 
+def test_a_stage_may_be_taken_out_without_its_settings(corridor):
+    assert plan({"stages": {"collect": {}, "evaluate": {}}}, *corridor, "limit=3", "stages.evaluate=null").stages
+
+
 def test_what_learned_from_an_outside_agent_does_not_play_the_default_environment(tmp_path):
     (tmp_path / "stage.json").write_text('{"stage": "sessions", "key": "sessions", "identity": {}}')
     (tmp_path / "episodes.jsonl").touch()

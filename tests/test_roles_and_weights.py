@@ -89,7 +89,7 @@ def test_a_role_that_the_live_model_cannot_serve_is_refused(run):
 
 @pytest.mark.parametrize(
     ("finish", "action", "share", "warns"),
-    [("stop", "<act", 0, False), ("length", "<act", 1, True), ("length", "<action>forward</action>", 1, False)],
+    [("stop", "<act", 0, False), ("length", "<act", 1, True), ("length", "</think><action>forward</action>", 1, False)],
 )
 def test_the_summary_gives_the_share_of_replies_that_were_cut_off(run, finish, action, share, warns):
     summary = run({"evaluate": {}}, {"policy": {"finish": finish, "action": action}, "max_steps": 3}).summary

@@ -83,7 +83,7 @@ def output(capsys, *arguments):
     [
         ["env.token=${oc.env:API_KEY}"],
         ["env.headers.Authorization=Bearer ${oc.env:API_KEY}"],
-        ["policy.model=${oc.env:API_KEY}", "env.token=x-${policy.model}", "roles.teacher=${policy}"],
+        ["policy.model=${oc.env:API_KEY}", "env.token=x-${policy.model}", "roles.actor=${policy}"],
         [
             "policy.replies=['<action>${oc.env:NOTHING,go}</action>', '${oc.env:API_KEY}']",
             "env.key=${policy.replies.1}",
@@ -106,7 +106,7 @@ def test_a_secret_is_used_and_never_written(vault, tmp_path, monkeypatch, capsys
     monkeypatch.delenv("REFUSE")
     literal = [each for each in settings if KEY in each]
     if literal:
-        with pytest.raises(evoh.InputError, match="Cannot resolve env"):
+        with pytest.raises(evoh.InputError, match=r"Cannot resolve .*env"):
             evoh.run(result.folder / "config.yaml")
     assert evoh.run(result.folder / "config.yaml", *literal).summary.won == 2
 

@@ -23,7 +23,7 @@ def run(experiment: Experiment, /, *overrides: str | Mapping[str, Any], **settin
     """
     planned = plan(experiment, *overrides, settings)
     if isinstance(experiment, Mapping):
-        _refuse_idle_in_file(planned, experiment, expand_keys(experiment), read_overrides([*overrides, settings]))
+        _refuse_idle_in_experiment(planned, experiment, expand_keys(experiment), read_overrides([*overrides, settings]))
     return run_plan(planned)
 
 
@@ -41,21 +41,35 @@ def plan(experiment: Experiment | None, *overrides: str | Mapping[str, Any]) -> 
     with saying_if_slow("Still checking the config, loading its plugins and listing the games."):
         stages = plan_stages(config, names_env="env" in changes or "env" in load_layers(experiment or {}))
     planned = Plan(config, stages, path.stem if path else None)
-    planned.refuse_idle(changes)
+    entries = changes.get("stages")
+    kept = {label: each for label, each in entries.items() if each is not None} if isinstance(entries, dict) else {}
+    _refuse_idle(planned, changes, experiment, changes | ({"stages": kept} if entries else {}), as_defaults=False)
     if path and path.is_file():
-        _refuse_idle_in_file(planned, path, read_yaml(path), changes)
+        _refuse_idle_in_experiment(planned, path, read_yaml(path), changes)
     return planned
 
 
-def _refuse_idle_in_file(planned: Plan, source: Experiment, own: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
-    """A base or a written config may hold more than a run needs, and an ablation may leave a setting idle."""
-    if "provenance" in own or not (idle := idle_settings(planned.stages, own, as_defaults=True)):
-        return
-    if ablation := changes.keys() & {"method", "reward", "stages"}:
+def _refuse_idle_in_experiment(
+    planned: Plan, experiment: Experiment, own: Mapping[str, Any], changes: Mapping[str, Any]
+) -> None:
+    """Only its own settings count. What it extends may hold more than it needs, and so may a written config."""
+    if "provenance" not in own:
+        unablated = {key: value for key, value in changes.items() if key not in ("method", "reward", "stages")}
+        _refuse_idle(planned, own, experiment, unablated, as_defaults=True)
+
+
+def _refuse_idle(
+    planned: Plan,
+    typed: Mapping[str, Any],
+    experiment: Experiment | None,
+    unablated: Mapping[str, Any],
+    as_defaults: bool,
+) -> None:
+    """Taking a part of the run out may leave its settings idle, so they are tried on the whole run too."""
+    if idle := idle_settings(planned.stages, typed, as_defaults):
         try:
-            whole = plan_stages(load_config(source, {key: changes[key] for key in changes.keys() - ablation}))
+            whole = plan_stages(load_config(experiment, unablated))
         except InputError:
             return
-        idle = idle if idle_settings(whole, own, as_defaults=True) else []
-    if idle:
-        raise InputError("\n".join(idle))
+        if idle_settings(whole, typed, as_defaults):
+            raise InputError("\n".join(idle))
