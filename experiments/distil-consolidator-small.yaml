@@ -4,7 +4,7 @@ env: {name: alfworld, games: generated}
 method:
   name: bpe
   batch: 1
-  experience: {consolidator: {name: model, entries: 1, rebuild_every: null}}
+  experience: {consolidator: {name: model, entries: 1, rebuild_every: null}, paper_rules: true}
 policy: scripted
 roles: {consolidator: stand-in-consolidator}
 max_steps: 30

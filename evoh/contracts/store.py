@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from evoh.contracts.environment import EnvironmentInfo, Observation
+from evoh.contracts.environment import EnvironmentInfo, Grammar, Observation
 from evoh.contracts.memory import Memory
 from evoh.contracts.policy import Models
 from evoh.contracts.records import Edit, Episode, Finding, StoreReply, Task
@@ -70,6 +70,12 @@ class Store(Memory, ABC):
         """Finish any learning that `learn` left running."""
         return ()
 
+    def use_grammar(self, grammar: Grammar | None) -> None:
+        """Called before each round of learning, with the environment's grammar."""
+
+    def raise_if_stalled(self) -> None:
+        """Called after each round of a run. Raise `EvohError` to stop a run whose learning keeps failing."""
+
 
 class Entry(Struct, frozen=True):
     """One item of a store, as a consolidator sees it. `fields` holds further parts, such as its title."""
@@ -110,6 +116,9 @@ class Consolidator(ABC):
     def most_calls(self, episodes: int, batches: int) -> int | None:
         """An upper bound on its model calls over so much play, for dry runs. None if it cannot say."""
         return None if self.roles else 0
+
+    def use_grammar(self, grammar: Grammar | None) -> None:
+        """Called before each round, with the environment's grammar."""
 
     @abstractmethod
     async def consolidate(

@@ -69,7 +69,7 @@ def test_sessions_keep_their_own_belief_and_plan():
     one.watch("open fridge", "An egg is inside.")
     one.watch("eat stone", "No egg is that hard.", accepted=False)
     one.call("commit boil it")
-    assert one.call("track egg") == "An egg is inside. (after: open fridge)"
+    assert one.call("track egg") == "An egg is inside. (step 1: open fridge)"
     assert one.prompt().endswith("Plan: boil it (open)")
     assert one.call("track") == "Write it as: track [thing]"
     assert one.call("open door") is None

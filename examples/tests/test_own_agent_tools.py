@@ -143,5 +143,5 @@ def test_async_learning_takes_turns_and_leaves_the_loop_free(is_async):
         await asyncio.gather(*(stores.alearn(won_with_note(stores, note)) for note in ("valves stick", "pumps leak")))
 
     asyncio.run(main())
-    assert recalled(stores.begin("drain"), "valves pumps") == ["Skill: valves stick", "Skill: pumps leak"]
+    assert recalled(stores.begin("drain"), "valves pumps") == ["Skill: pumps leak", "Skill: valves stick"]
     assert (threading.current_thread() in threads) == is_async

@@ -3,7 +3,7 @@
 method:
   name: bpe
   batch: 16
-  experience: {consolidator: model}
+  experience: {consolidator: model, paper_rules: true, capacity: 80}
 split: [valid_seen, valid_unseen]
 stages:
   collect: {limit: 64}

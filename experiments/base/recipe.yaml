@@ -1,5 +1,8 @@
 # The shape of EvoHarness-RL, with the paper's reward. Extend it with a policy, a teacher and each stage's sizes.
-method: bpe
+method:
+  name: bpe
+  # The paper's bank forgets: a full category evicts its least used entry, and similar lessons replace each other.
+  experience: {name: experience, paper_rules: true, capacity: 80}
 reward:
   success: {weight: 10}
   efficiency: {weight: 1}

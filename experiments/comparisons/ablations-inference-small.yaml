@@ -7,7 +7,7 @@ seeds: [0]
 reference: full
 settings:
   env: {name: alfworld, games: generated}
-  method: bpe
+  method: {name: bpe, experience: {paper_rules: true}}
   policy: scripted
   max_steps: 30
 rows:

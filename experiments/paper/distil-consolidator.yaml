@@ -2,7 +2,7 @@
 # edits. Needs ANTHROPIC_API_KEY and one GPU. Checked by dry run only.
 # A script plays the games, so only consolidation is paid for. For a model's own notes, set roles.teacher to that model.
 env: alfworld
-method: {name: bpe, batch: 8, experience: {consolidator: model}}
+method: {name: bpe, batch: 8, experience: {consolidator: model, paper_rules: true}}
 policy: scripted
 roles:
   consolidator:

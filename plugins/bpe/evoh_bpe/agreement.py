@@ -124,7 +124,7 @@ def _teacher_calls(job: Job) -> list[Call]:
     calls = []
     for path in job.inputs.episodes:
         if any(episode.split == "train" for episode in evoh.read_episodes(path)):
-            evoh.say(f"{job.name}: warning: {path} is from `train`, so the student may have been trained on it.")
+            evoh.warn(f"{job.name}: {path} is from `train`, so the student may have been trained on it.")
         calls += [call for call in evoh.StageFolder(path.parent).calls if call.role == ROLE and not call.malformed]
     return calls
 

@@ -2,189 +2,187 @@
 
 import itertools
 import re
-import textwrap
-from collections import OrderedDict
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Annotated
 
 from msgspec import Meta
 
-from evoh import Briefing, Finding, Observation, Store, StoreReply, Verb, create
-from evoh_bpe.tool_output import Record, identifiers, read_output
-from evoh_memory.keywords import keywords
+from evoh import Briefing, Count, Finding, Observation, Store, StoreReply, Verb, create, storable
+from evoh_bpe.parts import PART_CHARACTERS, Call, Part, parts_of
+from evoh_bpe.tool_output import TEXT, is_text
+from evoh_bpe.tracking import Line, Search
+from evoh_memory.fulltext import FullText
+from evoh_memory.keywords import phrases, spell
 
 TRACK = Verb(
     "track",
     "thing",
-    "repeats what you have seen of a thing earlier in this episode; `track [world]` gives the latest facts. Worth it "
-    "when you need something that is no longer in view.",
+    "repeats what you have seen of a thing earlier in this episode, newest first. Give an id or a few words, and a "
+    "field if you want just that; `track [world]` gives the latest results. Worth it when you need something that is "
+    "no longer in view.",
 )
-MAX_FACT_CHARACTERS = 300
-MAX_FIELDS = 100
-"""The most fields kept for one entity. The one that was seen longest ago goes first."""
-MAX_LINE_CHARACTERS = 2_000
+MOST_WAITING_CHARACTERS = 100_000
+"""Results are indexed once so much waits, so a short episode that never tracks never pays for it."""
+MOST_SUBJECTS, MOST_WORDS = 8, 32
 
-_SUBJECT_SEPARATOR = re.compile(r"[,;]|\b(?:and|or)\b")
-
-
-@dataclass
-class _Fact:
-    """A sentence, or an entity with the latest value of each field. Both remember the action that showed them."""
-
-    text: str
-    """The sentence, or the entity's name."""
-    action: str = ""
-    entity_id: str = ""
-    fields: dict[str, tuple[str, str]] = field(default_factory=dict)
-    """Each field's value, and the action after which it was seen."""
-    time: int = 0
-
-    def line(self) -> str:
-        if not self.fields:
-            return self.text + _after(self.action)
-        groups = itertools.groupby(self.fields.items(), key=lambda item: item[1][1])
-        parts = [", ".join(f"{name}={value}" for name, (value, _) in items) + _after(act) for act, items in groups]
-        # JSON may escape half of a surrogate pair, which no log could hold.
-        return f"{self.text}: {'; '.join(parts)}".encode(errors="replace").decode()
-
-    def content(self) -> str:
-        """What it says, without the actions, in lower case."""
-        return " ".join([self.text, *(f"{name} {value}" for name, (value, _) in self.fields.items())]).lower()
+_PAGE, _STEP = re.compile(r"(?:^|\s)page=([1-9]\d{0,8})$"), re.compile(r"step=(\d{1,9})")
+_FOOTER_CHARACTERS = 200
 
 
 @dataclass
 class GeneralBelief(Store):
-    """Keeps the latest value of each field of each entity in JSON, tables and text, and other sentences as they are."""
+    """Keeps every result whole, with its call and its step. The options limit one answer, never what is kept."""
 
-    capacity: Annotated[int, Meta(ge=1)] = 48
-    """The most sentences kept that name no id or number. The oldest go first."""
-    top: Annotated[int, Meta(ge=1)] = 5
-    """The most facts in an answer, for each thing asked about."""
-    entities: Annotated[int, Meta(ge=1)] = 20_000
-    """The most entities kept, with the sentences that name an id or a number. The oldest go first."""
+    capacity: Count = 48
+    """The most sentences in an answer."""
+    top: Count = 5
+    """The most results that an answer quotes, for each thing asked about."""
+    entities: Count = 20_000
+    """The most records in an answer."""
+    budget: Annotated[int, Meta(ge=4_000)] = 6_000
+    """The most characters in an answer. It says how to get the rest."""
 
     verbs = (TRACK,)
 
     def __post_init__(self) -> None:
-        # Two pools, so that a stream of prose cannot push the records out.
-        self._sentences: OrderedDict[Hashable, _Fact] = OrderedDict()
-        self._entities: OrderedDict[Hashable, _Fact] = OrderedDict()
-        self._clock = 0
-        self._lost_something = False
+        self._calls: list[Call] = []
+        self._latest: dict[int, Call] = {}
+        self._last_about: dict[str, Call] = {}
+        self._waiting: list[tuple[Call, str, str]] = []
+        self._waiting_characters = 0
+        self._index: FullText | None = None
 
     def watch(self, action: str, observation: Observation) -> Sequence[Finding]:
-        for item in read_output(action, observation.text):
-            if isinstance(item, Record):
-                self._see_record(item, _cut(action, MAX_FACT_CHARACTERS))
-                continue
-            for piece in textwrap.wrap(item, MAX_FACT_CHARACTERS) if len(item) > MAX_FACT_CHARACTERS else [item]:
-                self._see_sentence(piece, _cut(action, MAX_FACT_CHARACTERS))
+        if action and not self._calls:
+            self.watch("", Observation(""))  # Step 0 is the start.
+        action, result = storable(action), storable(observation.text)
+        self._calls.append(call := Call(len(self._calls), action, result))
+        if observation.accepted:
+            self._latest[call.identity] = call
+        if call.name:
+            self._last_about[spell(call.name.value)] = call
+        self._waiting.append((call, action, result))
+        self._waiting_characters += len(action) + len(result)
+        if self._waiting_characters > MOST_WAITING_CHARACTERS:
+            self._indexed()
         return ()
 
-    def _see_record(self, record: Record, action: str) -> None:
-        key = ("entity", record.kind, record.id)
-        name = _cut(f"{record.kind} {record.id}".strip(), MAX_FACT_CHARACTERS)
-        fact = self._entities.get(key) or _Fact(name, entity_id=record.id.lower())
-        fact.action = action
-        for field_name, value in record.fields.items():
-            fact.fields.pop(field_name, None)
-            fact.fields[field_name] = (_cut(value, MAX_FACT_CHARACTERS), action)
-            self._lost_something |= len(value) > MAX_FACT_CHARACTERS
-        if len(fact.fields) > MAX_FIELDS:
-            fact.fields, self._lost_something = dict(list(fact.fields.items())[-MAX_FIELDS:]), True
-        self._keep(self._entities, self.entities, key, fact)
+    def _indexed(self) -> FullText:
+        self._index = self._index or FullText()
+        self._index.add(row for waiting in self._waiting for row in self._rows(*waiting))
+        self._waiting, self._waiting_characters = [], 0
+        return self._index
 
-    def _see_sentence(self, sentence: str, action: str) -> None:
-        if identifiers(sentence):
-            self._keep(self._entities, self.entities, sentence, _Fact(sentence, action))
-        elif subjects := identifiers(action):
-            # "Done." after `migrate C1` is another fact than "Done." after `migrate C2`.
-            self._keep(self._entities, self.entities, (sentence, *subjects), _Fact(sentence, action))
-        else:
-            self._keep(self._sentences, self.capacity, sentence, _Fact(sentence, action))
-
-    def _keep(self, pool: OrderedDict[Hashable, _Fact], capacity: int, key: Hashable, fact: _Fact) -> None:
-        self._clock += 1
-        fact.time = self._clock
-        pool[key] = fact
-        pool.move_to_end(key)
-        if len(pool) > capacity:
-            pool.popitem(last=False)
-            self._lost_something = True
+    def _rows(self, call: Call, action: str, result: str) -> Iterator[tuple[str, str]]:
+        """The index reads backwards, so each result goes in from its end."""
+        for page in reversed(_slices(f"> {action}\n{result}", self.budget - _FOOTER_CHARACTERS)):
+            yield _step_token(call.step), page
+        try:
+            rows = [part.row(call) for part in parts_of(call, result)]
+        except RecursionError:
+            rows = [Part(call.step, (), {TEXT: text}).row(call) for text in _slices(result, PART_CHARACTERS)]
+        yield from reversed(rows)
 
     def act(self, verb: str, argument: str) -> StoreReply:
-        if keywords(argument) == {"world"} and not identifiers(argument):
+        paged = _PAGE.search(argument)
+        query, page = storable(_PAGE.sub("", argument)), int(paged[1]) if paged else 1
+        if phrases(query) == [" world "]:
             return self.view()
-        subjects = [part.strip(" ?!.") for part in _SUBJECT_SEPARATOR.split(argument)]
-        subjects = [subject for subject in subjects if keywords(subject) or identifiers(subject)]
-        lines = [line for subject in subjects or [argument] for line in self._answer(subject)]
-        return StoreReply("\n".join(dict.fromkeys(lines)))
+        if step := _STEP.fullmatch(query):
+            found = self._indexed().find([_step_token(int(step[1]))], 2, skip=page - 1)
+            text, has_more = (
+                next(iter(found), f"There is no such page. The last step is {len(self._calls) - 1}."),
+                found[1:],
+            )
+        else:
+            subjects = [each.strip(" ?!.") for each in re.split(r"[,;](?!\d)", query) if spell(each).strip()]
+            if not 0 < len(subjects) <= MOST_SUBJECTS or len(phrases(query)) > MOST_WORDS:
+                return StoreReply(f"Name 1 to {MOST_SUBJECTS} things, in at most {MOST_WORDS} words or numbers.")
+            room = (self.budget - _FOOTER_CHARACTERS) // len(subjects) - 1
+            pages = [list(itertools.islice(self._pages(each, room), page - 1, page + 1)) for each in subjects]
+            text = "\n".join(each[0] for each in pages if each and each[0]) or "Nothing new on this page."
+            has_more = [each for each in pages if each[1:]]
+        again = query if len(query) <= 100 else "..."
+        return StoreReply(f"{text}\nMore: track [{again} page={page + 1}]" if has_more else text)
 
-    def _answer(self, subject: str) -> list[str]:
-        words = keywords(" ".join(token for token in subject.split() if not identifiers(token)))
-        if wanted := identifiers(subject):
-            return [line for name in wanted for line in self._lines(name, self._about(name.lower(), words))]
-        return self._lines(subject, self._mentioning(words))
+    def _pages(self, subject: str, room: int) -> Iterator[str]:
+        """An empty last page is never given, so a page after this one means that there is more."""
+        page: list[str] = []
+        size, steps, counts = 0, set[int](), Counter[bool]()
+        is_due = False
+        for line in self._lines(subject):
+            if line is None:
+                is_due = True
+                continue
+            text, step, kind = line, None, False
+            if isinstance(line, Line):
+                step, kind = line.record.call.step, is_text(line.record.fields)
+                is_due |= len(steps | {step}) > self.top or counts[kind] >= (self.capacity if kind else self.entities)
+                is_new = is_due or step not in steps or size + len(line.text) + 20 > room
+                text = f"{line.text} ({line.record.call if is_new else f'step {step}'})"
+            for piece in _slices(str(text), room):
+                if is_due or size + len(piece) > room:
+                    yield "\n".join(page)
+                    page, size, steps, counts, is_due = [], 0, set(), Counter(), False
+                page.append(piece)
+                size += len(piece) + 1
+            if step is not None:
+                steps.add(step)
+                counts[kind] += 1
+        yield "\n".join(page)
 
-    def _lines(self, subject: str, facts: list[_Fact]) -> list[str]:
-        if not facts and self._lost_something:
-            return [f"Nothing is kept about {subject}. It may have been seen, and dropped to make room."]
-        if not facts:
-            return [f"Nothing has been seen of {subject}."]
-        lines = [_cut(fact.line(), MAX_LINE_CHARACTERS) for fact in facts[: self.top]]
-        hidden = len(facts) - self.top
-        return [*lines, f"({hidden} more about {subject} not shown.)"] if hidden > 0 else lines
+    def _lines(self, subject: str) -> Iterator[Line | str | None]:
+        index = self._indexed()
+        search = Search(index, self._calls, self._latest, subject)
+        lines = search.lines()
+        if not (first := list(itertools.islice(lines, 1))):
+            yield from self._nearest(subject, index)
+            return
+        yield from first
+        # A call such as `cancel O1` may have changed the thing without naming the field.
+        last = max(
+            (self._last_about[name] for name in search.names if name in self._last_about), default=None, key=_step
+        )
+        if last and first[0] and last.step > first[0].record.call.step and not last.start.startswith(("{", "[")):
+            yield f"Since then: {last.start} ({last})"
+        yield from lines
 
-    def _about(self, name: str, words: frozenset[str]) -> list[_Fact]:
-        """The entity with this id first, then the facts that name it, the latest first."""
-        facts = [fact for fact in reversed(self._entities.values()) if _names(fact, name)]
-        if not facts and not name.isdigit():
-            # It may be part of a longer token, as "app.py" is of "src/app.py".
-            part = re.compile(rf"(?<!\w){re.escape(name)}(?!\w)")
-            facts = [fact for fact in reversed(self._entities.values()) if part.search(fact.content())]
-        if name.isdigit() and words:
-            # A bare number says little: "pot 2" must not bring up "pan 2".
-            matching = [fact for fact in facts if words & keywords(fact.line())]
-            facts = matching or [fact for fact in facts if fact.entity_id == name]
-        return sorted(facts, key=lambda fact: fact.entity_id != name)
-
-    def _mentioning(self, words: frozenset[str]) -> list[_Fact]:
-        """The facts that share the most words with the query, the latest of equals first."""
-        # Looking for each word's start is far quicker than splitting every fact into keywords.
-        starts = [word[: max(3, len(word) - 2)] for word in words]
-        scored = []
-        for fact in itertools.chain(self._sentences.values(), self._entities.values()):
-            line = fact.line().lower()
-            if any(start in line for start in starts) and (shared := len(words & keywords(line))):
-                scored.append((shared, fact.time, fact))
-        return [fact for _, _, fact in sorted(scored, key=lambda each: each[:2], reverse=True)]
+    def _nearest(self, subject: str, index: FullText) -> Iterator[Line | str | None]:
+        """No record has all of the words. Try those that were seen, and then the rarest. An id is never dropped."""
+        counts = {word: len(index.find([word], 100)) for word in phrases(subject)}
+        ids = [word for word in counts if re.search(r"\d", word)]
+        seen = sorted((word for word in counts if counts[word]), key=counts.__getitem__)
+        for words in (seen, ids or seen[:1]) if seen and set(ids) <= set(seen) else ():
+            search = Search(index, self._calls, self._latest, "")
+            search.words, search.names = words, set(words)
+            lines = search.lines(by_value=len(words) < len(counts) and not ids)
+            if first := list(itertools.islice(lines, 1)):
+                if missing := [word for word in subject.split() if not set(phrases(word)) <= set(words)]:
+                    yield f"Not seen with the rest: {' '.join(missing)[:100]}. The nearest:"
+                yield from itertools.chain(first, lines)
+                return
+        yield f"Nothing has been seen of {subject[:200]}."
 
     def view(self) -> StoreReply:
-        pools = (self._sentences, self._entities)
-        latest = [fact for pool in pools for fact in itertools.islice(reversed(pool.values()), self.top)]
-        latest.sort(key=lambda fact: fact.time, reverse=True)
-        lines = [_cut(fact.line(), MAX_LINE_CHARACTERS) for fact in latest[: self.top]]
-        return StoreReply("\n".join(lines) or "Nothing has been seen yet.")
+        latest = itertools.islice((call for call in reversed(self._calls) if call.start), self.top)
+        text = "\n".join(f"{call.start} ({call})" for call in latest)[: self.budget - _FOOTER_CHARACTERS]
+        whole = "\nA whole result: track [step=NUMBER]" if "... (" in text else ""
+        return StoreReply(text + whole or "Nothing has been seen yet.")
 
 
-def _names(fact: _Fact, name: str) -> bool:
-    """Whether a fact is about this id. A sentence with no id of its own is about those in its action."""
-    if fact.entity_id == name:
-        return True
-    content = fact.content()
-    if name in content:
-        return name in identifiers(content)
-    action = fact.action.lower()
-    return name in action and not fact.entity_id and not identifiers(content) and name in identifiers(action)
+def _slices(text: str, length: int) -> list[str]:
+    return [text[start : start + length] for start in range(0, len(text), length)]
 
 
-def _after(action: str) -> str:
-    return f" (after: {action})" if action else ""
+def _step(call: Call) -> int:
+    return call.step
 
 
-def _cut(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[:length]}..."
+def _step_token(step: int) -> str:
+    """No word of a result has this mark in it."""
+    return f"\u00a7{step}"
 
 
 class EnvironmentBelief(GeneralBelief):

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from evoh import Edit, Entry
 from evoh_bpe.consolidator_prompts import MOST_CHARACTERS, EditRequest, Note
+from evoh_bpe.rules import note_as_skill
 from evoh_memory.bank import PRIOR_PREFIX, PRIORS
 from evoh_memory.parsing import find_json
 
@@ -30,10 +31,11 @@ class _Proposal(Struct):
     episodes: list[int] | int = []
 
 
-def read_edits(text: str, request: EditRequest, entries: Sequence[Entry]) -> list[Edit]:
+def read_edits(text: str, request: EditRequest, entries: Sequence[Entry], *, keep_notes: bool = False) -> list[Edit]:
     """One unreadable edit is logged as rejected. A reply with nothing readable raises `ValueError`.
 
-    Every note gets a line in the log, whether or not the model decided on it.
+    Every note gets a line in the log, whether or not the model decided on it. With `keep_notes`, one that it did
+    not decide on becomes a skill as it is.
     """
     answer = find_json(text)
     # A bare list will do, unless it is empty: brackets in prose are no answer.
@@ -53,6 +55,11 @@ def read_edits(text: str, request: EditRequest, entries: Sequence[Entry]) -> lis
         raise ValueError("None of the edits can be read.")
     decided = {note.text for proposal in proposals for note in _cited(proposal.notes, request.notes)}
     undecided = [note for note in request.notes if note.text not in decided]
+    if keep_notes:
+        left = [*undecided, *request.left_out]
+        return edits + [
+            note_as_skill(note.text, any(each.won for each in note.sources), _evidence(note)) for note in left
+        ]
     edits += [_skipped(note, "The consolidator did not decide on this note.") for note in undecided]
     return edits + [_skipped(note, "There were more notes than one round takes.") for note in request.left_out]
 

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from evoh import Entry, Episode, Evidence, Turn
+from evoh import Entry, Episode, Evidence, Finding, Turn, derive_seed
+from evoh_memory.masking import Masker
+
+MOST_COMMAND_CHARACTERS = 1_000
 
 
 class Pending(Struct):
@@ -20,33 +23,40 @@ class Pending(Struct):
     shown: list[Entry] = []
 
 
-def evidence_of(episode: Episode, rounds: int) -> list[Evidence]:
+def evidence_of(episode: Episode, rounds: int, mask: Masker) -> list[Evidence]:
     """One summary for each objective that the episode had. `rounds` consolidations have finished so far.
 
     An objective that was replaced counts as met if the step that replaced it scored, or if the episode was won.
+    `mask` learns the episode's secrets, so that no consolidator sees them.
     """
+    mask.learn([episode.objective, *(turn.observation for turn in episode.turns[:1])])
+    mask.learn(text for turn in episode.turns for text in (turn.action, turn.result, turn.new_objective))
+
+    def command(turn: Turn) -> str:
+        # The suffix keeps long commands that start alike from counting as a loop.
+        start, rest = turn.action[:MOST_COMMAND_CHARACTERS], turn.action[MOST_COMMAND_CHARACTERS:]
+        return f"{mask(start.rpartition(' ')[0])} … #{derive_seed(0, rest) % 1_000_000}" if rest else mask(start)
+
+    def summary(turns: Sequence[Turn], objective: str, won: bool) -> Evidence:
+        replies = [turn.store_reply for turn in turns if turn.store_reply]
+        return Evidence(
+            task_id=mask(episode.task_id),
+            objective=mask(objective),
+            won=won,
+            family=episode.family,
+            split=episode.split,
+            round=rounds,
+            actions=tuple(command(turn) for turn in turns if turn.kind == "environment"),
+            invalid=tuple(command(turn) for turn in turns if turn.kind == "invalid"),
+            notes=tuple(mask(reply.note) for reply in replies if reply.note),
+            findings=tuple(Finding(mask(each.thing), mask(each.place)) for turn in turns for each in turn.findings),
+            hints=tuple(dict.fromkeys(hint for reply in replies for hint in reply.hints)),
+            retrieved=tuple(name for reply in replies for name in reply.retrieved),
+        )
+
     summaries, objective, start = [], episode.objective, 0
     for end, turn in enumerate(episode.turns, start=1):
         if turn.new_objective:
-            won = episode.won or turn.score > 0
-            summaries.append(_summary(episode, episode.turns[start:end], objective, won, rounds))
+            summaries.append(summary(episode.turns[start:end], objective, episode.won or turn.score > 0))
             objective, start = turn.new_objective, end
-    return [*summaries, _summary(episode, episode.turns[start:], objective, episode.won, rounds)]
-
-
-def _summary(episode: Episode, turns: Sequence[Turn], objective: str, won: bool, rounds: int) -> Evidence:
-    replies = [turn.store_reply for turn in turns if turn.store_reply]
-    return Evidence(
-        task_id=episode.task_id,
-        objective=objective,
-        won=won,
-        family=episode.family,
-        split=episode.split,
-        round=rounds,
-        actions=tuple(turn.action for turn in turns if turn.kind == "environment"),
-        invalid=tuple(turn.action for turn in turns if turn.kind == "invalid"),
-        notes=tuple(reply.note for reply in replies if reply.note),
-        findings=tuple(finding for turn in turns for finding in turn.findings),
-        hints=tuple(dict.fromkeys(hint for reply in replies for hint in reply.hints)),
-        retrieved=tuple(name for reply in replies for name in reply.retrieved),
-    )
+    return [*summaries, summary(episode.turns[start:], objective, episode.won)]

@@ -8,25 +8,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 import evoh
-from evoh import (
-    Briefing,
-    Consolidator,
-    Count,
-    Edit,
-    Episode,
-    Finding,
-    Grammar,
-    Models,
-    Observation,
-    StoreReply,
-    Verb,
-)
+from evoh import Briefing, Consolidator, Count, Edit, Episode, Finding, Models, Observation, StoreReply, Verb
 from evoh_bpe.evidence import Pending, evidence_of
-from evoh_bpe.grammar import share_grammar
-from evoh_bpe.skills import Skills
-from evoh_bpe.tool_output import identifiers
-from evoh_memory.bank import BY_TASK, CATEGORIES, GENERAL, MISTAKES, PRIOR_PREFIX, PRIORS, save_bank
-from evoh_memory.keywords import keywords
+from evoh_bpe.recalling import KEYWORDS, Library
+from evoh_bpe.rules import WITHOUT_OUTCOME, PaperConsolidator, RuleConsolidator
+from evoh_memory.bank import BY_TASK, CATEGORIES, GENERAL, MISTAKES, Bank, load_bank, save_bank
+from evoh_memory.editor import Editor
+from evoh_memory.folder import PENDING_FILE
+from evoh_memory.keywords import by_rarity, phrases, spell
+from evoh_memory.masking import Masker
 
 RECALL = Verb(
     "recall",
@@ -41,7 +31,6 @@ NOTE = Verb(
     "leaves one sentence for later episodes. You owe one when the hints were empty or wrong and you have since found "
     "out better: say what it was and where, without instance numbers. Write it before the action that ends the task.",
 )
-PENDING_FILE = "pending.json"
 MOST_WAITING_EPISODES = 2_048
 
 Category = Literal["general_skills", "task_specific_skills", "common_mistakes", "search_priorities"]
@@ -59,7 +48,7 @@ class Experience(evoh.Store):
     places: Count = 4
     """The most places shown for one thing."""
     capacity: Count = 80
-    """The most entries in a category. The least used one makes room."""
+    """The most entries of a category that one recall weighs. With `paper_rules`, the most that are kept."""
     protected_after: Count = 3
     """A skill recalled this often cannot be removed by the consolidator."""
     categories: tuple[Category, ...] = (
@@ -75,25 +64,41 @@ class Experience(evoh.Store):
     """Stop the run once so many consolidations in a row have failed."""
     own_notes: bool | None = None
     """Whether `recall` also finds this episode's notes. By default it does, except in a text game."""
+    retriever: str = KEYWORDS
+    """How lessons are found: by `keywords`, or by the embeddings of the sentence-transformers model of this name."""
+    paper_rules: bool = False
+    """Forget as the paper does: a full category evicts its least used entry, and similar lessons replace each other."""
 
     verbs = (RECALL, NOTE)
 
     def __post_init__(self) -> None:
-        self._skills = Skills(self.capacity, self.protected_after)
-        self._pending = Pending()
-        self._running: asyncio.Task[Sequence[Edit] | None] | None = None
+        rules = self.consolidator
+        if isinstance(rules, RuleConsolidator) and rules.alike != RuleConsolidator.alike and not self.paper_rules:
+            raise evoh.InputError(
+                "`alike` merges lessons only by the paper's rules. Set experience.paper_rules=true too."
+            )
+        self._use(Bank(), Pending())
         self._failed_rounds, self._last_failure = 0, ""
         self._objective, self._recalled = "", StoreReply("")
-        self._notes: list[str] | None = None
+        self._notes: dict[str, str] | None = None
 
-    def use_grammar(self, grammar: Grammar | None) -> None:
-        share_grammar([self.consolidator], grammar)
+    def _use(self, bank: Bank, pending: Pending) -> None:
+        editor = Editor(bank, self.capacity if self.paper_rules else None, self.protected_after)
+        self._library = Library(editor, self.retriever, self.capacity, self.paper_rules)
+        self._bank, self._pending, self._mask = editor, pending, Masker()
+        self._running: asyncio.Task[Sequence[Edit] | None] | None = None
+        # Episodes read through this, so that one under way sees a bank that was loaded since it began.
+        self._owner = self
+
+    def use_grammar(self, grammar: evoh.Grammar | None) -> None:
+        if self.consolidator:
+            self.consolidator.use_grammar(grammar)
 
     def open(self, briefing: Briefing) -> "Experience":
         episode = copy.copy(self)
         episode._objective = briefing.observation.objective
         recalls_notes = briefing.environment.grammar is None if self.own_notes is None else self.own_notes
-        episode._notes = [] if recalls_notes else None
+        episode._notes = {} if recalls_notes else None
         return episode
 
     def watch(self, action: str, observation: Observation) -> Sequence[Finding]:
@@ -102,8 +107,8 @@ class Experience(evoh.Store):
 
     def act(self, verb: str, argument: str) -> StoreReply:
         if verb == NOTE.name:
-            if self._notes is not None and argument not in self._notes:
-                self._notes.append(argument)
+            if self._notes is not None:
+                self._notes[argument] = spell(argument)
             return StoreReply("Noted.", note=argument)
         self._recalled = self._recall(argument)
         return self._recalled
@@ -115,34 +120,38 @@ class Experience(evoh.Store):
         return self._recalled
 
     def _recall(self, query: str) -> StoreReply:
-        priors = self._skills.priors
-        lines = [f"Your note: {note}" for note in _best_notes(query, self._notes or (), self.top)]
-        hints, retrieved = [], []
+        notes = list(reversed(self._notes.items())) if self._notes else []
+        best = by_rarity(phrases(query), [spelling for _, spelling in notes])[: self.top] if notes else []
+        lines, hints, retrieved = [f"Your note: {notes[position][0]}" for position in best], [], []
         for category in self.categories:
-            if category == PRIORS:
-                for thing in priors.search(query, self.top):
-                    places = priors.places[thing][: self.places]
-                    lines.append(f"{thing} is often at {', '.join(places)}")
-                    hints += [Finding(thing, place) for place in places]
-                    retrieved.append(PRIOR_PREFIX + thing)
-                continue
-            for lesson in self._skills.search(category, query, self.top):
+            for lesson in self._owner._library.search(category, query, self.top):
+                retrieved.append(lesson.id)
+                if places := list(lesson.places)[: self.places]:
+                    lines.append(f"{lesson.title} is often at {', '.join(places)}")
+                    hints += [Finding(lesson.title, place) for place in places]
+                    continue
                 context = f" ({lesson.context})" if lesson.context else ""
                 lines.append(f"{_LABELS[category]}: {': '.join(filter(None, (lesson.title, lesson.advice)))}{context}")
-                retrieved.append(lesson.id)
-        return StoreReply(
-            "\n".join(lines) or "Nothing is known of that.", hints=tuple(hints), retrieved=tuple(retrieved)
-        )
+        text = "\n".join(lines) or "Nothing is known of that."
+        return StoreReply(text, hints=tuple(hints), retrieved=tuple(retrieved))
 
     async def learn(self, episodes: Sequence[Episode], models: Models) -> Sequence[Edit]:
         edits = await self._finish_round(models)
         edits += self._trim_waiting(room_for=len(episodes))
         for episode in episodes:
-            evidence = evidence_of(episode, self._skills.counts.updates)
+            evidence = evidence_of(episode, self._bank.counts.updates, self._mask)
+            if episode.stop == "error":
+                # It is neither a win nor a loss, so only its notes are kept.
+                notes = [(note, each.task_id) for each in evidence for note in each.notes if self.consolidator]
+                doubt = {"context": WITHOUT_OUTCOME}
+                edits += self._apply(
+                    [Edit("add", GENERAL, "", each[0], doubt, evidence=each) for each in notes], episode.split
+                )
+                continue
             # In the mode `always_on` no turn recalls, so each entry that was shown counts as recalled once.
-            self._skills.count_recalls([name for each in evidence for name in each.retrieved] or episode.retrieved)
+            self._bank.count_recalls([name for each in evidence for name in each.retrieved] or episode.retrieved)
             for finding in (finding for each in evidence for finding in each.findings):
-                edits += self._skills.priors.count_finding(finding, episode.task_id)
+                edits += self._bank.count_finding(finding, evidence[0].task_id)
             if self.consolidator:
                 self._pending.evidence += evidence
         self._start_round(models)
@@ -152,20 +161,24 @@ class Experience(evoh.Store):
         return await self._finish_round(models)
 
     def _trim_waiting(self, room_for: int) -> list[Edit]:
-        """Drop the oldest evidence that earlier rounds left waiting. A new batch is always taken whole."""
+        """Drop the oldest evidence that is still waiting, unless it has a note. A new batch is always taken whole."""
         waiting = self._pending.evidence
-        dropped = waiting[: max(0, len(waiting) + room_for - MOST_WAITING_EPISODES)]
-        del waiting[: len(dropped)]
+        excess = max(0, len(waiting) + room_for - MOST_WAITING_EPISODES)
+        kept = [each for each in waiting[:excess] if each.notes]
+        dropped = len(waiting[:excess]) - len(kept)
+        waiting[:excess] = kept
         if not dropped:
             return []
         reason = f"at most {MOST_WAITING_EPISODES} episodes can wait"
-        return [Edit("skip", text=f"The evidence of {len(dropped)} episodes was dropped.", rejected=reason)]
+        return [Edit("skip", text=f"The evidence of {dropped} episodes was dropped.", rejected=reason)]
 
     def _start_round(self, models: Models) -> None:
         pending = self._pending
         if self.consolidator and pending.evidence:
             if not pending.sent:
-                pending.sent, pending.shown = len(pending.evidence), self._skills.entries()
+                pending.sent, pending.shown = len(pending.evidence), self._bank.shown()
+            if isinstance(self.consolidator, PaperConsolidator):
+                self.consolidator.paper_rules = self.paper_rules
             work = self.consolidator.consolidate(pending.evidence[: pending.sent], pending.shown, models)
             self._running = asyncio.ensure_future(work)
             # If the run stops before this is awaited, asyncio would print its error as a traceback.
@@ -189,9 +202,14 @@ class Experience(evoh.Store):
             return [Edit("skip", text=f"The evidence of {len(sent)} episodes waits.", rejected=reason)]
         self._failed_rounds = 0
         del pending.evidence[: len(sent)]
-        self._skills.counts.updates += 1
-        source = ", ".join(sorted({each.split for each in sent if each.split}))
-        return [made for edit in proposed for made in self._skills.apply(edit, source)]
+        self._bank.counts.updates += 1
+        edits = self._apply(proposed, ", ".join(sorted({each.split for each in sent if each.split})))
+        if not pending.evidence:
+            self._mask = Masker()
+        return edits
+
+    def _apply(self, proposed: Sequence[Edit], split: str) -> list[Edit]:
+        return [made for edit in proposed for made in self._bank.apply(edit, mask=self._mask, split=split)]
 
     def raise_if_stalled(self) -> None:
         """Stop a run whose consolidations keep failing. `learn` never does, so an agent outside a run goes on."""
@@ -216,43 +234,26 @@ class Experience(evoh.Store):
         return self.consolidator.most_calls(episodes, batches) if self.consolidator else 0
 
     def sizes(self) -> Mapping[str, int]:
-        return {category: self._skills.size(category) for category in CATEGORIES}
+        return {category: self._bank.size(category) for category in CATEGORIES}
 
     def save(self, folder: Path) -> None:
-        save_bank(self._skills.saved(), folder)
+        save_bank(self._bank.saved(), folder)
         evoh.write_json(folder / PENDING_FILE, self._pending)
 
     def load(self, path: Path) -> None:
-        self._skills = Skills(self.capacity, self.protected_after, path)
-        self._warn_of_unused(path)
-        waiting = path / PENDING_FILE
-        self._pending = evoh.read_json(waiting, Pending) if waiting.is_file() else Pending()
-        self._running = None
-
-    def _warn_of_unused(self, path: Path) -> None:
-        """Say what a bank from elsewhere holds that this store will lose or never show."""
-        bank = self._skills.saved()
-        for category in CATEGORIES:
-            pinned = len(bank.pinned_priors) if category == PRIORS else sum(e.pinned for e in bank.lessons(category))
-            if (size := self._skills.size(category) - pinned) > self.capacity:
-                evoh.say(
-                    f"warning: {path} has {size} {category}, and the capacity is {self.capacity}. If the bank learns, "
-                    f"the least used are evicted. To keep them, set method.experience.capacity={size} in a run, "
-                    f"experience.capacity={size} for `evoh serve`, or the store's option `capacity` in Python."
+        bank, waiting = load_bank(path), path / PENDING_FILE
+        self._use(bank, evoh.read_json(waiting, Pending) if waiting.is_file() else Pending())
+        for category in CATEGORIES if self.paper_rules else ():
+            if (size := sum(not each.pinned for each in self._bank.lessons(category))) > self.capacity:
+                evoh.warn(
+                    f"{path} has {size} {category}, and by the paper's rules a bank that learns keeps {self.capacity}. "
+                    "To keep all, set experience.paper_rules=false."
                 )
         if bank.notes:
-            evoh.say(f"warning: the {len(bank.notes)} `notes` in {path} are kept, but only its skills can be recalled.")
+            evoh.warn(f"the {len(bank.notes)} `notes` in {path} are kept, but only its skills can be recalled.")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Experience":
         """Leave out a consolidation in progress, which cannot be copied. If the copy learns, it starts that again."""
-        twin = copy.copy(self)
+        twin = memo[id(self)] = copy.copy(self)
         vars(twin).update(copy.deepcopy(vars(self) | {"_running": None}, memo))
         return twin
-
-
-def _best_notes(query: str, notes: Sequence[str], top: int) -> list[str]:
-    """The notes that share the most ids with the query, and then the most keywords. The latest of equals is first."""
-    ids, words = set(identifiers(query.lower())), keywords(query)
-    scores = {note: (len(ids.intersection(identifiers(note.lower()))), len(words & keywords(note))) for note in notes}
-    matching = [note for note in reversed(notes) if any(scores[note])]
-    return sorted(matching, key=scores.__getitem__, reverse=True)[:top]

@@ -1,11 +1,55 @@
-"""Routes one episode's harness actions to its stores, for the `bpe` method and for `Session`."""
+"""A set of stores, and one episode's harness actions on them, for the `bpe` method and for `Stores`."""
 
+import re
 from collections.abc import Collection, Mapping
+from pathlib import Path
 
-from evoh import Briefing, Finding, InputError, Observation, Store, StoreReply, Verb
+from evoh import Briefing, Finding, InputError, Observation, Store, StoreReply, Verb, warn
+from evoh_memory.folder import PRIVATE
 from evoh_memory.native import split_action
 
 MAX_ARGUMENT_CHARACTERS = 2_000
+TITLES = {"belief": "Known", "progress": "Plan", "experience": "Hints"}
+"""The paper's three stores, and the titles of their sections in the prompt."""
+
+
+def title_of(slot: str) -> str:
+    return TITLES.get(slot, slot.capitalize())
+
+
+class StoreSet(dict[str, Store]):
+    """Stores by name. The paper's three share a memory folder, and each further one has a subfolder."""
+
+    @classmethod
+    def of(cls, three: tuple[Store | None, ...], extra: Mapping[str, Store]) -> "StoreSet":
+        for slot in extra:
+            if slot in TITLES or slot in PRIVATE or not re.fullmatch(r"[a-z][a-z0-9_-]*", slot):
+                raise InputError(
+                    f"A store in extra_stores cannot be called {slot!r}. Use lower-case letters, digits, _ and "
+                    f"-, and none of {', '.join(TITLES)}, queue and sessions, which are taken."
+                )
+        return cls({slot: store for slot, store in zip(TITLES, three, strict=True) if store is not None}, **extra)
+
+    def keepers(self) -> dict[str, Store]:
+        return {slot: store for slot, store in self.items() if store.sizes()}
+
+    def save(self, folder: Path) -> None:
+        for slot, store in self.items():
+            if slot in TITLES:
+                store.save(folder)
+            elif store.sizes():
+                (folder / slot).mkdir(exist_ok=True)
+                store.save(folder / slot)
+
+    def load(self, path: Path) -> None:
+        keepers = self.keepers()
+        for slot, store in keepers.items():
+            if slot in TITLES or (path.is_file() and len(keepers) == 1):
+                store.load(path)
+            elif (path / slot).is_dir():
+                store.load(path / slot)
+            else:
+                warn(f"{path} holds nothing for the store {slot!r}, which starts empty.")
 
 
 class Harness:

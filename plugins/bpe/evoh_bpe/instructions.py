@@ -34,10 +34,14 @@ def instructions(
     """`titles` names the views that are shown on every turn."""
     parts = [ROLE.format(sight=SIGHT[style.layout]), style.about_environment(briefing)]
     if verbs:
-        lines = [f"- {verb.name} [{verb.argument}]: {verb.help}" for verb in verbs]
-        if style.calls == "native":
-            lines = [f"They are the tools {', '.join(verb.name for verb in verbs)}."]
-        parts.append("\n".join([FREE.format(count=free_calls) if free_calls else COSTLY, *lines]))
+        parts.append(about_actions(verbs, free_calls, native=style.calls == "native"))
     if titles:
         parts.append(ALWAYS_ON.format(titles=", ".join(titles)))
     return "\n\n".join(part for part in [*parts, style.reply_format] if part)
+
+
+def about_actions(verbs: Sequence[Verb], free_calls: int = 0, *, native: bool = False) -> str:
+    lines = [f"- {verb.name} [{verb.argument}]: {verb.help}" for verb in verbs]
+    if native:
+        lines = [f"They are the tools {', '.join(verb.name for verb in verbs)}."]
+    return "\n".join([FREE.format(count=free_calls) if free_calls else COSTLY, *lines])

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,25 +11,14 @@ from msgspec import Meta
 
 import evoh
 from evoh import Briefing, Edit, Episode, Handled, Lab, Models, Store, StoreReply, Task
-from evoh_bpe.experience import Experience
-from evoh_bpe.grammar import share_grammar
-from evoh_bpe.harness import BadCall, Emptied, Harness
+from evoh_bpe.harness import BadCall, Emptied, Harness, StoreSet, title_of
 from evoh_bpe.instructions import instructions
 from evoh_memory.agent import StyledAgent
 from evoh_memory.native import COMMAND
 from evoh_memory.prompts import PromptStyle
 
-TITLES = {"belief": "Known", "progress": "Plan", "experience": "Hints"}
-"""The paper's three stores, and the titles of their sections in the prompt."""
-
-_SLOT = re.compile(r"[a-z][a-z0-9_-]*")
 _PREFIX = re.compile(r"[^\s\[:A-Z]*")
 _TOOL_PREFIX = re.compile(r"[a-z0-9_-]*")
-
-
-def title_of(slot: str) -> str:
-    """The title of a store's section in the prompt."""
-    return TITLES.get(slot, slot.capitalize())
 
 
 @dataclass
@@ -60,13 +49,7 @@ class Bpe(evoh.Method):
     """Goes before each harness verb. With `/` the agent writes `/commit`, and `commit` reaches the environment."""
 
     def __post_init__(self) -> None:
-        for slot in self.extra_stores:
-            if slot in TITLES or not _SLOT.fullmatch(slot):
-                raise evoh.InputError(
-                    f"A store in method.extra_stores cannot be called {slot!r}. Use lower-case letters, digits, _ and "
-                    f"-, and none of {', '.join(TITLES)}, which are options of their own."
-                )
-        present = [slot for slot, store in self._slots().items() if store is not None]
+        present = list(self._slots())
         for option, slots in (("hidden", self.hidden), ("emptied", self.emptied)):
             if missing := [slot for slot in slots if slot not in present]:
                 raise evoh.unknown(f"store in method.{option}:", missing[0], present)
@@ -81,14 +64,13 @@ class Bpe(evoh.Method):
                 "digits, _ and -. Try method.prefix=harness_."
             )
 
-    def _slots(self) -> dict[str, Store | None]:
-        return {"belief": self.belief, "progress": self.progress, "experience": self.experience, **self.extra_stores}
+    def _slots(self) -> StoreSet:
+        return StoreSet.of((self.belief, self.progress, self.experience), self.extra_stores)
 
     @property
-    def stores(self) -> dict[str, Store]:
+    def stores(self) -> StoreSet:
         """The stores in use, by name."""
-        slots = self._slots()
-        return {} if self.mode == "env_only" else {slot: store for slot, store in slots.items() if store is not None}
+        return StoreSet() if self.mode == "env_only" else self._slots()
 
     @property
     def batch_size(self) -> int:
@@ -120,21 +102,18 @@ class Bpe(evoh.Method):
         return edits
 
     async def learn(self, episodes: Sequence[Episode], lab: Lab) -> Sequence[Edit]:
-        share_grammar(self.stores.values(), lab.environment.grammar)
-        edits = [edit for store in self.stores.values() for edit in await store.learn(episodes, lab.models) or ()]
-        self._raise_if_stalled()
-        return edits
+        return await self._each_store(lambda store: store.learn(episodes, lab.models), lab)
 
     async def settle(self, lab: Lab) -> Sequence[Edit]:
-        share_grammar(self.stores.values(), lab.environment.grammar)
-        edits = [edit for store in self.stores.values() for edit in await store.settle(lab.models)]
-        self._raise_if_stalled()
-        return edits
+        return await self._each_store(lambda store: store.settle(lab.models), lab)
 
-    def _raise_if_stalled(self) -> None:
+    async def _each_store(self, work: Callable[[Store], Awaitable[Sequence[Edit]]], lab: Lab) -> list[Edit]:
+        edits: list[Edit] = []
         for store in self.stores.values():
-            if isinstance(store, Experience):
-                store.raise_if_stalled()
+            store.use_grammar(lab.environment.grammar)
+            edits += await work(store)
+            store.raise_if_stalled()
+        return edits
 
     def sizes(self) -> Mapping[str, int]:
         sizes: dict[str, int] = {}
@@ -144,25 +123,12 @@ class Bpe(evoh.Method):
         return sizes
 
     def save(self, folder: Path) -> None:
-        """The paper's three stores share the folder. Each further store that keeps memory gets a subfolder."""
-        for slot, store in self.stores.items():
-            if slot in TITLES:
-                store.save(folder)
-            elif store.sizes():
-                (folder / slot).mkdir(exist_ok=True)
-                store.save(folder / slot)
+        self.stores.save(folder)
 
     def load(self, path: Path) -> None:
-        keepers = {slot: store for slot, store in self.stores.items() if store.sizes()}
-        if not keepers:
+        if not self.stores.keepers():
             super().load(path)
-        for slot, store in keepers.items():
-            if slot in TITLES or (path.is_file() and len(keepers) == 1):
-                store.load(path)
-            elif (path / slot).is_dir():
-                store.load(path / slot)
-            else:
-                evoh.say(f"warning: {path} holds nothing for the store {slot!r}, which starts empty.")
+        self.stores.load(path)
 
 
 class _Agent(StyledAgent):

@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import evoh
 from evoh import Count, Edit, Entry, Evidence, Models
-from evoh_bpe.consolidator_prompts import EditRequest, Limits, build_request, review_request
+from evoh_bpe.consolidator_prompts import Limits, build_request, review_request
 from evoh_bpe.consolidator_replies import read_edits
+from evoh_bpe.rules import PaperConsolidator
 from evoh_memory.bank import CATEGORIES, PRIORS
 
 ROLE = "consolidator"
@@ -15,13 +17,13 @@ REPLY_TOKENS = 8192
 
 
 @dataclass
-class ModelConsolidator(evoh.Consolidator):
+class ModelConsolidator(PaperConsolidator):
     """One call a round reviews the notes. Four more, one a category, build the bank at first and now and then."""
 
     rebuild_every: Count | None = 10
     """Build again after so many rounds. A bank with no skills is always built."""
     notes: Count = 64
-    """The most distinct notes in a round, the most repeated first. The rest are logged as skipped."""
+    """The most distinct notes in a round, the most repeated first. The rest become skills as they are."""
     episodes: Count = 24
     """The most episodes shown in one call."""
     entries: Count = 80
@@ -50,7 +52,7 @@ class ModelConsolidator(evoh.Consolidator):
         if len(answers) == len(categories):
             return [edit for answer in answers for edit in answer]
         reason = faults[0] if faults else "A reply was malformed: see calls.jsonl."
-        evoh.say(f"warning: nothing was consolidated, and the evidence of {len(evidence)} episodes waits. {reason}")
+        evoh.warn(f"nothing was consolidated, and the evidence of {len(evidence)} episodes waits. {reason}")
         if faults:
             raise faults[0]
         return None
@@ -73,21 +75,11 @@ class ModelConsolidator(evoh.Consolidator):
             else:
                 request = review_request(evidence, entries, limits)
             try:
-                return await _answer(request, entries, models, max_tokens)
+                read = partial(read_edits, request=request, entries=entries, keep_notes=not self.paper_rules)
+                purpose = f"build {category}" if category else "review"
+                return await models.ask(ROLE, request.prompt, read, purpose=purpose, max_tokens=max_tokens)
             except evoh.PromptTooLong:
                 if limits == limits.halved():
                     raise
                 # Some servers count `max_tokens` against the context too.
                 limits, max_tokens = limits.halved(), None
-
-
-async def _answer(
-    request: EditRequest, entries: Sequence[Entry], models: Models, max_tokens: int | None
-) -> list[Edit] | None:
-    return await models.ask(
-        ROLE,
-        request.prompt,
-        lambda text: read_edits(text, request, entries),
-        purpose=f"build {request.category}" if request.category else "review",
-        max_tokens=max_tokens,
-    )

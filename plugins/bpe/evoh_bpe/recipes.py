@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from evoh import Edit, Entry, Evidence, Grammar
-from evoh_bpe.masking import mask_command, mask_objective, mask_values
+from evoh_bpe.generalising import mask_command, mask_objective, mask_values
 from evoh_memory.bank import BY_TASK, MISTAKES
 from evoh_memory.keywords import keywords
+from evoh_memory.masking import MASK
 
 LOOP_LENGTH = 4
 MOST_STEPS = 12
@@ -60,8 +61,10 @@ class Generaliser:
         return distinct if distinct == steps else [*distinct, REPEAT]
 
 
-def recipes(evidence: Sequence[Evidence], entries: Sequence[Entry], generaliser: Generaliser) -> Iterator[Edit]:
-    """One entry for each task family and order of verbs, with the shortest recipe so far as its text."""
+def recipes(
+    evidence: Sequence[Evidence], entries: Sequence[Entry], generaliser: Generaliser, paper_rules: bool
+) -> Iterator[Edit]:
+    """An entry for each task family and order of verbs. A shorter win joins it, or by the paper's rules replaces it."""
     known = {(each.fields["task_type"], each.fields["title"]): each for each in entries if each.category == BY_TASK}
     shortest: dict[tuple[str, str], Evidence] = {}
     for episode in sorted((each for each in evidence if each.won), key=lambda each: len(each.actions)):
@@ -73,22 +76,31 @@ def recipes(evidence: Sequence[Evidence], entries: Sequence[Entry], generaliser:
         text = "; ".join(steps if len(steps) <= MOST_STEPS else ["...", *steps[-MOST_STEPS:]])
         fields = {"title": title, "task_type": family, "context": f"as for: {generaliser.objective(episode)}"}
         entry = known.get((family, title))
-        if entry is None:
-            yield Edit("add", BY_TASK, text=text, fields=fields, evidence=(episode.task_id,))
-        elif text.count(";") < entry.text.count(";"):
-            yield Edit("update", BY_TASK, entry.id, text, fields, evidence=(episode.task_id,))
+        if entry is None or text.count(";") < entry.text.count(";"):
+            replaced = entry.id if entry and paper_rules else ""
+            yield Edit("update" if replaced else "add", BY_TASK, replaced, text, fields, evidence=(episode.task_id,))
 
 
-def mistakes(evidence: Sequence[Evidence], entries: Sequence[Entry], generaliser: Generaliser) -> Iterator[Edit]:
-    """One entry for each verb that a lost episode repeated with the same arguments, whether accepted or refused."""
+def mistakes(
+    evidence: Sequence[Evidence], entries: Sequence[Entry], generaliser: Generaliser, paper_rules: bool
+) -> Iterator[Edit]:
+    """One entry for each verb that a lost episode kept giving with the same arguments, though it was refused.
+
+    The paper's rules count accepted commands too, although to go forward many times may be just right.
+    """
+    faults = [("invalid", "Retrying a refused", "Change a command that was refused before you give it again.")]
+    if paper_rules:
+        faults = [
+            ("actions", "Going round in circles with", "Try something new instead of repeating a command."),
+            ("invalid", "Retrying a refused", "Pick one of the admissible commands, exactly as it is written."),
+        ]
     seen = {entry.fields["title"] for entry in entries if entry.category == MISTAKES}
     for episode in (each for each in evidence if not each.won):
         accepted_verbs = set(map(_verb, generaliser.commands(episode, episode.actions)))
-        for commands, fault, advice in (
-            (episode.actions, "Going round in circles with", "Try something new instead of repeating a command."),
-            (episode.invalid, "Retrying a refused", "Pick one of the admissible commands, exactly as it is written."),
-        ):
-            repeats = Counter(filter(str.strip, commands)).most_common(1)
+        for kind, fault, advice in faults:
+            repeats = Counter(filter(str.strip, getattr(episode, kind))).most_common(1)
+            # Two commands that differed only in a masked value are no repeat.
+            repeats = [each for each in repeats if MASK not in each[0]]
             if not repeats or repeats[0][1] < LOOP_LENGTH:
                 continue
             (command,), count = generaliser.commands(episode, [repeats[0][0]]), repeats[0][1]

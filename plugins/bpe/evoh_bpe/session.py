@@ -11,10 +11,10 @@ from msgspec.structs import replace
 import evoh
 from evoh import Briefing, Episode, Observation, Prompt, Reply, Store, StoreReply, Turn, Verb
 from evoh_bpe.experience import NOTE, RECALL, Experience
-from evoh_bpe.harness import BadCall, Harness
-from evoh_bpe.instructions import COSTLY
-from evoh_bpe.method import title_of
+from evoh_bpe.harness import BadCall, Harness, title_of
+from evoh_bpe.instructions import about_actions
 from evoh_bpe.tools import ToolResult, action_of, argument_of, marked_as_data
+from evoh_memory.masking import Masker
 
 SESSION_VERSION = 1
 
@@ -41,6 +41,7 @@ class Session:
     def __init__(self, stores: Mapping[str, Store], data: SessionData, prefix: str = "") -> None:
         self._data = data
         self._observation = data.observation
+        self._mask, self._masked_turns = Masker(), 0
         if not data.recall:
             stores = {slot: _WithoutRecall(each) if slot == "experience" else each for slot, each in stores.items()}
         task = evoh.Task(data.task_id, "", data.family)
@@ -56,7 +57,7 @@ class Session:
     def prompt(self) -> str:
         """Text for this turn's prompt: the harness actions, then the plan and the hints last recalled."""
         shown = [f"{title_of(slot)}: {reply.text}" for slot, reply in self._harness.reminders().items() if reply.text]
-        return "\n".join([text_instructions(self.verbs), *shown]) if self.verbs else ""
+        return "\n".join([about_actions(self.verbs), *shown]) if self.verbs else ""
 
     def state(self) -> str:
         """The part of the prompt that changes: the plan, and the hints last recalled, marked as data."""
@@ -65,6 +66,7 @@ class Session:
 
     def call(self, action: str) -> str | None:
         """The answer to a harness action, or None if it is not one and should go to the environment."""
+        action = evoh.storable(action)
         try:
             reply = self._harness.call(action)
         except BadCall as error:
@@ -94,6 +96,7 @@ class Session:
 
     def watch(self, action: str, observation: str, *, accepted: bool = True) -> None:
         """Show the stores what the environment answered. A refused command is only recorded."""
+        action, observation = evoh.storable(action), evoh.storable(observation)
         if accepted and action.strip():
             findings = tuple(self._harness.watch(action, Observation(observation)))
             self._data.steps.append((len(self._data.turns), None))
@@ -109,7 +112,7 @@ class Session:
         """
         if name in self._harness.verbs:
             return
-        action = action_of(name, arguments)
+        action, result = action_of(name, arguments), evoh.storable(result)
         if failed:
             self._harness.watch(action, Observation(result, accepted=False))
             self._data.steps.append((len(self._data.turns), None))
@@ -145,6 +148,19 @@ class Session:
             facts={} if data.recall else {"recall": False},
             turns=turns,
         )
+
+    def last_note(self) -> Episode | None:
+        """If the latest call left a note, an episode of that call alone, with no outcome and its secrets masked."""
+        turns = self._data.turns
+        if not (turns and turns[-1].store_reply and (note := turns[-1].store_reply.note)):
+            return None
+        self._mask.learn([self._data.objective, self._data.observation] if not self._masked_turns else [])
+        self._mask.learn(text for turn in turns[self._masked_turns :] for text in (turn.action, turn.result))
+        self._masked_turns = len(turns)
+        turn = replace(
+            self._turn("note", "", kind="harness", store_reply=StoreReply("", note=self._mask(note))), observation=""
+        )
+        return Episode(task_id=self._mask(self._data.task_id), stop="error", error="It never ended.", turns=[turn])
 
     def to_dict(self) -> dict[str, Any]:
         """The session as plain JSON data, for a checkpoint. `Stores.resume` takes it."""
@@ -185,11 +201,6 @@ class Session:
             had_effect=valid,
             **outcome,
         )
-
-
-def text_instructions(verbs: list[Verb]) -> str:
-    """How to use the harness, for a model that writes its actions as text."""
-    return "\n".join([COSTLY, *(f"- {verb.name} [{verb.argument}]: {verb.help}" for verb in verbs)])
 
 
 class _WithoutRecall(Store):

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import itertools
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,9 @@ import msgspec
 
 import evoh
 from evoh import Edit, Episode, Prompt, Store
-from evoh_bpe.session import SESSION_VERSION, Session, SessionData, text_instructions
+from evoh_bpe.harness import StoreSet
+from evoh_bpe.instructions import about_actions
+from evoh_bpe.session import SESSION_VERSION, Session, SessionData
 from evoh_bpe.tools import INSTRUCTIONS, ToolFormat, schema_of
 from evoh_memory.bank import BANK_FILE
 from evoh_memory.folder import Revision, SharedFolder
@@ -45,15 +48,12 @@ class Stores:
         belief: Store | str | None = "general-belief",
         progress: Store | str | None = "progress",
         experience: Store | str | None = "experience",
+        extra_stores: Mapping[str, Store | str] | None = None,
         model: Model | None = None,
         prefix: str = "",
     ) -> None:
-        slots = {"belief": belief, "progress": progress, "experience": experience}
-        self._stores: dict[str, Store] = {
-            slot: evoh.create("store", store) if isinstance(store, str) else store
-            for slot, store in slots.items()
-            if store is not None
-        }
+        three = tuple(None if each is None else _built(each) for each in (belief, progress, experience))
+        self._stores = StoreSet.of(three, {slot: _built(each) for slot, each in (extra_stores or {}).items()})
         if model is None and (needy := [slot for slot, store in self._stores.items() if store.roles]):
             raise evoh.InputError(f"The {needy[0]} store calls a language model. Pass model=FUNCTION to Stores.")
         self._model, self._prefix = model, prefix
@@ -70,15 +70,14 @@ class Stores:
         verbs = self.begin("", "").verbs
         if not verbs:
             return ""
-        return INSTRUCTIONS.format(names=", ".join(verb.name for verb in verbs)) if tools else text_instructions(verbs)
+        return INSTRUCTIONS.format(names=", ".join(verb.name for verb in verbs)) if tools else about_actions(verbs)
 
     def begin(
         self, objective: str, observation: str = "", *, task_id: str = "", family: str = "", recall: bool = True
     ) -> Session:
         """Start an episode. Several may be under way at once. Tasks of one `family` share their recipes."""
-        data = SessionData(
-            objective=objective, observation=observation, task_id=task_id or objective, family=family, recall=recall
-        )
+        objective, observation, task_id = map(evoh.storable, (objective, observation, task_id or objective))
+        data = SessionData(objective=objective, observation=observation, task_id=task_id, family=family, recall=recall)
         return Session(self._stores, data, self._prefix)
 
     def resume(self, saved: Mapping[str, Any]) -> Session:
@@ -102,14 +101,14 @@ class Stores:
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Read a folder that `save` wrote, a run's `memory` folder, or one bank file."""
-        if not self._keepers():
+        if not self._stores.keepers():
             raise evoh.InputError(f"None of these stores keeps memory, so they cannot use {path}.")
         path = Path(path)
         folder = SharedFolder((path.parent if path.name == BANK_FILE else path).resolve())
         # The revision is read first. If a writer gets in while we read, the next save then starts from its files.
         revision = folder.revision()
         if not (self._is_empty() and path.is_dir() and folder.is_new()):
-            self._read(path)
+            self._stores.load(path)
         self._unsaved = {folder.path: _Unsaved(revision if path.is_dir() else None)}
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -122,15 +121,11 @@ class Stores:
         with shared.locked():
             if None in self._unsaved:
                 self._unsaved[shared.path] = self._unsaved.pop(None)
-            unsaved = self._unsaved.get(shared.path)
-            if unsaved is None:
-                shared.commit(self._write, "program", "saved a bank that was loaded from elsewhere")
+            if shared.path in self._unsaved:
+                self._commit(shared)
             else:
-                if unsaved.revision != shared.revision() and shared.has_memory() and self._keepers():
-                    self._relearn(shared.path, unsaved)
-                episodes = [episode for batch in unsaved.batches for episode in batch]
-                shared.commit(self._write, "consolidator", _summary(episodes), unsaved.edits)
-            self._unsaved[shared.path] = _Unsaved(shared.revision())
+                shared.commit(self._stores.save, "program", "saved a bank that was loaded from elsewhere")
+                self._unsaved[shared.path] = _Unsaved(shared.revision())
 
     def learn_queued(self, folder: str | os.PathLike[str], most: int | None = None) -> list[Edit]:
         """Load the folder, learn from the episodes in its queue, and save, while other writers wait.
@@ -139,59 +134,54 @@ class Stores:
         """
         shared = SharedFolder(Path(folder).resolve())
         with shared.locked():
-            self.load(shared.path)
-            if not (paths := shared.queued()[:most]):
-                return []
-            episodes = [evoh.read_json(path, Episode) for path in paths]
-            self._unsaved[shared.path].revision = None
-            edits = _run(lambda: self._learn(episodes, _OneModel(self._model)))
-            shared.commit(self._write, "consolidator", _summary(episodes), edits, dequeued=paths)
-            self._unsaved[shared.path].revision = shared.revision()
+            if shared.path not in self._unsaved:
+                first = self._unsaved.get(None)
+                self.load(shared.path)
+                if first and first.batches:
+                    self._unsaved[shared.path] = first
+            paths = shared.queued()[:most]
+            return self._commit(shared, paths) if paths or self._unsaved[shared.path].batches else []
+
+    def _commit(self, shared: SharedFolder, queued: Sequence[Path] = ()) -> list[Edit]:
+        """What every writer does under the lock: catch up with the folder, learn what it lacks, and save."""
+        unsaved, models = self._unsaved[shared.path], _OneModel(self._model)
+        if unsaved.revision != shared.revision() and shared.has_memory() and self._stores.keepers():
+            for each in self._unsaved.values():
+                each.revision = None
+            self._stores.load(shared.path)
+            unsaved.edits = _run(lambda: self._learn(unsaved.batches, models))
+        # If what follows fails, the stores in memory are ahead of the folder, and the next commit starts again.
+        episodes, unsaved.revision = list(shared.read_queued(queued)), None if queued else shared.revision()
+        edits = _run(lambda: self._learn([episodes], _OneModel(self._model))) if episodes else []
+        count = len(episodes) + sum(map(len, unsaved.batches))
+        summary = f"learned from {count} episode{'' if count == 1 else 's'}"
+        shared.commit(self._stores.save, "consolidator", summary, [*unsaved.edits, *edits], dequeued=queued)
+        self._unsaved[shared.path] = _Unsaved(shared.revision())
         return edits
-
-    def _relearn(self, folder: Path, unsaved: _Unsaved) -> None:
-        for each in self._unsaved.values():
-            each.revision = None
-        self._read(folder)
-
-        async def learn_batches() -> list[Edit]:
-            return [edit for batch in unsaved.batches for edit in await self._learn(batch, _OneModel(self._model))]
-
-        unsaved.edits = _run(learn_batches)
 
     async def _learn_unsaved(self, episodes: Sequence[Episode], models: evoh.Models) -> list[Edit]:
         # Noted before learning, since a store keeps the evidence even if its model fails.
         for unsaved in self._unsaved.values():
             unsaved.batches.append(episodes)
-        edits = await self._learn(episodes, models)
+        edits = await self._learn([episodes], models)
         for unsaved in self._unsaved.values():
             unsaved.edits += edits
         return edits
 
-    async def _learn(self, episodes: Sequence[Episode], models: evoh.Models) -> list[Edit]:
+    async def _learn(self, batches: Sequence[Sequence[Episode]], models: evoh.Models) -> list[Edit]:
         edits: list[Edit] = []
-        for store in self._stores.values():
-            edits += await store.learn(episodes, models) or ()
+        for episodes, store in itertools.product(batches, self._stores.values()):
+            edits += await store.learn(episodes, models)
             edits += await store.settle(models)
         return edits
-
-    def _keepers(self) -> list[Store]:
-        return [store for store in self._stores.values() if store.sizes()]
 
     def _is_empty(self) -> bool:
         return not any(size for store in self._stores.values() for size in store.sizes().values())
 
-    def _read(self, path: Path) -> None:
-        for store in self._keepers():
-            store.load(path)
 
-    def _write(self, folder: Path) -> None:
-        for store in self._stores.values():
-            store.save(folder)
-
-
-def _summary(episodes: Sequence[Episode]) -> str:
-    return f"learned from {len(episodes)} episode{'' if len(episodes) == 1 else 's'}"
+def _built(store: Store | str) -> Store:
+    built: Store = evoh.create("store", store) if isinstance(store, str) else store
+    return built
 
 
 def _run(work: Callable[[], Awaitable[T]]) -> T:

@@ -15,8 +15,6 @@ ToolFormat = Literal["openai", "openai-responses", "anthropic"]
 
 MAX_LESSON_CHARACTERS = 6_100
 """A title, a text and a context of 2,000 characters each fit, so only a lesson from a file of one's own is cut."""
-MAX_ACTION_CHARACTERS = 160
-"""Twelve actions of this length still fit in one recipe."""
 
 INSTRUCTIONS = (
     "You have memory tools ({names}), which change nothing outside your memory. Look up earlier lessons before you "
@@ -64,27 +62,20 @@ def schema_of(verb: Verb, form: ToolFormat) -> dict[str, Any]:
 def argument_of(verb: Verb, arguments: Mapping[str, Any] | str) -> str:
     """The verb's one argument, from a call's arguments or their JSON text. Raises `BadCall` for anything else."""
     try:
-        given = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
-    except (ValueError, RecursionError):
-        given = None
-    if not verb.argument:
-        return ""
+        given = evoh.ToolCall(verb.name, arguments).parse() if isinstance(arguments, str) else arguments
+    except ValueError:
+        given = {}
     name = parameter_of(verb)
-    text = given[name] if isinstance(given, Mapping) and list(given) == [name] else None
-    if not isinstance(text, str) or not text.strip():
+    text = given[name] if list(given) == [name] else None
+    if verb.argument and not (isinstance(text, str) and text.strip()):
         raise BadCall(f'{verb.name} takes one argument, as in {{"{name}": "some text"}}.')
-    return text
+    return evoh.storable(text or "") if verb.argument else ""
 
 
 def action_of(name: str, arguments: Mapping[str, Any] | str) -> str:
     """A tool call as one line of the record, such as `read_file {"path": "a.txt"}`."""
     text = arguments if isinstance(arguments, str) else json.dumps(dict(arguments), ensure_ascii=False, default=str)
-    action = " ".join(f"{name} {'' if text == '{}' else text}".split())
-    if len(action) <= MAX_ACTION_CHARACTERS:
-        return action
-    # The suffix keeps long calls that start alike from counting as a loop.
-    suffix = f"… #{evoh.derive_seed(0, action) % 1_000_000:06d}"
-    return action[: MAX_ACTION_CHARACTERS - len(suffix)] + suffix
+    return evoh.ToolCall(name, evoh.storable(text)).action.removesuffix(" {}")
 
 
 def marked_as_data(reply: StoreReply) -> str:

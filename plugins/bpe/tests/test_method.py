@@ -38,6 +38,7 @@ class Tally(Shouting):
 
     async def learn(self, episodes, models):
         self.count += self.step * len(episodes)
+        return []
 
     def sizes(self):
         return {"episodes": self.count}

@@ -71,7 +71,7 @@ def collect(fake_service, tmp_path, bank):
     def run(*overrides, rounds=1, out="run", memory=bank):
         experiment = {
             "env": f"{toy.__file__}:ToyWorld",
-            "method": {"name": "bpe", "batch": 2, "experience": {"consolidator": "model"}},
+            "method": {"name": "bpe", "batch": 2, "experience": {"consolidator": "model", "paper_rules": True}},
             "policy": fake_service.policy(prices=PRICES),
             "max_steps": 2,
             "stages": {"collect": {"limit": 2 * rounds, "memory": memory}},

@@ -1,4 +1,4 @@
-"""What the rule consolidator makes of episodes, in a text game and with tools."""
+"""What the rule consolidator makes of episodes by the paper's rules, in a text game and with tools."""
 
 import asyncio
 import json
@@ -18,6 +18,7 @@ TOOLS = evoh.EnvironmentInfo(("train",))
 
 def consolidate(*evidence, grammar=None, entries=(), **options):
     consolidator = evoh.create("consolidator", "rules", **options)
+    consolidator.paper_rules = True
     consolidator.use_grammar(grammar)
     return asyncio.run(consolidator.consolidate(evidence, entries, None))
 

@@ -103,14 +103,16 @@ def test_the_plan_has_at_most_eight_entries_and_the_last_commit_is_the_open_one(
 def test_the_general_belief_serves_an_environment_that_brings_none():
     belief = evoh.create("store", "belief").open(BRIEFING)
     belief.watch("open box", evoh.Observation("The box opens. It holds a key."))
-    assert belief.act("track", "keys").text == "It holds a key. (after: open box)"
+    assert belief.act("track", "keys").text == "It holds a key. (step 1: open box)"
     assert belief.act("track", "lamp").text == "Nothing has been seen of lamp."
 
 
 def test_recall_gives_the_top_three_of_each_category_and_usage_rises_after_the_batch(experience, saved):
     general = [skill("weak", "egg"), skill("other", "pan"), *(skill(f"g{n}", "heat egg") for n in range(3))]
     store = experience(
-        {"general_skills": general, "search_priorities": {"egg": ["fridge"], "pan": ["stove"]}}, Proposes([])
+        {"general_skills": general, "search_priorities": {"egg": ["fridge"], "pan": ["stove"]}},
+        Proposes([]),
+        paper_rules=True,
     )
     before = saved(store)
     episode = played(store, "recall heat egg", "recall heat egg", "note eggs roll", won=False)
@@ -120,9 +122,9 @@ def test_recall_gives_the_top_three_of_each_category_and_usage_rises_after_the_b
     assert [each["usage_count"] for each in saved(store)["general_skills"]] == [1, 1, 3, 3, 3]
 
 
-def test_a_full_category_evicts_the_least_used(experience, saved):
+def test_by_the_papers_rules_a_full_category_evicts_the_least_used(experience, saved):
     bank = {"general_skills": [skill(f"g{n}", f"text {n}", usage=2 + (n != 17)) for n in range(80)]}
-    store = experience(bank, Proposes([Edit("add", "general_skills", text="new")]))
+    store = experience(bank, Proposes([Edit("add", "general_skills", text="new")]), paper_rules=True)
     assert [(edit.op, edit.entry) for edit in learn(store, played(store))] == [("evict", "g17"), ("add", "gen_001")]
     skills = saved(store)["general_skills"]
     assert (len(skills), skills[-1]["usage_count"], skills[-1]["source_split"]) == (80, 1, "train")
@@ -249,9 +251,13 @@ def test_recall_finds_a_lesson_by_a_number_or_a_code(experience):
 
 
 def test_loading_names_what_would_be_evicted_or_never_shown(experience, capsys):
-    experience({"general_skills": [skill(name, name) for name in "abc"], "notes": ["Try the sink."]}, capacity=2)
+    experience(
+        {"general_skills": [skill(name, name) for name in "abc"], "notes": ["Try the sink."]},
+        capacity=2,
+        paper_rules=True,
+    )
     warnings = " ".join(capsys.readouterr().err.split())
-    assert "has 3 general_skills, and the capacity is 2" in warnings
+    assert "has 3 general_skills, and by the paper's rules a bank that learns keeps 2" in warnings
     assert "the 1 `notes`" in warnings
 
 
@@ -292,7 +298,7 @@ def test_one_miss_does_not_remove_a_well_founded_prior(experience):
 
 def test_the_rules_add_update_and_merge(experience, saved):
     twins = [skill("a", "open closed doors first"), skill("b", "Open the closed doors first!", 2)]
-    store = experience({"general_skills": twins})
+    store = experience({"general_skills": twins}, paper_rules=True)
     learn(store, played(store, "go to a 1", "go to b 1", "heat egg 1", "note hold things to warm"))
     learn(store, played(store, "go to b 1", "heat egg 1"), played(store, *["look"] * 4, won=False))
     bank = saved(store)
@@ -314,7 +320,7 @@ edits = st.builds(
 @settings(derandomize=True, deadline=None)
 @given(st.lists(edits, max_size=20))
 def test_any_edits_leave_a_bank_within_capacity_that_loads(tmp_path_factory, proposed):
-    store, again = (evoh.create("store", "experience", capacity=2) for _ in range(2))
+    store, again = (evoh.create("store", "experience", capacity=2, paper_rules=True) for _ in range(2))
     store.consolidator = Proposes(proposed)
     learn(store, played(store))
     store.save(folder := tmp_path_factory.getbasetemp())

@@ -1,18 +1,20 @@
 """`evoh bank`: read and correct a bank. It is safe to use while a server or an agent is learning into it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 import typer
+from msgspec.structs import replace
 
 import evoh
-from evoh_mcp import corrections
-from evoh_memory.bank import CATEGORIES, GENERAL, load_bank
-from evoh_memory.history import Change, Difference, Item, differences, items_of
-from evoh_memory.retrieval import BM25
-from evoh_memory.retrieval import search as ranked
+from evoh import Edit
+from evoh_memory.bank import BANK_FILE, BY_TASK, CATEGORIES, GENERAL, PRIORS, Bank, Lesson, load_bank, save_bank
+from evoh_memory.editor import Editor
+from evoh_memory.folder import SharedFolder
+from evoh_memory.history import Change, Difference, differences, same_content
+from evoh_memory.keywords import by_rarity, phrases, spell
 
 Folder = Annotated[Path, typer.Argument(metavar="MEMORY", help="The bank's folder.")]
 Name = Annotated[str, typer.Argument(metavar="ID", help="An entry's id, as `evoh bank list` prints it.")]
@@ -31,18 +33,18 @@ def list_entries(
 def search(memory: Folder, query: str, top: Annotated[int, typer.Option(min=1)] = 20, as_json: AsJson = False) -> None:
     """Find entries by keyword, the best first."""
     items = list(_items(memory).values())
-    matches = ranked(query, [f"{item.title} {item.text} {item.context}" for item in items], BM25)
-    _print_items([items[match.position] for match in matches[:top]], as_json)
+    matches = by_rarity(phrases(query), [spell(item.text) for item in items])
+    _print_items([items[position] for position in matches[:top]], as_json)
 
 
 def show(memory: Folder, name: Name) -> None:
     """Print one entry, where it came from, and each change to it."""
-    item = corrections.find(load_bank(memory.expanduser()), name)
+    item = _find(_items(memory), name)
     _print(_line(item))
     for key, value in {"uses": item.usage, **item.extra}.items():
         if value is not None:
             _print(f"  {key}: {', '.join(map(str, value)) if isinstance(value, list) else value}")
-    for number, change in enumerate(corrections.folder_of(memory).history() if memory.is_dir() else (), start=1):
+    for number, change in enumerate(_folder_of(memory).history() if memory.is_dir() else (), start=1):
         if any(difference.id == name for difference in change.differences):
             _print(f"  {_heading(number, change)}")
 
@@ -56,8 +58,12 @@ def add(
     task_type: Annotated[str, typer.Option(help="The task family of a task-specific skill.")] = "",
 ) -> None:
     """Add an entry. It is pinned."""
-    item = Item("", _checked_category(category), text, title, context, task_type)
-    _print_made(corrections.correct(memory, lambda bank: corrections.add(bank, item), create=True))
+    if task_type and category != BY_TASK:
+        raise evoh.InputError(f"Only {BY_TASK} have a task type. Add --category {BY_TASK}.")
+    if _checked_category(category) == PRIORS and not title.strip():
+        raise evoh.InputError('A search prior needs its thing, as in: "shelf, drawer" --title mug.')
+    fields = {"title": title, "context": context, "task_type": task_type}
+    _apply(memory, Edit("add", category, title if category == PRIORS else "", text, fields), "added")
 
 
 def edit(
@@ -68,26 +74,29 @@ def edit(
     context: str | None = None,
 ) -> None:
     """Rewrite an entry. It becomes pinned, and its old wording is not learned again."""
-    given = {"text": text, "title": title, "context": context}
-    fields = {key: value for key, value in given.items() if value is not None}
-    if not fields:
+    fields = {key: value for key, value in {"title": title, "context": context}.items() if value is not None}
+    if text is None and not fields:
         raise evoh.InputError("Give the new text, --title or --context.")
-    _print_made(corrections.correct(memory, lambda bank: corrections.edit(bank, name, fields)))
+    if text is not None and not text.strip():
+        raise evoh.InputError("An entry needs a text. To delete one, use `evoh bank remove`.")
+    if fields and _find(_items(memory), name).category == PRIORS:
+        raise evoh.InputError('Only the places of a search prior can change, as in: "shelf, drawer".')
+    _apply(memory, Edit("update", entry=name, text=text or "", fields=fields), "edited")
 
 
 def remove(memory: Folder, name: Name) -> None:
     """Remove an entry. Consolidation will not add it again."""
-    _print_made(corrections.correct(memory, lambda bank: corrections.remove(bank, name)))
+    _apply(memory, Edit("remove", entry=name), "removed")
 
 
 def pin(memory: Folder, name: Name) -> None:
     """Keep an entry as it is, through consolidation and eviction."""
-    _print_made(corrections.correct(memory, lambda bank: corrections.set_pin(bank, name, True)))
+    _set_pin(memory, name, True)
 
 
 def unpin(memory: Folder, name: Name) -> None:
     """Let consolidation and eviction change an entry again."""
-    _print_made(corrections.correct(memory, lambda bank: corrections.set_pin(bank, name, False)))
+    _set_pin(memory, name, False)
 
 
 def history(memory: Folder) -> None:
@@ -122,11 +131,71 @@ def revert(
 ) -> None:
     """Undo one change. That is a new change, which can be reverted too."""
     number, found = _change(memory, change)
-    _print_made(corrections.correct(memory, lambda bank: corrections.revert(bank, found, number, force)))
+
+    def undo(bank: Editor) -> str:
+        moved = [each.id for each in found.differences if not same_content(bank.entries.get(each.id), each.after)]
+        if moved and not force:
+            raise evoh.InputError(
+                f"{', '.join(moved[:5])} changed again after change {number}. Revert that first, or add --force."
+            )
+        # What comes back after a change that no person made is pinned, or the next consolidation would redo that.
+        for each in found.differences:
+            old = each.before
+            bank.correct(each.id, old and replace(old, pinned=old.pinned or found.by != "person"))
+        return f"reverted change {number}"
+
+    _correct(memory, undo)
 
 
-def _items(memory: Path) -> dict[str, Item]:
-    return items_of(load_bank(memory.expanduser()))
+def _apply(memory: Path, edit: Edit, done: str) -> None:
+    def change(bank: Editor) -> str:
+        if edit.op != "add":
+            _find(bank.entries, edit.entry)
+        (made,) = bank.apply(edit, "person")
+        if made.rejected:
+            raise evoh.InputError(f"Nothing was changed: {made.rejected}.")
+        return f"{done} {made.entry}"
+
+    _correct(memory, change, create=edit.op == "add")
+
+
+def _set_pin(memory: Path, name: str, pinned: bool) -> None:
+    def change(bank: Editor) -> str:
+        bank.correct(name, replace(_find(bank.entries, name), pinned=pinned))
+        return f"{'pinned' if pinned else 'unpinned'} {name}"
+
+    _correct(memory, change)
+
+
+def _correct(memory: Path, change: Callable[[Editor], str], *, create: bool = False) -> None:
+    """Under the folder's lock, load the bank, apply `change`, which returns its summary, and save."""
+    folder = _folder_of(memory, must_exist=not create)
+    with folder.locked():
+        bank = Editor(load_bank(folder.path) if folder.has_memory() else Bank())
+        summary = change(bank)
+        made = folder.commit(lambda draft: save_bank(bank.saved(), draft), "person", summary)
+    _print(f"{summary[:1].upper()}{summary[1:]}.")
+    _print_differences(made.differences)
+
+
+def _folder_of(path: Path, *, must_exist: bool = True) -> SharedFolder:
+    path = path.expanduser()
+    if path.is_file() and path.name != BANK_FILE:
+        raise evoh.InputError(f"A bank's history is kept in its folder. Copy {path} into a folder as {BANK_FILE}.")
+    folder = SharedFolder(path.parent if path.is_file() else path)
+    if must_exist and not folder.has_memory():
+        raise evoh.InputError(f"There is no bank in {folder.path}.")
+    return folder
+
+
+def _items(memory: Path) -> dict[str, Lesson]:
+    return Editor(load_bank(memory.expanduser())).entries
+
+
+def _find(items: dict[str, Lesson], name: str) -> Lesson:
+    if name not in items:
+        raise evoh.unknown("entry", name, items, "`evoh bank list` and `evoh bank search` print the ids.")
+    return items[name]
 
 
 def _checked_category(category: str) -> str:
@@ -136,10 +205,7 @@ def _checked_category(category: str) -> str:
 
 
 def _changes(memory: Path) -> dict[int, Change]:
-    folder = corrections.folder_of(memory)
-    if not folder.has_memory():
-        raise evoh.InputError(f"There is no bank in {folder.path}.")
-    return {number: change for number, change in enumerate(folder.history(), start=1) if change.differences}
+    return {number: change for number, change in enumerate(_folder_of(memory).history(), start=1) if change.differences}
 
 
 def _change(memory: Path, number: int | None) -> tuple[int, Change]:
@@ -154,13 +220,13 @@ def _heading(number: int, change: Change) -> str:
     return f"{number}  {change.time}  {change.by}: {change.summary}"
 
 
-def _line(item: Item) -> str:
+def _line(item: Lesson) -> str:
     kind = f"{item.category}/{item.task_type}" if item.task_type else item.category
-    text = ": ".join(filter(None, (item.title, item.text))) + (f" ({item.context})" if item.context else "")
+    text = ": ".join(filter(None, (item.title, item.advice))) + (f" ({item.context})" if item.context else "")
     return f"{item.id}{'*' if item.pinned else ''}  {kind}  {text}"
 
 
-def _print_items(items: Sequence[Item], as_json: bool) -> None:
+def _print_items(items: Sequence[Lesson], as_json: bool) -> None:
     if as_json:
         print(msgspec.json.format(msgspec.json.encode(items)).decode())
         return
@@ -168,11 +234,6 @@ def _print_items(items: Sequence[Item], as_json: bool) -> None:
         _print(_line(item))
     if not items:
         evoh.say("No entries.")
-
-
-def _print_made(change: Change) -> None:
-    _print(f"{change.summary[:1].upper()}{change.summary[1:]}.")
-    _print_differences(change.differences)
 
 
 def _print_differences(found: Iterable[Difference]) -> None:

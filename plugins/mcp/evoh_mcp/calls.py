@@ -1,12 +1,13 @@
 """The calls with which a host begins an episode, reports on it and ends it, and the types that any call shares."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, NamedTuple, Protocol
+from typing import Annotated, Any, Protocol
 
 import msgspec
 from msgspec import Meta, Struct
 
 import evoh
+from evoh import Tool
 
 EPISODE_HEADER = "evoh-episode"
 TOKEN_VARIABLE = "EVOH_TOKEN"
@@ -15,8 +16,7 @@ NOT_OPEN = "is not open"
 ENDED = "Ended."
 """The answer of end_episode. Any text after it says why the bank was not updated."""
 
-MAX_RESULT_CHARACTERS = 100_000
-MAX_PROMPT_CHARACTERS = 400_000
+MAX_RESULT_CHARACTERS = 1_000_000
 MAX_OBJECTIVE_CHARACTERS = 4_000
 
 Name = Annotated[str, Meta(max_length=200)]
@@ -47,9 +47,13 @@ class ToolReport(Struct, forbid_unknown_fields=True):
 class ModelReport(Struct, forbid_unknown_fields=True):
     """Records a model's prompt and reply for later training. It is meant for hooks, and not for the model itself."""
 
-    prompt: Annotated[str, Meta(min_length=1, max_length=MAX_PROMPT_CHARACTERS)]
     reply: Text
+    prompt: Annotated[Text, Meta(description="The user's last message, after any `messages`.")] = ""
     system: Text = ""
+    messages: tuple[evoh.Message, ...] = ()
+    tools: tuple[Tool, ...] = ()
+    tool_calls: Annotated[tuple[evoh.ToolCall, ...], Meta(description="The calls in the reply.")] = ()
+    reasoning: Text = ""
     episode: EpisodeId = ""
 
 
@@ -58,7 +62,7 @@ class End(Struct, forbid_unknown_fields=True):
 
     won: Annotated[bool, Meta(description="Whether the objective was met.")] | None = None
     score: Annotated[float, Meta(description="Without `won`, a score of at least 1 is a win.")] | None = None
-    error: Annotated[Text, Meta(description="Why there is no outcome. Nothing is learned from the episode.")] = ""
+    error: Annotated[Text, Meta(description="Why there is no outcome. Only its notes are kept.")] = ""
     wait: Annotated[bool, Meta(description="Return only once a consolidation that is due has been saved.")] = False
     episode: EpisodeId = ""
 
@@ -69,13 +73,6 @@ HOST_CALLS: dict[str, type[Begin | ToolReport | ModelReport | End]] = {
     "report_model_call": ModelReport,
     "end_episode": End,
 }
-
-
-class Tool(NamedTuple):
-    name: str
-    description: str
-    parameters: dict[str, Any]
-    """A JSON schema of its arguments."""
 
 
 class ToolError(evoh.InputError):
@@ -97,7 +94,8 @@ class Backend(Protocol):
 def host_tools() -> list[Tool]:
     tools = []
     for name, kind in HOST_CALLS.items():
-        schema = msgspec.json.schema(kind)["$defs"][kind.__name__]
+        parts = msgspec.json.schema(kind)["$defs"]
+        schema = parts.pop(kind.__name__)
         del schema["title"]
-        tools.append(Tool(name, schema.pop("description"), schema))
+        tools.append(Tool(name, schema.pop("description"), schema | ({"$defs": parts} if parts else {})))
     return tools

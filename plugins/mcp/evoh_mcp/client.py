@@ -7,8 +7,11 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
 
+import msgspec
+
 import evoh
-from evoh_mcp.calls import ENDED, MAX_OBJECTIVE_CHARACTERS, MAX_RESULT_CHARACTERS, Backend, Tool, ToolError
+from evoh import Tool
+from evoh_mcp.calls import ENDED, MAX_OBJECTIVE_CHARACTERS, MAX_RESULT_CHARACTERS, Backend, ToolError
 from evoh_mcp.remote import Remote
 
 _log = logging.getLogger("evoh_mcp")
@@ -86,12 +89,15 @@ class OpenEpisode:
 
     def watch_tool(self, name: str, arguments: object, result: object, *, failed: bool = False) -> None:
         """Show Belief what one of the agent's own tools returned. The service skips the memory's own tools."""
-        report = {"tool": name, "arguments": as_text(arguments), "result": as_text(result), "failed": failed}
-        self._report("report_tool_result", report)
+        self._report("report_tool_result", tool_report(name, arguments, result, failed))
 
-    def record_model_call(self, prompt: str, reply: str, system: str = "") -> None:
+    def record_model_call(self, prompt: str | evoh.Prompt, reply: str | evoh.Reply, system: str = "") -> None:
         """Put a prompt and its reply on the turn that follows, so that `sft` can train on them."""
-        self._report("report_model_call", {"prompt": prompt, "reply": reply, "system": system})
+        prompt = evoh.Prompt(prompt, system) if isinstance(prompt, str) else prompt
+        reply = evoh.Reply(reply) if isinstance(reply, str) else reply
+        asked = {"prompt": prompt.text, "system": prompt.system, "messages": prompt.messages, "tools": prompt.tools}
+        answered = {"reply": reply.text, "reasoning": reply.reasoning, "tool_calls": reply.tool_calls}
+        self._report("report_model_call", msgspec.to_builtins(asked | answered))
 
     def end(self, *, won: bool | None = None, score: float | None = None, wait: bool = True) -> None:
         """Give the outcome. With `wait=False` it returns at once, and the lessons arrive in the background."""
@@ -101,7 +107,7 @@ class OpenEpisode:
             _log.warning("The lessons of episode %s are not saved yet. %s", self.id, failure)
 
     def abandon(self, reason: str = "The host gave no outcome.") -> None:
-        """End without an outcome. The episode is recorded as an error, and nothing is learned from it."""
+        """End without an outcome. The episode is recorded as an error, and only its notes are kept."""
         self._call("end_episode", {"error": as_text(reason)})
 
     def _call(self, name: str, arguments: Mapping[str, Any]) -> str:
@@ -114,6 +120,12 @@ class OpenEpisode:
             _log.warning("The memory missed a %s: %s", name, error)
 
 
+def tool_report(name: str, arguments: object, result: object, failed: bool) -> dict[str, Any]:
+    """An MCP result says by itself that it is an error."""
+    flag = result.get("isError") if isinstance(result, Mapping) else getattr(result, "is_error", False)
+    return {"tool": name, "arguments": as_text(arguments), "result": as_text(result), "failed": failed or flag is True}
+
+
 def as_text(value: object, limit: int = MAX_RESULT_CHARACTERS) -> str:
     """A string as it is, and anything else as JSON. Text over the limit loses its middle, and says so."""
     if isinstance(value, str):
@@ -123,7 +135,7 @@ def as_text(value: object, limit: int = MAX_RESULT_CHARACTERS) -> str:
             text = json.dumps(value, ensure_ascii=False, default=_plain)
         except (TypeError, ValueError):
             text = str(value)
-    text = text.encode(errors="replace").decode()
+    text = evoh.storable(text)
     if len(text) <= limit:
         return text
     marker = f"\n[cut from {len(text):,} characters]\n"

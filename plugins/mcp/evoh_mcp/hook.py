@@ -9,7 +9,7 @@ import typer
 
 import evoh
 from evoh_mcp.calls import NOT_OPEN, ToolError
-from evoh_mcp.client import Memory, as_text
+from evoh_mcp.client import Memory, tool_report
 
 DEFAULT_URL = "http://127.0.0.1:8765/mcp"
 
@@ -57,8 +57,7 @@ def _handle(event: Event, memory: Memory, server: str) -> None:
         print(json.dumps({"hookSpecificOutput": {"hookEventName": name, "additionalContext": context}}))
     elif name in ("PostToolUse", "PostToolUseFailure") and not event.tool_name.startswith(f"mcp__{server}__"):
         failed = name == "PostToolUseFailure"
-        result = as_text(event.error if failed else event.tool_response)
-        report = {"tool": event.tool_name, "arguments": as_text(event.tool_input), "result": result, "failed": failed}
+        report = tool_report(event.tool_name, event.tool_input, event.error if failed else event.tool_response, failed)
         memory.call("report_tool_result", report | {"episode": event.session_id})
     elif name == "SessionEnd":
         memory.call("end_episode", {"episode": event.session_id, "error": "The session ended without an outcome."})

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from evoh import Message, Tool
 from evoh_mcp import transcripts
-from evoh_mcp.calls import Tool
 from evoh_mcp.client import OpenEpisode
 from evoh_mcp.extras import require
 
@@ -14,8 +14,7 @@ require("langchain", "langchain>=1.7", __name__)
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest  # noqa: E402
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage  # noqa: E402
 from langchain_core.tools import StructuredTool  # noqa: E402
-
-_ROLES = {"human": "user", "ai": "assistant"}
+from langchain_core.utils.function_calling import convert_to_openai_tool  # noqa: E402
 
 
 class MemoryMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -75,10 +74,12 @@ class MemoryMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _record(self, request: ModelRequest[Any], response: ModelResponse[Any]) -> None:
         if self._prompts:
-            messages = ((_ROLES.get(each.type, each.type), _text(each)) for each in request.messages)
-            reply = transcripts.joined(_text(each) for each in response.result if isinstance(each, AIMessage))
-            system = _text(request.system_message) if request.system_message else ""
-            self._episode.record_model_call(transcripts.conversation(messages), reply, system)
+            sent = [*filter(None, [request.system_message]), *request.messages]
+            system = (each.text for each in sent if isinstance(each, SystemMessage))
+            messages = (_message(each) for each in sent if not isinstance(each, SystemMessage))
+            tools = (convert_to_openai_tool(tool).get("function", {}) for tool in request.tools)
+            reply = transcripts.reply(_message(each) for each in response.result if isinstance(each, AIMessage))
+            self._episode.record_model_call(transcripts.prompt(system, messages, tools), reply)
 
 
 def _structured_tool(tool: Tool, episode: OpenEpisode) -> StructuredTool:
@@ -88,6 +89,10 @@ def _structured_tool(tool: Tool, episode: OpenEpisode) -> StructuredTool:
     return StructuredTool(name=tool.name, description=tool.description, args_schema=tool.parameters, func=invoke)
 
 
-def _text(message: BaseMessage) -> str:
-    calls = message.tool_calls if isinstance(message, AIMessage) else []
-    return transcripts.joined([message.text, *(transcripts.tool_call(call["name"], call["args"]) for call in calls)])
+def _message(message: BaseMessage) -> Message:
+    if isinstance(message, ToolMessage):
+        return Message("tool", str(message.text), call_id=message.tool_call_id, is_error=message.status == "error")
+    if not isinstance(message, AIMessage):
+        return Message("user", str(message.text))
+    calls = [call for each in message.tool_calls for call in transcripts.call(each["name"], each["args"], each["id"])]
+    return Message("assistant", str(message.text), tool_calls=tuple(calls))

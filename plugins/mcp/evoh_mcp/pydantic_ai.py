@@ -1,18 +1,19 @@
 """The hook for pydantic-ai: `agent.run(task, capabilities=[MemoryCapability(episode)])`."""
 
 import asyncio
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from evoh import Message, Tool
 from evoh_mcp import transcripts
-from evoh_mcp.calls import Tool
 from evoh_mcp.client import OpenEpisode, as_text
 from evoh_mcp.extras import require
 
 require("pydantic_ai", "pydantic-ai-slim>=2.82", __name__)
 
 import pydantic_ai  # noqa: E402
-from pydantic_ai import FunctionToolset, ModelResponse, ModelRetry, RunContext, messages  # noqa: E402
+from pydantic_ai import FunctionToolset, ModelResponse, ModelRetry, RunContext, exceptions, messages  # noqa: E402
 from pydantic_ai.capabilities import AbstractCapability  # noqa: E402
 from pydantic_ai.models import ModelRequestContext  # noqa: E402
 
@@ -38,7 +39,7 @@ class MemoryCapability(AbstractCapability[Any]):
     ) -> Any:
         try:
             result = await handler(args)
-        except (ModelRetry, pydantic_ai.exceptions.ToolRetryError) as error:
+        except (ModelRetry, exceptions.ToolRetryError, exceptions.ToolFailed, exceptions.ToolFailedError) as error:
             await asyncio.to_thread(self.episode.watch_tool, call.tool_name, call.args or "", str(error), failed=True)
             raise
         shown = result.return_value if isinstance(result, messages.ToolReturn) else result
@@ -50,10 +51,19 @@ class MemoryCapability(AbstractCapability[Any]):
     ) -> ModelResponse:
         if self.prompts:
             history = request_context.messages
-            prompt = transcripts.conversation(_message(part) for message in history for part in message.parts)
-            reply = transcripts.joined(_message(part)[1] for part in response.parts)
-            system = getattr(history[-1], "instructions", None) or ""
-            await asyncio.to_thread(self.episode.record_model_call, prompt, reply, system)
+            parts = [part for message in history for part in message.parts]
+            system = [part.content for part in parts if isinstance(part, messages.SystemPromptPart)]
+            system.append(getattr(history[-1], "instructions", None) or "")
+            offered = request_context.model_request_parameters
+            tools = (
+                {"name": each.name, "description": each.description, "parameters": each.parameters_json_schema}
+                for each in (*offered.function_tools, *offered.output_tools)
+            )
+            prompt, reply = (
+                transcripts.prompt(system, _messages(parts), tools),
+                transcripts.reply(_messages(response.parts)),
+            )
+            await asyncio.to_thread(self.episode.record_model_call, prompt, reply)
         return response
 
 
@@ -64,18 +74,21 @@ def _tool(tool: Tool, episode: OpenEpisode) -> pydantic_ai.Tool[Any]:
     return pydantic_ai.Tool.from_schema(invoke, tool.name, tool.description, tool.parameters)
 
 
-def _message(part: object) -> tuple[str, str]:
-    match part:
-        case messages.SystemPromptPart():
-            return "system", part.content
-        case messages.UserPromptPart():
-            return "user", as_text(part.content)
-        case messages.TextPart():
-            return "assistant", part.content
-        case messages.ToolCallPart():
-            return "assistant", transcripts.tool_call(part.tool_name, part.args or "")
-        case messages.ToolReturnPart():
-            return "tool", part.model_response_str()
-        case messages.RetryPromptPart():
-            return "tool", part.model_response()
-    return "", ""
+def _messages(parts: Iterable[object]) -> Iterator[Message]:
+    for part in parts:
+        match part:
+            case messages.UserPromptPart():
+                yield Message("user", as_text(part.content))
+            case messages.TextPart():
+                yield Message("assistant", part.content)
+            case messages.ThinkingPart():
+                yield Message("assistant", "", part.content)
+            case messages.ToolCallPart():
+                yield Message(
+                    "assistant", "", tool_calls=transcripts.call(part.tool_name, part.args, part.tool_call_id)
+                )
+            case messages.ToolReturnPart():
+                failed = part.outcome != "success"
+                yield Message("tool", part.model_response_str(), call_id=part.tool_call_id, is_error=failed)
+            case messages.RetryFeedbackPart():
+                yield Message("user", part.model_response())

@@ -27,6 +27,10 @@ class Recorder:
             if record is None:
                 identity = {"reward": {"success": {"name": "success", "weight": 1}}}
                 evoh.write_json(folder / "stage.json", StageRecord(stage=STAGE, key=STAGE, identity=identity))
+            # Sessions hold all that the tools showed.
+            if not (folder / ".gitignore").exists():
+                evoh.write_text(folder / ".gitignore", "*\n")
+                folder.chmod(0o700)
 
     def add_episode(self, episode: Episode) -> None:
         """An episode without an outcome goes to `errors.jsonl`, where it never counts as a loss."""

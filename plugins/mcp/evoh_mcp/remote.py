@@ -12,7 +12,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import evoh
-from evoh_mcp.calls import EPISODE_HEADER, TOKEN_VARIABLE, Tool, ToolError
+from evoh import Tool
+from evoh_mcp.calls import EPISODE_HEADER, TOKEN_VARIABLE, ToolError
 
 PROTOCOL_VERSION = "2025-06-18"
 SECONDS_FOR_A_CALL = 10
@@ -61,8 +62,8 @@ class Remote:
             **({"authorization": f"Bearer {self._token}"} if self._token else {}),
             **(more_headers or {}),
         }
-        body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": parameters}).encode()
-        status, reply = self._post(body, headers, seconds)
+        body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": parameters}, ensure_ascii=False)
+        status, reply = self._post(evoh.storable(body).encode(), headers, seconds)
         if status == http.HTTPStatus.UNAUTHORIZED:
             raise evoh.EvohError(f"{self._url} refused the token. Set {TOKEN_VARIABLE} to the server's token.")
         try:

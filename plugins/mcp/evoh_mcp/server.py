@@ -15,7 +15,8 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from evoh_mcp.calls import EPISODE_HEADER, Backend, Tool, ToolError, host_tools
+from evoh import Tool
+from evoh_mcp.calls import EPISODE_HEADER, Backend, ToolError, host_tools
 
 WORKFLOW = (
     "Unless you were given an episode id, call begin_episode when you take up a task. Pass the id to the other tools, "
@@ -33,7 +34,9 @@ def build_server(service: Backend) -> Server[Any]:
 
     async def list_tools(context: ServerRequestContext[Any], _: object) -> types.ListToolsResult:
         tools = agent_tools if _episode_in_header(context) else every_tool
-        listed = [types.Tool(name=name, description=text, input_schema=schema) for name, text, schema in tools]
+        listed = [
+            types.Tool(name=each.name, description=each.description, input_schema=each.parameters) for each in tools
+        ]
         return types.ListToolsResult(tools=listed)
 
     async def call_tool(context: ServerRequestContext[Any], call: types.CallToolRequestParams) -> types.CallToolResult:
@@ -97,7 +100,7 @@ class _RequireToken:
 
 def _with_episode_parameter(tool: Tool) -> Tool:
     properties = tool.parameters["properties"] | {"episode": _EPISODE_PARAMETER}
-    return tool._replace(parameters=tool.parameters | {"properties": properties})
+    return Tool(tool.name, tool.description, tool.parameters | {"properties": properties})
 
 
 def _episode_in_header(context: ServerRequestContext[Any]) -> str:

@@ -5,7 +5,7 @@ import random
 import threading
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic, strftime
 from typing import Any
@@ -14,9 +14,10 @@ import msgspec
 from msgspec.structs import replace
 
 import evoh
+from evoh import Tool
 from evoh_bpe import Session, Stores
-from evoh_mcp.bank_keeper import BankKeeper, LatestExperience
-from evoh_mcp.calls import ENDED, HOST_CALLS, NOT_OPEN, Begin, End, ModelReport, Tool, ToolError, ToolReport
+from evoh_mcp.bank_keeper import BankKeeper
+from evoh_mcp.calls import ENDED, HOST_CALLS, NOT_OPEN, Begin, End, ModelReport, ToolError, ToolReport
 from evoh_mcp.recording import Recorder
 from evoh_mcp.settings import Settings, build
 
@@ -37,6 +38,8 @@ class _Open:
     last_call: float
     size: int = 0
     queued: bool = False
+    notes: list[Path] = field(default_factory=list)
+    """A file in the queue for each note, which falls due if this process is killed before the episode ends."""
 
 
 class Service:
@@ -51,9 +54,12 @@ class Service:
         progress = settings.progress and build("store", settings.progress, "progress")
         self._recorder = Recorder(Path(settings.out).expanduser() if settings.out else memory / "sessions")
         self._keeper = BankKeeper(settings, self._recorder)
-        experience = LatestExperience(self._keeper)
         self._stores = Stores(
-            belief=belief or None, progress=progress or None, experience=experience, prefix=settings.prefix
+            belief=belief or None,
+            progress=progress or None,
+            experience=self._keeper.latest,
+            model=self._keeper.ask,
+            prefix=settings.prefix,
         )
         self._tools = {
             tool["name"]: Tool(tool["name"], tool["description"], tool["input_schema"])
@@ -88,14 +94,20 @@ class Service:
         with self._lock:
             if isinstance(request, Begin):
                 return self._begin(request)
-            session = self._session_for_call(arguments.get("episode"), size)
+            opened = self._opened_for_call(arguments.get("episode"), size)
+            session = opened.session
             if isinstance(request, ToolReport):
                 session.watch_tool(request.tool, request.arguments, request.result, failed=request.failed)
                 return "Recorded."
             if isinstance(request, ModelReport):
-                session.record_model_call(evoh.Prompt(request.prompt, request.system), evoh.Reply(request.reply))
+                prompt = evoh.Prompt(request.prompt, request.system, request.messages, request.tools)
+                session.record_model_call(
+                    prompt, evoh.Reply(request.reply, request.reasoning, tool_calls=request.tool_calls)
+                )
                 return "Recorded."
             result = session.call_tool(name, {key: value for key, value in arguments.items() if key != "episode"})
+            if self._settings.learn and (note := session.last_note()):
+                opened.notes.append(self._keeper.folder.enqueue(note, after_seconds=self._settings.expire))
         assert result is not None
         if result.is_error:
             raise ToolError(result.text)
@@ -155,9 +167,11 @@ class Service:
         else:
             won = msgspec.UNSET if outcome.won is None else outcome.won
             episode = opened.session.end(won=won, score=outcome.score)
-            if not opened.queued:
-                self._keeper.enqueue(episode)
-                opened.queued = True
+        if self._settings.learn and not opened.queued and (opened.notes or not outcome.error):
+            self._keeper.folder.enqueue(episode)
+            opened.queued = True
+        for path in opened.notes:
+            path.unlink(missing_ok=True)
         if self._settings.recall_off:
             episode.facts |= {"recall": opened.recall, "recall_off_share": self._settings.recall_off}
         self._recorder.add_episode(episode)
@@ -175,13 +189,13 @@ class Service:
             )
         return name
 
-    def _session_for_call(self, name: object, size: int) -> Session:
+    def _opened_for_call(self, name: object, size: int) -> _Open:
         opened = self._episodes[self._find(name)]
         opened.last_call = monotonic()
         if opened.size + size > MAX_EPISODE_BYTES:
             raise ToolError(f"The episode has reached its limit of {MAX_EPISODE_BYTES:,} bytes. End it, and begin one.")
         opened.size += size
-        return opened.session
+        return opened
 
     def _abandon(self, idle_seconds: float, reason: str) -> None:
         with self._lock:

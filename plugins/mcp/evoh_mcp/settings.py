@@ -26,6 +26,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     """Options of the Experience store, such as `capacity` and `consolidator`."""
     policy: Component | None = None
     """The language model of a consolidator that needs one."""
+    max_dollars: Annotated[float, Meta(ge=0)] | None = None
+    """The most that the model may cost, over all the servers that record in `out`. At the cap, episodes wait."""
     learn: bool = True
     batch: Annotated[int, Meta(ge=1)] = 1
     """Consolidate once so many episodes have ended."""

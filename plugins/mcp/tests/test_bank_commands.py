@@ -23,7 +23,7 @@ def won(note="", *commands):
 
 
 def learn(folder, *episodes, capacity=80):
-    stores = Stores(experience=evoh.create("store", "experience", capacity=capacity))
+    stores = Stores(experience=evoh.create("store", "experience", capacity=capacity, paper_rules=True))
     stores.load(folder)
     for episode in episodes:
         stores.learn(episode)
@@ -56,7 +56,7 @@ def test_corrections_outlast_two_hundred_episodes_in_a_small_bank(bank, tmp_path
     rng, episodes = random.Random(0), []
     for _ in range(50):
         noise = "".join(rng.choices(string.ascii_lowercase, k=12))
-        episodes += map(won, [noise, WRONG, f"{WRONG} today", "backups run nightly now"])
+        episodes += map(won, [noise, WRONG, f"{WRONG.upper()}.", "backups run nightly now"])
     learn(tmp_path, *episodes, capacity=2)
     assert general(tmp_path)[:3] == [RIGHT, "backups run nightly", "ask before deleting anything"]
     assert (len(general(tmp_path)), "router" in bank("list")) == (5, False)
@@ -142,3 +142,8 @@ def test_a_missing_or_damaged_bank_is_never_overwritten(cli, tmp_path):
     (tmp_path / "bank.json").write_text("{")
     assert "not valid JSON" in cli("bank", "add", tmp_path, "x", status=2)
     assert (tmp_path / "bank.json").read_text() == "{"
+
+
+def test_what_a_person_writes_is_masked_and_can_be_found_in_any_script(bank):
+    assert "+ own_001*  general_skills  发票寄给 <value>" in bank("add", "发票寄给 ann@example.org")
+    assert bank("search", "发票").startswith("own_001*")

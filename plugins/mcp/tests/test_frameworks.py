@@ -142,9 +142,51 @@ def test_track_repeats_another_tool_and_the_second_episode_recalls(solve, where,
 
     rows = evoh.create("stage", "sft").chat_rows([folder / "sessions"])
     assert len(rows) == len(clerk.requests) == 7
-    system, prompt, reply = (message["content"] for message in rows[2].messages())
-    assert ("memory tools" in system, prompt.startswith(f"user: {TASK}"), "basement" in prompt) == (True, True, True)
-    assert reply == '<tool_call>\n{"name": "track", "arguments": {"thing": "invoices"}}\n</tool_call>'
+    for turn, sent in zip(first.turns, clerk.requests, strict=False):
+        assert sent_as(turn.prompt) == [(each["role"], each.get("tool_call_id", "")) for each in sent["messages"]]
+        assert {each.name for each in turn.prompt.tools} == {each["function"]["name"] for each in sent["tools"]}
+    system, task, *_, result, reply = rows[2].messages()
+    assert ("memory tools" in system["content"], task["content"], "basement" in result["content"]) == (True, TASK, True)
+    assert [each.action for each in first.turns[2].reply.tool_calls] == ['track {"thing": "invoices"}']
+    assert (result["role"], reply["tool_calls"][0]["function"]["name"]) == ("tool", "track")
+
+
+def sent_as(prompt):
+    return [("system", ""), *((each.role, each.call_id) for each in prompt.all_messages)]
+
+
+def test_a_pydantic_ai_tool_that_fails_is_recorded_as_failed(scripted_model, tmp_path):
+    from pydantic_ai import Agent, ToolFailed
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    def pay() -> str:
+        raise ToolFailed("No funds.")
+
+    url = scripted_model(lambda sent: {"content": "no"} if len(sent["messages"]) > 2 else Clerk().call("pay"))
+    model = OpenAIChatModel("scripted", provider=OpenAIProvider(base_url=url, api_key="none"))
+    with Memory(tmp_path) as memory:
+        asyncio.run(example("pydantic_ai")(Agent(model, tools=[pay]), TASK, is_right, memory))
+    (episode,) = evoh.read_episodes(tmp_path / "sessions")
+    assert (episode.turns[0].kind, episode.turns[0].result) == ("invalid", "No funds.")
+
+
+def test_an_mcp_error_under_the_agents_sdk_is_recorded_as_failed(shared_server, scripted_model, tmp_path):
+    from agents.mcp import MCPServerStreamableHttp
+
+    failing = Clerk().call("end_episode", episode="none such", won=True)
+    url = scripted_model(lambda sent: {"content": "no"} if len(sent["messages"]) > 2 else failing)
+
+    async def main(memory):
+        async with MCPServerStreamableHttp(
+            {"url": shared_server[0]}, tool_filter={"allowed_tool_names": ["end_episode"]}
+        ) as server:
+            await example("openai_agents")(openai_agents_agent(url).clone(mcp_servers=[server]), TASK, is_right, memory)
+
+    with Memory(tmp_path) as memory:
+        asyncio.run(main(memory))
+    (episode,) = evoh.read_episodes(tmp_path / "sessions")
+    assert (episode.turns[0].kind, "is not open" in episode.turns[0].result) == ("invalid", True)
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,8 @@ import json
 import random
 import re
 import runpy
+import shutil
+import subprocess
 import sys
 import threading
 import time
@@ -122,15 +124,16 @@ def test_an_end_that_is_repeated_after_a_disk_error_is_learned_once(tmp_path):
 
 
 @pytest.mark.parametrize("batch", [1, 2])
-@pytest.mark.parametrize(("first_won", "second_port"), [(True, 9090), (False, 9090), (False, 8080)])
-def test_a_later_win_corrects_a_note_whatever_the_batch(tmp_path, batch, first_won, second_port):
+@pytest.mark.parametrize(("first_won", "ports"), [(True, [9090, 8080]), (False, [9090, 8080]), (False, [8080])])
+def test_a_later_win_is_recalled_first_and_ends_a_doubt_whatever_the_batch(tmp_path, batch, first_won, ports):
     with Memory(tmp_path, batch=batch) as memory:
-        for won, port in ((first_won, 8080), (True, second_port)):
+        for won, port in ((first_won, 8080), (True, ports[0])):
             episode = memory.begin("Call the API.")
             episode.call_tool("note", {"insight": f"The API listens on port {port}."})
             episode.end(won=won)
-    (lesson,) = load_bank(tmp_path).general
-    assert (lesson.advice, "lost" in lesson.context) == (f"The API listens on port {second_port}.", False)
+        recalled = memory.begin("Call the API.").call_tool("recall", {"query": "API port"})
+    assert re.findall(r"port (\d+)", recalled) == list(map(str, ports))
+    assert ("lost" in recalled) == (len(ports) == 2 and not first_won)
 
 
 def test_the_longest_note_is_recalled_whole_with_its_doubt(memory):
@@ -147,37 +150,106 @@ def test_a_score_decides_when_won_is_none_in_a_session_as_in_a_memory(memory, tm
     assert (recorded.won, Stores().begin("Score.").end(won=None, score=1).won) == (True, True)
 
 
-def test_the_warning_of_a_bank_over_capacity_names_the_setting_of_the_server(tmp_path, capsys):
-    skills = [{"skill_id": name, "title": "", "principle": name} for name in "abc"]
-    (tmp_path / "bank.json").write_text(json.dumps({"general_skills": skills}))
-    Memory(tmp_path, experience={"capacity": 2}).close()
-    assert " experience.capacity=3 for `evoh serve`" in capsys.readouterr().err
-
-
-def test_an_abandoned_episode_expires_as_an_error_and_teaches_nothing(memory, monkeypatch, tmp_path):
+def test_an_abandoned_episode_expires_as_an_error_and_only_its_notes_are_kept(memory, monkeypatch, tmp_path):
     idle, busy, now = memory.begin("Idle."), memory.begin("Busy."), time.monotonic()
+    idle.watch_tool("find", {}, "Found.")
     idle.call_tool("note", {"insight": LESSON})
     for later in (3_000, 4_000):
         monkeypatch.setattr(service, "monotonic", lambda later=later: now + later)
         assert not knows(busy)
         memory.begin("Catch up.").end(won=False)
     assert "expired after 3600 seconds" in idle.call_tool("track", {"thing": "invoices"})
-    assert [(each.objective, each.stop) for each in evoh.StageFolder(tmp_path / "sessions").errors] == [
-        ("Idle.", "error")
-    ]
-    assert not knows(busy)
-    busy.call_tool("note", {"insight": LESSON})
+    errors = evoh.StageFolder(tmp_path / "sessions").errors
+    assert [(each.objective, each.stop) for each in errors] == [("Idle.", "error")]
     assert knows(busy)
-    busy.end(won=True)
+    (lesson,) = load_bank(tmp_path).lessons()
+    assert (lesson.advice, lesson.context) == (LESSON, "noted in an episode with no outcome")
+    teach(memory)
+    assert load_bank(tmp_path).general[0].context == "noted in an episode that was won"
+    assert list((tmp_path / "queue").iterdir()) == []
+
+
+def test_a_note_outlives_a_kill_of_its_open_episode(memory, monkeypatch, tmp_path):
+    episode = memory.begin("Log in.")
+    episode.watch_tool("env", {}, "DB_PASSWORD=swordfish")
+    episode.call_tool("note", {"insight": "Log in with swordfish."})
+    killed = shutil.copytree(tmp_path, tmp_path / "killed")
+    assert Stores().learn_queued(killed) == []
+    monkeypatch.setattr(time, "time_ns", lambda: int((time.time() + 3_601) * 1e9))
+    assert [edit.text for edit in Stores().learn_queued(killed)] == ["Log in with <value>."]
+
+
+def test_a_damaged_file_in_the_queue_stops_no_learning(memory, tmp_path, capsys):
+    (tmp_path / "queue").mkdir()
+    (tmp_path / "queue" / "1-cut.json").write_text('{"task_id"')
+    teach(memory)
+    assert knows(memory.begin("Again."))
+    assert [path.name for path in (tmp_path / "queue").iterdir()] == ["1-cut.damaged"]
+
+
+@pytest.mark.slow
+def test_learning_goes_on_after_an_episode_of_23_megabytes(tmp_path):
+    with Memory(tmp_path, belief=None) as memory:
+        episode = memory.begin("Read the logs.")
+        for number in range(230):
+            episode.record_model_call("", "read")
+            episode.watch_tool("read", {"page": number}, "\u65e5" * 33_000 + str(number))
+        episode.call_tool("note", {"insight": "The logs are long."})
+        episode.end(won=True)
+        teach(memory)
+    assert [lesson.advice for lesson in load_bank(tmp_path).general] == ["The logs are long.", LESSON]
+
+
+def test_an_mcp_result_that_is_an_error_is_a_failed_call(memory, tmp_path):
+    episode = memory.begin("Pay.")
+    episode.watch_tool("pay", {}, {"content": [{"type": "text", "text": "No funds."}], "isError": True})
+    episode.end(won=False)
+    assert [turn.kind for each in evoh.read_episodes(tmp_path / "sessions") for turn in each.turns] == ["invalid"]
+
+
+def test_git_takes_only_the_bank_and_others_can_read_no_record(cli, tmp_path):
+    folder = tmp_path / "memory"
+    folder.mkdir()
+    (folder / ".gitignore").write_text("mine")
+    with Memory(folder, out=folder / "elsewhere") as memory:
+        episode = memory.begin("Log in.")
+        episode.watch_tool("env", {}, "raw output")
+        for note in (LESSON, "Ring Gudrun at home."):
+            episode.call_tool("note", {"insight": note})
+        episode.end(won=True)
+        memory.begin("Still open.").call_tool("note", {"insight": "unfinished"})
+        cli("bank", "remove", folder, load_bank(folder).general[1].id)
+        for command in ("init", "add memory"):
+            subprocess.run(["git", *command.split()], cwd=tmp_path, check=True, capture_output=True)
+        taken = subprocess.run(["git", "ls-files"], cwd=tmp_path, capture_output=True, text=True).stdout.split()
+        assert taken == ["memory/.gitignore", "memory/bank.json"]
+        assert not re.search("Gudrun|raw output", (folder / "bank.json").read_text())
+        assert (folder / ".gitignore").read_text().startswith("mine\n")
+        for name in ("history.jsonl", "pending.json", "queue", "elsewhere"):
+            assert (folder / name).stat().st_mode & 0o077 == 0, name
+
+
+def test_a_model_consolidator_stops_at_the_cap_and_its_episodes_wait(fake_service, tmp_path, caplog):
+    fake_service.answer = lambda seen: '{"edits": []}'
+    policy = fake_service.policy(prices={"input": 1_000, "output": 1})
+    with Memory(tmp_path, experience={"consolidator": "model"}, policy=policy, max_dollars=4) as memory:
+        for _ in range(30):
+            teach(memory)
+            if caplog.text:
+                break
+    assert "max_dollars" in caplog.text
+    (price,) = {call.reply.usage.dollars for call in evoh.StageFolder(tmp_path / "sessions").calls}
+    assert 0 < len(fake_service.seen) <= 4 / price + 1
+    assert len(list((tmp_path / "queue").iterdir())) == 1
 
 
 def test_limits_give_an_error_and_the_episode_can_still_end(memory, monkeypatch, caplog):
     monkeypatch.setattr(service, "MAX_OPEN_EPISODES", 1)
-    monkeypatch.setattr(service, "MAX_EPISODE_BYTES", 150_000)
+    monkeypatch.setattr(service, "MAX_EPISODE_BYTES", int(1.5 * MAX_RESULT_CHARACTERS))
     episode = memory.begin("Read a lot.")
     with pytest.raises(evoh.InputError, match="episodes are open"):
         memory.begin("One too many.")
-    episode.watch_tool("cat", {}, "x" * 10 * MAX_RESULT_CHARACTERS + " The tail is kept.")
+    episode.watch_tool("cat", {}, "x" * 2 * MAX_RESULT_CHARACTERS + " The tail is kept.")
     assert not caplog.text
     episode.watch_tool("cat", {}, "y" * MAX_RESULT_CHARACTERS)
     assert "reached its limit" in caplog.text

@@ -1,8 +1,8 @@
 """The skill bank file of EvoHarness-RL, a superset of SkillRL's. Unknown keys are kept and written back."""
 
 import difflib
+import hashlib
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from evoh import InputError, read_text, say, unknown, write_json
+from evoh import InputError, read_text, unknown, warn, write_json
 
 T = TypeVar("T")
 
 BANK_FILE = "bank.json"
 BANK_VERSION = 1
-MAX_BANK_BYTES = 32_000_000
+MAX_BANK_BYTES = 500_000_000
 
 GENERAL, BY_TASK, MISTAKES, PRIORS = "general_skills", "task_specific_skills", "common_mistakes", "search_priorities"
 CATEGORIES = (GENERAL, BY_TASK, MISTAKES, PRIORS)
@@ -28,48 +28,49 @@ SKILL_KEYS = ("skill_id", "title", "principle", "when_to_apply")
 MISTAKE_KEYS = ("mistake_id", "description", "how_to_avoid", "why_it_happens")
 
 PRIOR_PREFIX = "prior:"
-SAME_LESSON_OVERLAP = 0.7
-"""A text that shares this much of its words with a removed lesson counts as that lesson."""
-
-_WORD = re.compile(r"\w+")
 
 
-@dataclass
-class Lesson:
-    """A skill (title, principle, when to apply) or a mistake (description, how to avoid, why it happens)."""
+class Lesson(msgspec.Struct, omit_defaults=True):
+    """One entry of a bank, here and in its history.
+
+    A skill has a title, a principle and when to apply it. A mistake has a description, how to avoid it and why it
+    happens. A search prior's title is its thing, and its advice lists the places.
+    """
 
     id: str
-    title: str
-    advice: str
+    title: str = ""
+    advice: str = msgspec.field(name="text", default="")
     context: str = ""
     usage: int | None = None
     """None in a file that keeps no counts."""
-    extra: dict[str, Any] = field(default_factory=dict)
+    extra: dict[str, Any] = {}
     pinned: bool = False
     """A person wants it kept as it is. Consolidation and eviction leave it alone."""
+    category: str = ""
+    task_type: str = ""
+    places: dict[str, int] = {}
+    """A search prior's places, the likeliest first, with how often the thing was found at each."""
 
     @property
     def text(self) -> str:
         return f"{self.title} {self.advice} {self.context}"
 
 
-class Removal(msgspec.Struct, frozen=True, omit_defaults=True):
-    """An entry that a person removed or rewrote. It stays in the file, so that it is not learned again."""
+class Removal(msgspec.Struct, omit_defaults=True):
+    """An entry that a person removed or rewrote, so that it is not learned again. Only hashes of its words are kept."""
 
     id: str
     title: str = ""
     text: str = ""
     task_type: str = ""
+    hashes: tuple[str, ...] = ()
 
-    def covers(self, title: str, text: str, task_type: str) -> bool:
-        """Whether a lesson is this one again: the same title for the same task type, or nearly the same words."""
-        if self.id.startswith(PRIOR_PREFIX):
-            return False
-        if title and (title.casefold(), task_type) == (self.title.casefold(), self.task_type):
-            return True
-        # Numbers count as words here, since "port 9090" is a correction of "port 8080" and no repeat.
-        old, new = (set(_WORD.findall(each.casefold())) for each in (f"{self.title} {self.text}", f"{title} {text}"))
-        return bool(new) and len(old & new) >= SAME_LESSON_OVERLAP * len(old | new)
+    def __post_init__(self) -> None:
+        same_title = [f"{self.task_type}\0{self.title}"] if self.title else []
+        wordings = [f"{self.title} {self.text}", *same_title] if self.title or self.text else []
+        plain = (" ".join(each.casefold().split()).rstrip(".!") for each in wordings)
+        self.hashes += tuple(hashlib.sha256(each.encode()).hexdigest()[:24] for each in plain)
+        self.title = self.text = self.task_type = ""
 
 
 @dataclass
@@ -111,8 +112,8 @@ def load_bank(path: Path) -> Bank:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a usable skill bank: {error}") from None
     if unused := [name for name, section in bank.extra.items() if name != "metadata" and _has_entries(section)]:
-        say(
-            f"warning: {path} has entries under {', '.join(map(repr, unused))}, which no agent will see. "
+        warn(
+            f"{path} has entries under {', '.join(map(repr, unused))}, which no agent will see. "
             f"Only these sections are read: {', '.join(CATEGORIES)}."
         )
     return bank

@@ -15,12 +15,16 @@ from pathlib import Path
 
 import msgspec
 
-from evoh import Edit, Episode, InputError, read_json, write_json
-from evoh_memory.bank import BANK_FILE, load_bank
-from evoh_memory.history import Author, Change, Item, differences, items_of
+from evoh import Edit, Episode, InputError, read_json, warn, write_json
+from evoh_memory.bank import BANK_FILE, Lesson, load_bank
+from evoh_memory.editor import Editor
+from evoh_memory.history import Author, Change, differences
 
 HISTORY_FILE = "history.jsonl"
+PENDING_FILE = "pending.json"
 QUEUE_FOLDER = "queue"
+PRIVATE = (HISTORY_FILE, PENDING_FILE, QUEUE_FOLDER, "sessions", ".draft", ".commit")
+"""What holds episodes, or lessons that were removed. Git ignores these, and only their owner may read them."""
 
 Revision = tuple[int, ...]
 
@@ -69,9 +73,22 @@ class SharedFolder:
             raise InputError(f"Cannot save the stores in the folder {self.path}: {error.strerror}.") from None
         try:
             self._complete_commit()
+            self.protect()
             yield
         finally:
             lock.release()
+
+    def protect(self) -> None:
+        """Keep the raw records from Git and from other users. Lines that `.gitignore` has already stay."""
+        ignore = self.path / ".gitignore"
+        # The folder may be another user's, or mounted to be read only.
+        with contextlib.suppress(OSError):
+            listed = ignore.read_bytes().split() if ignore.exists() else []
+            if missing := [name for name in (*PRIVATE, ".lock") if f"/{name}".encode() not in listed]:
+                with ignore.open("a") as file:
+                    file.write("".join(f"\n/{name}" for name in missing) + "\n")
+            for path in filter(Path.exists, map(self.path.joinpath, PRIVATE)):
+                path.chmod(0o700 if path.is_dir() else 0o600)
 
     def commit(
         self,
@@ -83,8 +100,11 @@ class SharedFolder:
     ) -> Change:
         """Save the files that `write` puts in the folder it is given: all of them or none. Call this while locked."""
         files = self._draft / "files"
-        files.mkdir(parents=True)
+        self._draft.mkdir(mode=0o700)
+        files.mkdir()
         write(files)
+        for path in filter(Path.exists, map(files.joinpath, PRIVATE)):
+            path.chmod(0o600)
         now = datetime.now(UTC).isoformat(timespec="seconds")
         change = Change(now, by, summary, differences(_items_in(self.path), _items_in(files)), list(edits))
         write_json(self._draft / "plan.json", _Plan(self._history_bytes(), change, [path.name for path in dequeued]))
@@ -106,15 +126,30 @@ class SharedFolder:
                 raise InputError(f"{self._history} is damaged at line {number}: {error}.") from None
         return changes
 
-    def enqueue(self, episode: Episode) -> None:
-        """Leave an episode for the next `Stores.learn_queued`, in this process or another. It needs no lock."""
-        self._queue.mkdir(parents=True, exist_ok=True)
-        path = self._queue / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
+    def enqueue(self, episode: Episode, after_seconds: float = 0) -> Path:
+        """Leave an episode for the next `Stores.learn_queued`, in this process or another. It needs no lock.
+
+        Until `after_seconds` have passed it is not due, and deleting its file takes it back.
+        """
+        self._queue.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path = self._queue / f"{time.time_ns() + int(min(after_seconds, 1e9) * 1e9)}-{uuid.uuid4().hex[:8]}.json"
         write_json(path, episode)
+        return path
 
     def queued(self) -> list[Path]:
-        """The files of the waiting episodes, the oldest first."""
-        return sorted(self._queue.glob("[0-9]*.json"))
+        """The files of the episodes that are due, the oldest first."""
+        now = f"{time.time_ns()}~"
+        return sorted(path for path in self._queue.glob("[0-9]*.json") if path.name < now)
+
+    def read_queued(self, paths: Sequence[Path]) -> Iterator[Episode]:
+        """A file of any size is read. A damaged one is set aside, or it would stop all later learning."""
+        for path in paths:
+            try:
+                yield msgspec.json.decode(path.read_bytes(), type=Episode)
+            except FileNotFoundError:
+                continue  # It was taken back.
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                warn(f"{path.rename(path.with_suffix('.damaged'))} cannot be learned from: {error}.")
 
     def _complete_commit(self) -> None:
         if self._commit.exists():
@@ -126,6 +161,7 @@ class SharedFolder:
             for name in plan.dequeued:
                 (self._queue / Path(name).name).unlink(missing_ok=True)
             # The history goes last, so that whoever sees the new revision also sees all the new files.
+            self._history.touch(mode=0o600)
             with self._history.open("ab") as history:
                 history.truncate(plan.history_bytes)
                 history.write(msgspec.json.encode(plan.change) + b"\n")
@@ -137,9 +173,9 @@ class SharedFolder:
         return self._history.stat().st_size if self._history.exists() else 0
 
 
-def _items_in(folder: Path) -> dict[str, Item]:
+def _items_in(folder: Path) -> dict[str, Lesson]:
     try:
-        return items_of(load_bank(folder))
+        return Editor(load_bank(folder)).entries
     except InputError:
         return {}  # There is no bank yet, or the store has a format of its own.
 

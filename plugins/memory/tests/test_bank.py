@@ -69,13 +69,19 @@ def test_sections_may_be_missing_or_null(tmp_path):
         ('{"meta": {"version": 9}}', "Upgrade evoh"),
         ('{"notes": ["\\ud800"]}', "surrogate"),
         pytest.param("[" * 100_000, "not a usable", id="deep"),
-        pytest.param(" " * 32_000_001, "larger than the limit", id="large"),
     ],
 )
 def test_a_broken_bank_is_named_with_the_cause(tmp_path, text, message):
     (tmp_path / "mine.json").write_text(text)
     with pytest.raises(InputError, match=f"mine.json.*{message}"):
         load_bank(tmp_path / "mine.json")
+
+
+def test_a_bank_past_the_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "bank.json").open("wb") as file:
+        file.truncate(500_000_001)
+    with pytest.raises(InputError, match="larger than the limit"):
+        load_bank(tmp_path)
 
 
 keys = st.sampled_from([*FULL, *SKILL, "usage_count"])

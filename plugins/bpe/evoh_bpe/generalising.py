@@ -1,9 +1,9 @@
-"""Takes one episode's raw values, such as email addresses and record ids, out of text that other episodes will see."""
+"""Rewrites commands and objectives for a recipe, without the values that were true of one episode alone."""
 
 import re
 from collections.abc import Collection
 
-MASK = "<value>"
+from evoh_memory.masking import MASK
 
 _VALUE = re.compile(
     r"""

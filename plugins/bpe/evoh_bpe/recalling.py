@@ -1,0 +1,101 @@
+"""Chooses the entries of a bank that answer a `recall`."""
+
+import itertools
+import re
+from collections.abc import Sequence
+
+from evoh_bpe.rules import DOUBTS
+from evoh_memory import retrieval
+from evoh_memory.bank import PRIORS, Lesson
+from evoh_memory.editor import Editor
+from evoh_memory.fulltext import FullText
+from evoh_memory.keywords import by_overlap, by_rarity, names_meant, phrases, spell
+
+KEYWORDS = "keywords"
+MOST_WORDS, MOST_PAIRED_WORDS = 32, 6
+
+_TOKEN = re.compile(r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+|\w+(?:[-./]\w+)*")
+
+
+class Library:
+    """A bank with its index. `capacity` is the most lessons of a category that one search by keyword weighs."""
+
+    def __init__(self, bank: Editor, retriever: str, capacity: int, paper_rules: bool) -> None:
+        self.bank, self._retriever, self._capacity, self._paper_rules = bank, retriever, capacity, paper_rules
+        self._indexes: dict[str, FullText] = {}
+        self._indexed = 0
+        self._positions: dict[str, int] = {}
+        self._spellings: dict[int, str] = {}
+        self._found: dict[tuple[str, str, int], list[Lesson]] = {}
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Index what was written since the last search. A category that fits the capacity is simply read through."""
+        written = self.bank.written
+        if self._indexed == len(written):
+            return
+        self._found = {}
+        for position in range(self._indexed, len(written)) if not self._paper_rules else ():
+            name, lesson = written[position]
+            self._spellings.pop(self._positions.pop(name, -1), None)
+            if lesson:
+                self._positions[name], self._spellings[position] = position, spell(lesson.text)
+        for category in {each.category for _, each in written[self._indexed :] if each and not self._paper_rules}:
+            if category in self._indexes or self.bank.size(category) > self._capacity:
+                start = self._indexed if category in self._indexes else 0
+                rows = ((at, written[at][1]) for at in range(start, len(written)) if at in self._spellings)
+                index = self._indexes.setdefault(category, FullText())
+                index.add((self._spellings[at], at) for at, each in rows if each and each.category == category)
+        self._indexed = len(written)
+
+    def search(self, category: str, query: str, top: int) -> list[Lesson]:
+        """The best first. Answers are kept, since an episode's view asks the same on every turn."""
+        self.catch_up()
+        if len(self._found) > 4096:
+            self._found = {}
+        if (category, query, top) not in self._found:
+            self._found[category, query, top] = self._search(category, query, top)[:top]
+        return self._found[category, query, top]
+
+    def _search(self, category: str, query: str, top: int) -> list[Lesson]:
+        if category == PRIORS:
+            # A thing is named by a keyword, or in another spelling, such as "desk lamp".
+            priors, spelt = {each.title: each for each in self.bank.lessons(PRIORS)}, spell(query)
+            named = [] if self._paper_rules else [thing for thing in priors if spell(thing) in spelt]
+            things = [*by_overlap(query, priors, str, top), *names_meant(query, priors), *named]
+            return [priors[thing] for thing in dict.fromkeys(things)]
+        if self._retriever != KEYWORDS:
+            lessons = self.bank.lessons(category)
+            matches = retrieval.search(query, [each.text for each in lessons], self._retriever)
+            return [lessons[match.position] for match in matches[:top]]
+        if self._paper_rules:
+            return _by_overlap(query, self.bank.lessons(category), top)
+        words = phrases(query)[:MOST_WORDS]
+        # Of equal matches, a person's comes first, then those without a doubt, and then the latest.
+        lessons = [self.bank.entries[self.bank.written[at][0]] for at in self._candidates(category, words, top)]
+        lessons.sort(key=lambda each: (not each.pinned, each.context in DOUBTS, -self._positions[each.id]))
+        return [lessons[at] for at in by_rarity(words, [self._spellings[self._positions[each.id]] for each in lessons])]
+
+    def _candidates(self, category: str, words: Sequence[str], top: int) -> set[int]:
+        """Every lesson with a rare word. Of those with common words, the latest that have one, two or all of them."""
+        index = self._indexes.get(category)
+        if index is None:
+            return {self._positions[each.id] for each in self.bank.lessons(category)}
+        most = max(2 * top, self._capacity // (2 * len(words) + 1))
+        holders = {word: index.find([word], most) for word in words}
+        common = sorted((word for word in words if len(holders[word]) == most), key=len, reverse=True)
+        found = index.find(common, most) if len(common) > 1 else []
+        for pair in itertools.combinations(common[:MOST_PAIRED_WORDS], 2) if len(common) > 2 and not found else ():
+            found += index.find(pair, top)
+        return {at for at in itertools.chain(found, *holders.values()) if at in self._spellings}
+
+
+def _by_overlap(query: str, lessons: list[Lesson], top: int) -> list[Lesson]:
+    """The paper's order: by shared keywords, after the lessons that have a code of the query, such as "E1102"."""
+
+    def codes(text: str) -> set[str]:
+        return {token for token in _TOKEN.findall(text.lower()) if len(token) > 2 and re.search(r"[\d@./]", token)}
+
+    wanted = codes(query)
+    exact = [each for each in lessons if wanted and wanted & codes(each.text)]
+    return [*exact, *(each for each in by_overlap(query, lessons, lambda each: each.text, top) if each not in exact)]

@@ -1,0 +1,61 @@
+"""SQLite's full-text search, over texts that `keywords.spell` has split into words."""
+
+import sqlite3
+import threading
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+_TABLES = """
+PRAGMA journal_mode = OFF;
+CREATE VIRTUAL TABLE words USING fts5(text, content='', columnsize=0, tokenize=ascii);
+CREATE VIRTUAL TABLE vocabulary USING fts5vocab(words, row);
+CREATE TABLE items (id INTEGER PRIMARY KEY, data);
+"""
+
+
+class FullText:
+    """Past 2 MB, SQLite moves it to a temporary file that has no name, so it takes little memory and leaves nothing."""
+
+    def __init__(self) -> None:
+        self._database = sqlite3.connect("", check_same_thread=False)
+        self._database.executescript(_TABLES)
+        self._lock, self.size = threading.Lock(), 0
+        weakref.finalize(self, self._database.close)
+
+    def add(self, rows: Iterable[tuple[str, object]]) -> None:
+        """Each row is a spelt text, and the number, text or bytes that `find` returns for it."""
+        with self._lock, self._database as database:
+            for text, data in rows:
+                self.size += 1
+                database.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (self.size, text))
+                database.execute("INSERT INTO items VALUES (?, ?)", (self.size, data))
+
+    def find(self, every: Sequence[str], most: int, *, one_of: Sequence[str] = (), skip: int = 0) -> list[Any]:
+        """The latest rows that have `every` phrase and `one_of` the others. The time does not grow with older rows."""
+        terms = [*map(_quoted, every), *([f"({' OR '.join(map(_quoted, one_of))})"] if one_of else [])]
+        latest = "SELECT rowid FROM words WHERE words MATCH ? ORDER BY rowid DESC LIMIT ? OFFSET ?"
+        query = f"SELECT data FROM items WHERE id IN ({latest}) ORDER BY id DESC"
+        return self._column(query, " AND ".join(terms), most, skip)
+
+    def completed(self, phrase: str) -> str:
+        """The one word that starts so, as a commit's hash does with its short form. Otherwise the phrase itself."""
+        start = phrase.strip()
+        words = self._column("SELECT term FROM vocabulary WHERE term >= ? AND term < ? LIMIT 2", start, f"{start}~")
+        return f" {words[0]} " if len(words) == 1 else phrase
+
+    def _column(self, query: str, *values: object) -> list[Any]:
+        with self._lock:
+            return [value for (value,) in self._database.execute(query, values)]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "FullText":
+        twin = FullText()
+        with self._lock:
+            self._database.backup(twin._database)
+        twin.size = self.size
+        return twin
+
+
+def _quoted(phrase: str) -> str:
+    """A spelt phrase has no quotes of its own, so nothing in it is read as an operator."""
+    return f'"{phrase}"'
