@@ -41,7 +41,7 @@ def test_a_stranger_gets_from_nothing_to_the_table(scratch, wheels):
             printed += scratch.run(f"cd migration\n{block}" if package.exists() else block)
         else:
             write(package, language, block)
-    assert re.search(r"holds 5 customers\. \(after: peek \w+\)", printed), "the general belief store did not answer"
+    assert re.search(r"holds 5 customers\. \(step \d+: peek \w+\)", printed), "the general belief store did not answer"
     stated = re.findall(r"^\| `([\w-]+)` \| (\d+)/50 \| ([\d.]+) \|", (ROOT / "docs" / "adapters.md").read_text(), re.M)
     assert len(stated) == 3
     for stage, won, turns in stated:

@@ -143,16 +143,14 @@ def test_track_repeats_another_tool_and_the_second_episode_recalls(solve, where,
     rows = evoh.create("stage", "sft").chat_rows([folder / "sessions"])
     assert len(rows) == len(clerk.requests) == 7
     for turn, sent in zip(first.turns, clerk.requests, strict=False):
-        assert sent_as(turn.prompt) == [(each["role"], each.get("tool_call_id", "")) for each in sent["messages"]]
+        roles = [(each["role"], each.get("tool_call_id", "")) for each in sent["messages"] if each["role"] != "system"]
+        assert [(each.role, each.call_id) for each in turn.prompt.all_messages] == roles
+        assert solve is langchain or OWN_INSTRUCTIONS in turn.prompt.system
         assert {each.name for each in turn.prompt.tools} == {each["function"]["name"] for each in sent["tools"]}
     system, task, *_, result, reply = rows[2].messages()
     assert ("memory tools" in system["content"], task["content"], "basement" in result["content"]) == (True, TASK, True)
     assert [each.action for each in first.turns[2].reply.tool_calls] == ['track {"thing": "invoices"}']
     assert (result["role"], reply["tool_calls"][0]["function"]["name"]) == ("tool", "track")
-
-
-def sent_as(prompt):
-    return [("system", ""), *((each.role, each.call_id) for each in prompt.all_messages)]
 
 
 def test_a_pydantic_ai_tool_that_fails_is_recorded_as_failed(scripted_model, tmp_path):
