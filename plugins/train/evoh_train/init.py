@@ -8,7 +8,8 @@ from msgspec import Meta
 
 import evoh
 from evoh import Count
-from evoh_train.data import ChatRow, holds_episodes, read_chat_file, training_episodes
+from evoh_train.chat_files import read_chat_file
+from evoh_train.data import ChatRow, holds_episodes, training_episodes
 from evoh_train.libraries import require
 
 MOST_CALLS = 20_000

@@ -5,7 +5,7 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 import evoh
@@ -21,18 +21,23 @@ def template(name):
     return (TEMPLATES / f"{name}.jinja").read_text(encoding="utf-8")
 
 
-def tokenizer_for(source, texts=(), size=0):
-    """The template's marks are tokens, as in the real ones. Other text is bytes, or phrases learned from `texts`."""
+def tokenizer_for(source, texts=(), size=0, apart=r"\n", whole=()):
+    """The template's marks are tokens, as in the real ones, and so is each text in `whole`.
+
+    Other text is bytes, or up to `size` phrases learned from `texts`. No phrase spans a match of `apart`.
+    """
     special, added = (sorted(set(re.findall(each, source or ""))) for each in (SPECIAL, ADDED))
+    texts = [part for text in texts for part in re.split(f"{SPECIAL}|{ADDED}", text)]
     backend = Tokenizer(models.BPE())
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    backend.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(apart), "isolated"), to_bytes])
     backend.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     backend.train_from_iterator(
         texts, trainers.BpeTrainer(vocab_size=size, initial_alphabet=alphabet, show_progress=False)
     )
     backend.add_special_tokens(["<s>", "</s>", *special])
-    backend.add_tokens(added)
+    backend.add_tokens([*added, *whole])
     tokens = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "</s>"}
     return PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=source, **tokens)
 
@@ -52,3 +57,17 @@ def answer(chat, written, prompt, stop=()):
 
     request = evoh.Request(prompt, stop=stop, situation=object())
     return asyncio.run(Server(chat, sample, 1.0, 9999, 99999).reply(request))
+
+
+def save_model(folder, tokenizer, width=48, layers=2):
+    """An untrained Qwen3 for this tokenizer."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    sizes = {"hidden_size": width, "intermediate_size": 2 * width, "num_hidden_layers": layers}
+    heads = {"num_attention_heads": width // 16, "num_key_value_heads": width // 16, "head_dim": 16}
+    tokens = {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id, "tie_word_embeddings": True}
+    torch.manual_seed(0)
+    AutoModelForCausalLM.from_config(AutoConfig.for_model("qwen3", **sizes, **heads, **tokens)).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)

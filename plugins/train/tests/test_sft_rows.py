@@ -1,4 +1,4 @@
-"""What SFT imitates, and the files that it reads. Apart from the last tests, no model is involved."""
+"""What SFT imitates of an episode. Apart from the last tests, no model is involved."""
 
 import json
 import random
@@ -86,38 +86,6 @@ def test_turns_recorded_without_a_prompt_are_left_out(tmp_path):
     assert len(rows_of(episodes_file(tmp_path, ("Q", "look", "look")))) == 1
 
 
-@pytest.mark.parametrize(
-    "record",
-    [
-        {"messages": CHAT},
-        {"messages": CHAT, "task_id": "t", "split": "train"},
-        {"messages": [message | {"content": [{"type": "text", "text": message["content"]}]} for message in CHAT]},
-        {"prompt": CHAT[:2], "completion": CHAT[2:]},
-        {"system": "S", "prompt": "Q", "completion": "A"},
-        {
-            "system": "S",
-            "conversations": [{"from": "human", "value": "Q"}, {"from": "gpt", "value": "A"}],
-            "task_id": 1,
-        },
-        {"system": "S", "instruction": "Q", "input": "", "output": "A"},
-    ],
-)
-@pytest.mark.parametrize("saved", ["{0}\n{0}", "\ufeff{0}\r\n\r\n{0}\r\n", "[\n{0},\n{0}\n]", "[{0}, {0}]"])
-def test_chat_files_of_other_trainers_give_the_same_rows(tmp_path, record, saved):
-    (path := tmp_path / "data.json").write_bytes(saved.format(json.dumps(record)).encode())
-    assert rows_of(path) == [CHAT, CHAT]
-
-
-def test_each_reply_of_a_conversation_is_a_row(tmp_path):
-    longer = [*CHAT, {"role": "user", "content": "Q2"}, {"role": "assistant", "content": "A2"}]
-    (path := tmp_path / "data.jsonl").write_text(json.dumps({"messages": longer}))
-    assert rows_of(path) == [CHAT, longer]
-    path.write_text(json.dumps({"prompt": longer[:-1], "completion": longer[-1:]}))
-    assert rows_of(path) == [longer]
-    path.write_text(json.dumps({"system": "S", "messages": [longer[1], longer[2] | {"weight": 0}, *longer[3:]]}))
-    assert rows_of(path) == [longer]
-
-
 def test_calls_after_one_whose_outcome_is_unknown_are_not_imitated(tmp_path):
     calls = (evoh.ToolCall("write", "{}", "a"), evoh.ToolCall("write", "{broken", "b"))
     facts = {
@@ -136,27 +104,6 @@ def test_calls_after_one_whose_outcome_is_unknown_are_not_imitated(tmp_path):
     evoh.StageFolder(tmp_path).episodes.append(evoh.Episode(task_id="t", split="train", won=True, turns=turns))
     ((_, assistant),) = rows_of(tmp_path)
     assert [call["id"] for call in assistant["tool_calls"]] == ["a"]
-
-
-@pytest.mark.parametrize(
-    ("line", "cause"),
-    [
-        ({"text": "Q A"}, "line 2 .* form is unknown, with the keys text"),
-        ({"prompt": "Q", "chosen": "A", "rejected": "B"}, "preference data"),
-        ({"prompt": "Q"}, "lacks 'completion'"),
-        ({"conversations": [{"from": "function_call", "value": "{}"}]}, "the role 'function_call'"),
-        ({"messages": CHAT, "images": ["a.png"]}, "has images"),
-        ({"messages": CHAT, "split": "valid_seen"}, "Only `train` is for learning"),
-        ("a,b", "not a JSON object"),
-    ],
-)
-def test_other_files_are_named_before_anything_runs(tmp_path, line, cause):
-    (path := tmp_path / "data.jsonl").write_text(f"{json.dumps({'messages': CHAT})}\n{json.dumps(line)}\n")
-    config = {"env": "alfworld", "method": "bpe", "policy": {"name": "transformers", "model": "any"}}
-    with pytest.raises(evoh.InputError, match=cause) as refusal:
-        evoh.run(config | {"stages": {"sft": {"episodes": str(path)}}}, out=str(tmp_path / "run"))
-    assert "delete" not in str(refusal.value).lower()
-    assert not (tmp_path / "run").exists()
 
 
 def test_exported_rows_train_the_same_weights_as_their_episodes(workshop, tmp_path, weights_of):

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TypeVar
 
 import evoh
-from evoh_train.data import ChatRow, holds_episodes, read_chat_file, training_episodes
+from evoh_train.chat_files import read_chat_file
+from evoh_train.data import ChatRow, holds_episodes, training_episodes
 from evoh_train.messages import messages_of, with_thinking
 from evoh_train.replies import turns_by_reply
 from evoh_train.sft.targets import executed_reply
@@ -29,7 +30,7 @@ def chat_rows(sources: Iterable[str | Path], calls: Sequence[str] = (TURNS,), wi
     sources = [Path(source) for source in sources]
     recorded, rows = {TURNS}, []
     for source in sources:
-        for name, row, won in _candidates(source):
+        for name, row, won in _candidates(source, wins_only):
             recorded.add(name)
             if row and name in calls and (won or not wins_only):
                 rows.append(row)
@@ -58,10 +59,10 @@ def _has_prompt(row: ChatRow) -> bool:
     return any(message.role == "user" and message.content.strip() for message in row.prompt)
 
 
-def _candidates(source: Path) -> Iterator[tuple[str, ChatRow | None, bool]]:
+def _candidates(source: Path, wins_only: bool) -> Iterator[tuple[str, ChatRow | None, bool]]:
     """Each call's name under `calls`, its row if the reply is sound, and whether it counts as part of a win."""
     if not holds_episodes(source):
-        yield from ((TURNS, row, True) for row in read_chat_file(source))
+        yield from ((TURNS, row, True) for row in read_chat_file(source, wins_only))
         return
     for episode in training_episodes(source):
         for turns in turns_by_reply(episode.turns):

@@ -31,7 +31,7 @@ class Sft(SftOptions):
             raise evoh.InputError(f"{job.name}: batch={self.batch} cannot be split among {world_size()} processes.")
         for source in job.inputs.episodes:
             if not holds_episodes(source):
-                chat_rows([source])
+                chat_rows([source], wins_only=self.wins_only)
 
     def run(self, job: evoh.Job) -> None:
         policy = trainable_policy(job, self.role)
