@@ -5,7 +5,7 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 import evoh
@@ -37,7 +37,7 @@ def tokenizer_for(source, texts=(), size=0, apart=r"\n", whole=()):
         texts, trainers.BpeTrainer(vocab_size=size, initial_alphabet=alphabet, show_progress=False)
     )
     backend.add_special_tokens(["<s>", "</s>", *special])
-    backend.add_tokens([*added, *whole])
+    backend.add_tokens([AddedToken(text, normalized=False) for text in (*added, *whole)])
     tokens = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "</s>"}
     return PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=source, **tokens)
 
