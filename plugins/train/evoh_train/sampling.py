@@ -39,10 +39,9 @@ def sample(
 
 def _decode(model: Any, chat: Chat, draws: Sequence[Draw], prefixes: PrefixCache | None) -> list[evoh.Tokens]:
     """Rows with the same text so far share one row of the cache, and finished rows leave it."""
-    device = model.device
     prompts = {ids: slot for slot, ids in enumerate(dict.fromkeys(draw.prompt_ids for draw in draws))}
-    prefill = prefixes.prefill if prefixes and _is_joinable(model) else _prefill
-    logits, cache, mask = prefill(model, list(prompts))
+    reader = prefixes if prefixes and _can_reuse(model) else _PaddedCache()
+    logits = reader.read(model, list(prompts))
     slots = {row: prompts[draw.prompt_ids] for row, draw in enumerate(draws)}
     generators = [random.Random(draw.seed) for draw in draws]
     replies: list[list[int]] = [[] for _ in draws]
@@ -63,18 +62,27 @@ def _decode(model: Any, chat: Chat, draws: Sequence[Draw], prefixes: PrefixCache
                 slots[row] = branches.setdefault((slot, token), len(branches))
         if not slots:
             break
-        if (parents := [slot for slot, _ in branches]) != list(range(len(mask))):
-            kept = torch.tensor(parents, device=device)
-            cache.reorder_cache(kept)
-            mask = mask[kept]
-        positions = mask.sum(1, keepdim=True)
-        mask = torch.nn.functional.pad(mask, (0, 1), value=True)
-        tokens = torch.tensor([[token] for _, token in branches], device=device)
-        logits = model(
-            input_ids=tokens, attention_mask=mask, position_ids=positions, cache=cache, use_cache=True
-        ).logits
-        logits = logits[:, -1]
+        logits = reader.advance(model, [slot for slot, _ in branches], [token for _, token in branches])
     return [evoh.Tokens(draw.prompt_ids, tuple(replies[row]), tuple(logprobs[row])) for row, draw in enumerate(draws)]
+
+
+class _PaddedCache:
+    """Reads each batch afresh, into transformers' own cache. Its methods are those of `PrefixCache`."""
+
+    def read(self, model: Any, prompts: Sequence[Ids]) -> Tensor:
+        logits, self._cache, self._mask = _prefill(model, prompts)
+        return logits
+
+    def advance(self, model: Any, parents: Sequence[int], tokens: Sequence[int]) -> Tensor:
+        if list(parents) != list(range(len(self._mask))):
+            kept = torch.tensor(parents, device=model.device)
+            self._cache.reorder_cache(kept)
+            self._mask = self._mask[kept]
+        positions = self._mask.sum(1, keepdim=True)
+        self._mask = torch.nn.functional.pad(self._mask, (0, 1), value=True)
+        inputs = {"input_ids": torch.tensor(tokens, device=model.device)[:, None], "position_ids": positions}
+        logits: Tensor = model(**inputs, attention_mask=self._mask, cache=self._cache, use_cache=True).logits
+        return logits[:, -1]
 
 
 def _prefill(model: Any, prompts: Sequence[Ids]) -> tuple[Tensor, Any, Tensor]:
@@ -101,6 +109,11 @@ def _prefill(model: Any, prompts: Sequence[Ids]) -> tuple[Tensor, Any, Tensor]:
             layer.keys = _joined([each.keys for each in parts], width)
             layer.values = _joined([each.values for each in parts], width)
     return torch.cat([output.logits[0] for output in outputs]), cache, mask
+
+
+def _can_reuse(model: Any) -> bool:
+    """`PrefixCache` stands in for the attention function, which a model must let it replace."""
+    return bool(_is_joinable(model) and model.is_backend_compatible() and model.config._attn_implementation == "sdpa")
 
 
 def _is_joinable(model: Any) -> bool:

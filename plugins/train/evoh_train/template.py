@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,7 @@ ANSWERING = Message("assistant", ANSWER)
 CALLING = Message("assistant", "", (CALL,))
 RESULT = Message("tool", "RESULT TEXT", call_id=CALL.id)
 
+TURNS_KEPT = 16_384
 _MARKS = re.compile("[\U000f0000\U000f0001]")
 """With these, transformers marks a special token's spelling as text."""
 
@@ -66,6 +68,8 @@ class Template:
         """There is no template, or that of `init`."""
         self._thinking = thinking
         self.opening = functools.cache(self._opening)
+        self._encode_turn = functools.lru_cache(TURNS_KEPT)(self.encode)
+        self._turn_ends = re.compile(f"(?<={re.escape(str(tokenizer.eos_token))})")
         # Without the user's text, every prompt would be the same.
         if ASKING.content not in (prompt := self._apply([ASKING], opens_reply=True)):
             raise self.refusal("leaves out a message that is plain text", "Use a model made for text.")
@@ -87,6 +91,9 @@ class Template:
             system, first, *rest = messages
             messages = [Message(first.role, f"{system.content}\n\n{first.content}"), *rest]
         text = self._apply(messages, tools, opens_reply=True, apart=apart, escape=True)
+        if self.is_plain and self.tokenizer.chat_template:
+            # No token spans the end of a reply, so a conversation's earlier turns need not be encoded again.
+            return tuple(itertools.chain.from_iterable(map(self._encode_turn, self._turn_ends.split(text))))
         return self.encode(text, add_special_tokens=not self.tokenizer.chat_template)
 
     def reply_ids(self, reply: Message, opening: Opening) -> tuple[int, ...]:

@@ -27,22 +27,22 @@ def test_reused_prefixes_give_the_same_replies_from_fewer_tokens(workshop, archi
     config = AutoConfig.for_model(**architecture, **sizes, vocab_size=len(chat.tokenizer), initializer_range=0.5)
     model = AutoModelForCausalLM.from_config(config).eval()
     widths = []
-    model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: widths.append(inputs[0].size(1)))
+    model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: widths.append(inputs[0].numel()))
     rng, prefixes = random.Random(0), PrefixCache(10)
     prompts = [tuple(rng.choices(range(50), k=rng.randint(30, 40))) for _ in range(10)]
     for turn in range(4):
-        draws = [Draw(ids, seed, 0.7, 3) for seed, ids in enumerate(prompts)]
+        draws = [Draw(ids, seed, 0.7, 3) for seed, ids in enumerate([*prompts, prompts[0]])]
         afresh = sample(model, chat, draws, 16)
         widths.clear()
         for found, expected in zip(sample(model, chat, draws, 16, prefixes), afresh, strict=True):
             assert found.reply_ids == expected.reply_ids
             assert found.logprobs == pytest.approx(expected.logprobs, abs=1e-3)
         if turn in (1, 2):
-            assert (max(widths) <= 4) == reuses
+            assert (sum(widths) <= 11 * (4 + 3)) == reuses
         # Prompts grow, shrink, change their end or stay as they were. At last one is new.
         prompts = [ids[: -rng.randint(0, 3) or None] + (7,) * rng.randint(0, 4) for ids in prompts]
         if turn == 2:
-            prompts[3] = (60, 61, 62)
+            prompts[3], prompts[4] = (60, 61, 62), (*prompts[5], *range(50), *range(50))
 
 
 @pytest.mark.parametrize(("capability", "fastest"), [("avx2", torch.float32), ("avx512_bf16", torch.bfloat16)])
