@@ -15,7 +15,7 @@ def evoh_commands() -> Mapping[str, Command]:
 
 @hookimpl
 def evoh_stages() -> Components:
-    return {name: f"evoh_stages.stages:{name.title()}" for name in ("evaluate", "collect", "fit")}
+    return {name: f"evoh_stages.stages:{name.title()}" for name in ("evaluate", "collect", "dagger", "fit")}
 
 
 @hookimpl

@@ -1,4 +1,4 @@
-"""The stages `evaluate`, `collect` and `fit`."""
+"""The stages `evaluate`, `collect`, `dagger` and `fit`."""
 
 import math
 from collections import Counter
@@ -14,6 +14,7 @@ from evoh import (
     EpisodesFailed,
     InputError,
     Job,
+    Method,
     Operational,
     Stage,
     check_training_split,
@@ -62,7 +63,7 @@ class Evaluate(Stage):
         return episodes, math.ceil(episodes / batch) if batch else 0
 
     def run(self, job: Job) -> None:
-        summary = Sweep(job, self.role, self._batch(job), self.max_errors, self.retries).run()
+        summary = Sweep(job, self.role, self._batch(job), self.max_errors, self.retries, self._labeller()).run()
         summary.scored = self.is_evaluation()
         write_json(job.folder.path / "summary.json", summary)
         if summary.errors > self.max_errors:
@@ -70,6 +71,9 @@ class Evaluate(Stage):
                 f"{summary.errors} episodes ended in an error (see {job.folder.errors.path}). Run again to retry "
                 f"them, or set stages.{_label(job)}.max_errors={summary.errors} to go on without them."
             )
+
+    def _labeller(self) -> str | None:
+        return None
 
     def _batch(self, job: Job) -> int | None:
         learns = job.method.learns_online if self.learn is None else self.learn
@@ -91,6 +95,35 @@ class Collect(Evaluate):
     def run(self, job: Job) -> None:
         super().run(job)
         say(f"{job.name}: {_describe_collection(job.folder.episodes, self.workload(job)[0])}")
+
+
+@dataclass
+class Dagger(Evaluate):
+    """The student plays training games, and the teacher answers each of its prompts too. `sft` imitates those answers.
+
+    Demonstrations never enter the states that a student's mistakes lead to. These episodes do (Ross et al., 2011).
+    """
+
+    teacher: str = "teacher"
+    """The role that labels each turn."""
+
+    default_split = "train"
+    makes = ("episodes", "memory")
+
+    def roles(self, method: Method) -> tuple[str, ...]:
+        return (*super().roles(method), self.teacher)
+
+    def check(self, job: Job) -> None:
+        if self.teacher == self.role:
+            raise InputError(f"In {job.name!r}, the role {self.role!r} would label itself. Name another `teacher`.")
+
+    def bounds(self, job: Job, recorded: int) -> tuple[int, int | None]:
+        episodes, calls = super().bounds(job, recorded)
+        turns = job.method.most_turns(job.settings.max_steps * job.environment.most_parts)
+        return episodes, None if calls is None else calls + episodes * turns
+
+    def _labeller(self) -> str:
+        return self.teacher
 
 
 @dataclass

@@ -46,9 +46,11 @@ def is_outage(errors: int, finished: int, errors_before: int, max_errors: int) -
 class Sweep:
     """With `batch` set, the method learns between batches, and a snapshot of its memory marks each one as learned."""
 
-    def __init__(self, job: Job, role: str, batch: int | None, max_errors: int, retries: int = 0) -> None:
+    def __init__(
+        self, job: Job, role: str, batch: int | None, max_errors: int, retries: int = 0, labeller: str | None = None
+    ) -> None:
         self._job, self._role, self._batch, self._max_errors = job, role, batch, max_errors
-        self._retries = retries
+        self._retries, self._labeller = retries, labeller
         self._tasks = job.own_tasks()
         self._plays = [(task, repeat) for repeat in range(job.settings.repeats) for task in self._tasks]
         self._snapshots = job.folder.path / "snapshots"
@@ -91,7 +93,13 @@ class Sweep:
             nonlocal errors_in_a_row
             for task, repeat in waiting:
                 episode = await self._job.play(
-                    task, repeat, method=method, role=self._role, on_turn=self._turn_counter(task), resumable=True
+                    task,
+                    repeat,
+                    method=method,
+                    role=self._role,
+                    labeller=self._labeller,
+                    on_turn=self._turn_counter(task),
+                    resumable=True,
                 )
                 offset = self._job.log_episode(episode)
                 if episode.stop == "error":

@@ -10,6 +10,7 @@ from evoh_train.chat_files import read_chat_file
 from evoh_train.data import ChatRow, holds_episodes, training_episodes
 from evoh_train.messages import messages_of, with_thinking
 from evoh_train.replies import turns_by_reply
+from evoh_train.sft.labels import is_labelled, labels_of
 from evoh_train.sft.targets import executed_reply
 
 T = TypeVar("T")
@@ -65,6 +66,10 @@ def _candidates(source: Path, wins_only: bool) -> Iterator[tuple[str, ChatRow | 
         yield from ((TURNS, row, True) for row in read_chat_file(source, wins_only))
         return
     for episode in training_episodes(source):
+        if is_labelled(episode):
+            # A label is right whether or not the student went on to win.
+            yield from ((TURNS, _row(prompt, reply), True) for prompt, reply in labels_of(episode))
+            continue
         for turns in turns_by_reply(episode.turns):
             if reply := executed_reply(turns):
                 yield TURNS, _row(turns[0].prompt, reply), episode.won
