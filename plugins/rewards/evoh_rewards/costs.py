@@ -26,17 +26,17 @@ def used_calls(episode: Episode, within: Count = 3) -> list[float]:
     told: dict[str, tuple[int, int]] = {}
     unread: dict[str, tuple[int, int]] = {}
     used: set[str] = set()
-    commands = 0
+    commands, objective = 0, episode.objective
     for index, turn in enumerate(episode.turns):
         if not turn.call_index:
             # The model reads a reply's results only when it writes the next one.
             told |= unread
             unread = {}
         if turn.kind == "harness":
-            known = _words(f"{episode.objective} {turn.observation} {turn.action}")
+            known = _words(f"{objective} {turn.observation} {turn.action}")
             unread |= dict.fromkeys(set(_words(turn.result)).difference(known), (index, commands))
         elif turn.kind == "environment":
-            commands += 1
+            commands, objective = commands + 1, turn.new_objective or objective
             target = "".join(_words(turn.action)[-1:])
             if target in told and target not in used:
                 call, commands_before = told[target]

@@ -31,7 +31,9 @@ async def rubric(
     """
     lines = [{"objective": episode.objective}]
     lines += [{"start": turn.observation[:characters]} for turn in episode.turns[:1]]
-    lines += [{"action": turn.action, "result": turn.result[:characters]} for turn in episode.turns]
+    for turn in episode.turns:
+        lines.append({"action": turn.action, "result": turn.result[:characters]})
+        lines += [{"objective": turn.new_objective}] if turn.new_objective else []
     transcript = "\n".join(json.dumps(line, ensure_ascii=False) for line in lines)
     prompt = Prompt(transcript, system=_INSTRUCTIONS.format(rubric=rubric))
     for _ in range(tries):

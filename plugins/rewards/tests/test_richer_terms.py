@@ -32,6 +32,13 @@ def told(*steps):
 TRACK = ("track egg", "egg 1 is in Fridge 1.")
 
 
+def test_a_place_that_the_latest_objective_names_is_no_news():
+    episode = told("look", TRACK, "go to fridge 1")
+    assert raw("used-calls", episode) == [1]
+    episode.turns[0].new_objective = "put a egg in fridge"
+    assert raw("used-calls", episode) == [0]
+
+
 @pytest.mark.parametrize(
     ("steps", "paid"),
     [
