@@ -28,6 +28,8 @@ test-slow: install-dev
 test-vllm: $(VLLM_ENV)/.installed
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(VLLM_ENV)/bin/pytest -m slow -k 'not cuda and not all_weights' \
 		plugins/train/tests/test_real_vllm.py plugins/train/tests/test_devices.py
+	EVOH_VLLM=$(VLLM_ENV)/bin/vllm PYTHONDONTWRITEBYTECODE= $(VLLM_ENV)/bin/pytest -m slow -k 'not llama' \
+		plugins/llm/tests/test_real_tool_calls.py
 
 test-gpu: .venv/.installed-pytest
 	HF_HUB_OFFLINE=1 $(BIN)/pytest -m slow -rs plugins/train/tests/test_devices.py -k cuda

@@ -99,7 +99,7 @@ _BAD_KEY = _any_of(
 )  # Gemini
 _UNKNOWN_FIELD = _any_of(
     r"unsupported|not (supported|permitted|allowed)|(unknown|unrecognized|unexpected) (name|field|param|variant|req)",
-    r"input should be '|invalid (think|reasoning) value",  # vLLM, Ollama
+    r"input should be '",  # vLLM, for a value that an older version lacks
 )
 _UNPARSED_CALL = _any_of(r"^Failed to parse input at pos", r"^error parsing tool call")  # llama.cpp, Ollama
 _ABOUT_TOOLS = {

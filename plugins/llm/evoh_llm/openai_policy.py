@@ -125,6 +125,8 @@ class OpenAIPolicy(ServicePolicy):
         quirks.has_kept_thinking_apart |= has_answer
         if not reply.reasoning.strip():
             return reply
+        if self.thinking is False and "thinking" not in {*body, *quirks.refused, *self.extra_body}:
+            raise Fault(Kind.STILL_THINKS, "thinks although thinking is off.")
         if reply.finish == "stop" and not has_answer and not self._is_vendors:
             # A reasoning parser files the whole reply as reasoning if the model never closes a think block.
             if self.thinking is False:
@@ -133,8 +135,6 @@ class OpenAIPolicy(ServicePolicy):
             if not quirks.has_kept_thinking_apart:
                 raise Fault(Kind.ONLY_REASONING, "sent a finished reply as reasoning only.")
         elif self.thinking is False:
-            if "thinking" not in {*body, *quirks.refused, *self.extra_body}:
-                raise Fault(Kind.STILL_THINKS, "thinks although thinking is off.")
             quirks.warn("it thinks although thinking=false, in every spelling of that option.")
         return reply
 

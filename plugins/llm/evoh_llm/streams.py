@@ -46,7 +46,7 @@ def _error_of(event: Json) -> object:
 def _response(events: list[Json]) -> tuple[Json, bool]:
     """The last event holds the whole response, though some gateways leave the output to the events before it."""
     ends = ("response.completed", "response.incomplete", "response.failed")
-    response = next((event["response"] for event in events if event.get("type") in ends), {})
+    response: Json = next((event["response"] for event in events if event.get("type") in ends), {})
     items = [event["item"] for event in events if event.get("type") == "response.output_item.done"]
     return response | {"output": response.get("output") or items}, bool(response)
 

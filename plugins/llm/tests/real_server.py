@@ -1,9 +1,10 @@
-"""llama.cpp on loopback with SmolLM2-135M-Instruct. It speaks both protocols."""
+"""Real servers on loopback: llama.cpp, by default with SmolLM2-135M-Instruct, vLLM and Ollama."""
 
 import contextlib
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -14,8 +15,16 @@ from pathlib import Path
 import pytest
 
 HUB_NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
-CONTEXT_TOKENS = 8192
-SECONDS_TO_START = 180
+CONTEXT_TOKENS, OLLAMAS_CONTEXT = 8192, 2500
+SECONDS_TO_START = 900
+ADDRESS = ("--host", "127.0.0.1", "--port", "{port}")
+VLLM_ON_A_CPU = {
+    **dict.fromkeys(("VLLM_CPU_KVCACHE_SPACE", "VLLM_CPU_CI_ENV", "TORCHDYNAMO_DISABLE", "OMP_NUM_THREADS"), "1"),
+    **dict.fromkeys(("VLLM_NO_USAGE_STATS", "HF_HUB_OFFLINE"), "1"),
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
 
 HOW_TO_GET_IT = (
     "llama-server was not found. Run `micromamba create -y -p DIR -c conda-forge 'llama.cpp=*=cpu*'`, "
@@ -46,39 +55,76 @@ def real_server(tmp_path_factory):
 
 
 @contextlib.contextmanager
-def llama_server(folder, *options):
-    program = shutil.which(os.environ.get("EVOH_LLAMA_SERVER") or "llama-server")
-    if program is None:
-        if "EVOH_LLAMA_SERVER" in os.environ:
-            pytest.fail("EVOH_LLAMA_SERVER does not name a program.")
-        pytest.skip(HOW_TO_GET_IT)
+def llama_server(folder, *options, model=None):
+    """`model` is the folder of another model to serve."""
+    program = _program("EVOH_LLAMA_SERVER", HOW_TO_GET_IT, "llama-server")
     pytest.importorskip("gguf", reason="Run `pip install gguf` to convert the test model.")
-    weights = gguf_file()
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+    weights = _convert(model, folder / "model.gguf") if model else gguf_file()
+    command = [program, "-m", weights, "--alias", RealServer.model, "--offline", "--threads", "1", "--parallel", "1"]
+    with _serving([*command, "--ctx-size", str(CONTEXT_TOKENS), *ADDRESS, *options], folder) as server:
+        yield server
+
+
+@contextlib.contextmanager
+def vllm_server(folder, *options, model):
+    """It takes minutes to start, so it runs only where EVOH_VLLM names the program."""
+    command = [_program("EVOH_VLLM", "`make test-vllm` runs these."), "serve", model, "--enforce-eager"]
+    command += ["--served-model-name", RealServer.model, "--dtype", "bfloat16", "--max-model-len", str(CONTEXT_TOKENS)]
+    with _serving([*command, *ADDRESS, *options], folder, VLLM_ON_A_CPU) as server:
+        yield server
+
+
+@contextlib.contextmanager
+def ollama_server(folder, model):
+    program = _program("EVOH_OLLAMA", "Install conda-forge's `ollama`, and set EVOH_OLLAMA to the program.")
+    _convert(model, folder / "model.gguf")
+    shutil.copy(Path(__file__).with_name("Modelfile"), folder)
+    variables = {"HOME": str(folder), "OLLAMA_MODELS": str(folder / "models"), "OLLAMA_HOST": "127.0.0.1:{port}"}
+    variables |= {"OLLAMA_NO_CLOUD": "1", "OLLAMA_CONTEXT_LENGTH": str(OLLAMAS_CONTEXT)}
+    with _serving([program, "serve"], folder, variables, health="/") as server:
+        variables = os.environ | variables | {"OLLAMA_HOST": server.root_url}
+        subprocess.run([program, "create", server.model], cwd=folder, env=variables, check=True, capture_output=True)
+        yield server
+
+
+def _program(variable, how_to_get_it, default=""):
+    program = shutil.which(os.environ.get(variable) or default)
+    if program is None:
+        if variable in os.environ:
+            pytest.fail(f"{variable} does not name a program.")
+        pytest.skip(how_to_get_it)
+    return program
+
+
+@contextlib.contextmanager
+def _serving(command, folder, variables=None, health="/health"):
+    """A free port takes the place of `{port}`."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    server = RealServer(f"http://127.0.0.1:{port}")
-    command = [program, "-m", weights, "--alias", server.model, "--host", "127.0.0.1", "--port", str(port), "--offline"]
-    command += ["--threads", "1", "--parallel", "1", "--ctx-size", str(CONTEXT_TOKENS), *options]
-    log = folder / "server.log"
-    with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
+    server, log = RealServer(f"http://127.0.0.1:{port}"), folder / "server.log"
+    command = [str(port) if word == "{port}" else word for word in command]
+    variables = {name: value.replace("{port}", str(port)) for name, value in (variables or {}).items()}
+    options = {"env": os.environ | variables, "stderr": subprocess.STDOUT, "start_new_session": True}
+    with log.open("wb") as output, subprocess.Popen(command, stdout=output, **options) as process:
         try:
-            _wait_until_healthy(server, process, log)
+            _wait_until_healthy(server.root_url + health, process, log)
             yield server
         finally:
-            process.kill()
+            # The engines of vLLM and Ollama are processes of their own.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
 
 
-def _wait_until_healthy(server, process, log):
+def _wait_until_healthy(url, process, log):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     deadline = time.monotonic() + SECONDS_TO_START
     while process.poll() is None and time.monotonic() < deadline:
         try:
-            opener.open(f"{server.root_url}/health", timeout=5).close()
+            opener.open(url, timeout=5).close()
             return
         except OSError:
-            time.sleep(0.2)
-    pytest.fail(f"llama-server did not start:\n{log.read_text(errors='replace')[-2000:]}")
+            time.sleep(0.5)
+    pytest.fail(f"The server did not start:\n{log.read_text(errors='replace')[-2000:]}")
 
 
 def gguf_file():
@@ -112,11 +158,14 @@ def _convert(folder, path):
 
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
     tokens = sorted(tokenizer["model"]["vocab"], key=tokenizer["model"]["vocab"].get)
-    special = {token["content"] for token in tokenizer["added_tokens"]}
+    kinds = gguf.TokenType
+    added = {
+        each["content"]: kinds.CONTROL if each["special"] else kinds.USER_DEFINED for each in tokenizer["added_tokens"]
+    }
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types([gguf.TokenType.CONTROL if each in special else gguf.TokenType.NORMAL for each in tokens])
+    writer.add_token_types([added.get(each, kinds.NORMAL) for each in tokens])
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer)
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, layers)
@@ -130,6 +179,7 @@ def _convert(folder, path):
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+    return path
 
 
 def _tensors(path):
@@ -138,6 +188,5 @@ def _tensors(path):
     import safetensors
 
     for name, tensor in safetensors.deserialize(path.read_bytes()):
-        assert tensor["dtype"] == "BF16"
-        halves = numpy.frombuffer(tensor["data"], numpy.uint16)
-        yield name, (halves.astype(numpy.uint32) << 16).view(numpy.float32).reshape(tensor["shape"])
+        bits = numpy.frombuffer(tensor["data"], {"BF16": numpy.uint16, "F32": numpy.uint32}[tensor["dtype"]])
+        yield name, (bits.astype(numpy.uint32) << 32 - 8 * bits.itemsize).view(numpy.float32).reshape(tensor["shape"])

@@ -1,15 +1,12 @@
-"""Both SDKs against llama.cpp. The model is far too small to win, so these check the calls and not the play."""
+"""Both policies against llama.cpp. The model is far too small to win, so these check the calls and not the play."""
 
 import asyncio
 import json
-from pathlib import Path
 
 import pytest
 
 import evoh
-from evoh_llm.connection import Connection
 from plugins.llm.tests import tool_worlds
-from plugins.llm.tests.real_server import llama_server
 
 pytestmark = pytest.mark.slow
 both_sdks = pytest.mark.parametrize("sdk", ["openai", "anthropic"])
@@ -21,8 +18,6 @@ BUTTONS = {
     "max_steps": 2,
     "report": False,
 }
-CALL_MARKER = 13
-"""The token that starts a call in tools.jinja."""
 
 
 def ask(config, prompt):
@@ -40,12 +35,6 @@ def ask(config, prompt):
 def test_the_model_reads_both_parts_of_the_prompt(real_server, sdk):
     prompt = evoh.Prompt("What is my name?", "The user's name is Marta.")
     assert "Marta" in ask(real_server.policy(sdk, temperature=0, max_tokens=24), prompt).text
-
-
-@both_sdks
-def test_a_prompt_beyond_the_context_is_known_as_too_long(real_server, sdk):
-    with pytest.raises(evoh.PromptTooLong):
-        ask(real_server.policy(sdk, max_tokens=4), evoh.Prompt("kettle " * 20_000))
 
 
 @both_sdks
@@ -96,43 +85,6 @@ w ::= [A-Z] [a-z ]{8,30}"""
     assert not summary.malformed
     assert kept
     assert kept <= {reply["edits"][0]["text"].strip() for reply in replies}
-
-
-@pytest.fixture(scope="module")
-def server_with_tools(tmp_path_factory):
-    template = Path(__file__).with_name("tools.jinja")
-    with llama_server(tmp_path_factory.mktemp("llama"), "--chat-template-file", template) as server:
-        yield server
-
-
-def test_native_calls_reach_the_environment_and_their_results_the_server(server_with_tools, tmp_path, monkeypatch):
-    """The bias starts the reply with a call, and the server's grammar then holds it to the tool's schema."""
-    post, sent = Connection.post, []
-    monkeypatch.setattr(Connection, "post", lambda self, path, body: sent.append(body) or post(self, path, body))
-    forced = {"tool_choice": "required", "parallel_tool_calls": False, "logit_bias": [[CALL_MARKER, 1000]]}
-    policy = server_with_tools.policy(temperature=0, max_tokens=400, stream=True, extra_body=forced)
-    assert evoh.evaluate(BUTTONS, policy=policy, out=tmp_path).summary.won == 1
-
-    [episode] = evoh.read_episodes(tmp_path)
-    first, second = episode.turns
-    [call] = first.reply.tool_calls
-    assert first.result == f"The {call.parse()['button']} button clicked."
-    *_, asked, answered = sent[1]["messages"]
-    assert asked["tool_calls"][0]["id"] == answered["tool_call_id"] == call.id
-    assert answered["content"].startswith(first.result)
-    # The server found the whole of the first prompt at the start of the second.
-    assert second.reply.usage.cached_tokens >= first.reply.usage.input_tokens > 0
-
-
-@both_sdks
-@pytest.mark.parametrize("stream", [False, True])
-def test_a_real_server_takes_a_conversation_with_the_models_mistakes(server_with_tools, sdk, stream):
-    mistake = evoh.Message("assistant", "", tool_calls=(evoh.ToolCall("press.hard", '{"button": ', "a.1"),))
-    messages = (evoh.Message("user", "Go."), mistake, evoh.Message("tool", "No.", call_id="a.1", is_error=True))
-    prompt = evoh.Prompt("", messages=messages, tools=tool_worlds.Buttons.tools)
-    usage = ask(server_with_tools.policy(sdk, max_tokens=1, stream=stream), prompt).usage
-    assert usage.output_tokens == 1
-    assert usage.tokens > 100
 
 
 @both_sdks

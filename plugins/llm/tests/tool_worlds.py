@@ -35,8 +35,13 @@ class Buttons(Sums):
     """Won by any two presses. Its tool has only two possible calls."""
 
     tools = (evoh.Tool("press", "Presses a button.", BUTTON),)
+    presses = 2
 
     def step(self, action):
         self.total += 1
         button = evoh.read_call(action, self.tools)[1]["button"]
-        return evoh.Observation(f"The {button} button clicked.", won=self.total == 2)
+        return evoh.Observation(f"The {button} button clicked.", won=self.total == self.presses)
+
+
+class FourButtons(Buttons):
+    presses = 4
