@@ -104,6 +104,10 @@ class Hooks:
         """Return True if your `evoh_wrap_stage` will supply this stage finished, so that it needs no key or GPU."""
 
     @hookspec
+    def evoh_model_revisions(self, options: Mapping[str, Any]) -> Mapping[str, str] | None:
+        """The revision of each model from a hub that a component's options name, as far as is known offline."""
+
+    @hookspec
     def evoh_turn_played(self, folder: Path, turn: Turn) -> None:
         """A turn was played in the stage that writes to this folder."""
 

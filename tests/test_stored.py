@@ -121,6 +121,13 @@ def test_a_finished_stage_is_kept_and_a_half_finished_one_goes_on(second, capsys
     assert before["evaluate"][0] in evoh.read_episodes("run/evaluate")
 
 
+def test_an_option_that_restores_the_releases_behaviour_finds_its_stages(second, capsys):
+    assert evoh.run("experiment.yaml", "method.experience.paper_rules=true", out="run").summary.episodes == 3
+    assert "collect: already done" in capsys.readouterr().err
+    with pytest.raises(evoh.InputError, match="paper_rules"):
+        evoh.run("experiment.yaml", out="run")
+
+
 def test_a_stored_comparison_with_seeds_runs_nothing_again(second, capsys):
     table = evoh.compare("comparison.yaml", out="comparison").table
     cells = [row.cells["valid_unseen"] for row in table.rows]

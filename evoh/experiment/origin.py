@@ -16,7 +16,6 @@ from evoh.config.settings import Settings
 from evoh.contracts.environment import EnvironmentInfo
 from evoh.contracts.errors import InputError
 from evoh.contracts.paths import typed_path
-from evoh.contracts.policy import Policy
 from evoh.contracts.seeds import digest
 from evoh.contracts.splits import TRAIN
 from evoh.experiment.inputs import is_model
@@ -24,7 +23,7 @@ from evoh.plugins.components import Spec, specify
 from evoh.plugins.local import is_local, read_local
 from evoh.plugins.registry import Plugin, Registration, kernel_version, registry
 from evoh.plugins.sources import Sources, plugin_digest, required_by
-from evoh.runtime.roles import policy_spec, server_of
+from evoh.runtime.roles import is_service, server_of
 from evoh.runtime.tasks import Catalogue
 from evoh.storage.fingerprints import fingerprint
 from evoh.storage.origin import Origin
@@ -95,12 +94,10 @@ class Ingredients:
         return {f"the split {split}": digest(tasks)}
 
     def models(self) -> dict[str, str]:
-        specs = [policy_spec(self._settings, role) for role in self._roles]
-        # Other policies are not built, since this machine may be unable to.
-        knowing = (
-            each for each in specs if getattr(each.entry.load(), "revisions", None) not in (None, Policy.revisions)
-        )
-        return {name: revision for spec in knowing for name, revision in spec.build().revisions().items()}
+        """A service's model is not the copy of that name on this machine."""
+        hook = registry().manager.hook.evoh_model_revisions
+        found = (each for spec in self._specs if not is_service(spec) for each in hook(options=spec.resolved()))
+        return {name: revision for each in found for name, revision in each.items()}
 
     def versions(self) -> dict[str, str]:
         """Of evoh, Python, the stage's plugins and what they require, and the Git commits of the user's code."""

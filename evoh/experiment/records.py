@@ -67,7 +67,7 @@ def recording(plan: Plan, stage: PlannedStage, before: StageRecord | None) -> It
         record.origin.data = {name: was for name, was in record.origin.data.items() if name not in own}
     for leftover in filter(Path.is_file, folder.path.glob(".*.*.draft")):
         leftover.unlink()
-    watch = _DataWatch(folder, record, stage)
+    watch = _DataWatch(folder, record, stage, resumed=before is not None)
     folder.save_record(record)
     try:
         with use_plugin(watch):
@@ -82,8 +82,9 @@ def recording(plan: Plan, stage: PlannedStage, before: StageRecord | None) -> It
 class _DataWatch:
     """Tells a stage's data from what the stage changes itself, such as a log or a live database, and records it."""
 
-    def __init__(self, folder: StageFolder, record: StageRecord, stage: PlannedStage) -> None:
+    def __init__(self, folder: StageFolder, record: StageRecord, stage: PlannedStage, resumed: bool) -> None:
         self._folder, self._record, self._ingredients = folder, record, stage.ingredients
+        self._resumed = resumed
         tasks = stage.ingredients.tasks()
         self._at_start, self._played = stage.ingredients.files() | tasks, False
         if stage.repeatable:
@@ -98,9 +99,13 @@ class _DataWatch:
         self._played = True
 
     def finish(self) -> None:
-        before = copy.deepcopy(self._record.origin)
+        before, models = copy.deepcopy(self._record.origin), self._ingredients.models()
         self._note(self._ingredients.files() | self._ingredients.tasks())
-        self._record.origin.models |= self._ingredients.models()  # They may have been downloaded meanwhile.
+        # Loading a model fetches its latest revision, which the work of an earlier start did not have.
+        if self._resumed and (moved := Origin(models=before.models).changes(Origin(models=models))):
+            self._record.kept += moved
+            warn(f"{self._folder.path} has work from two revisions of {' and '.join(moved)}. Pin one, and redo it.")
+        self._record.origin.models |= models
         if self._record.origin != before:
             self._folder.save_record(self._record)
 

@@ -119,6 +119,7 @@ def _run_stage(plan: Plan, stage: PlannedStage, config: Mapping[str, Any]) -> No
         folder.mkdir(parents=True, exist_ok=True)
         stack.enter_context(claims.locked(folder, stage.name, wait=folder.is_symlink()))
         found = plan.status(stage)
+        before = None
         match found.state:
             case "done":
                 adopt(plan, stage, found)
@@ -126,9 +127,7 @@ def _run_stage(plan: Plan, stage: PlannedStage, config: Mapping[str, Any]) -> No
                 return
             case "partial":
                 before = adopt(plan, stage, found)
-            case "new":
-                before = None
-            case _:
+            case state if state != "new":
                 raise InputError(refusal(found, folder, stage) or f"Another process has changed {folder}. Run again.")
         if not claims.is_writable(folder):
             raise InputError(f"{folder} is read-only, and {stage.name} is not done. Run it in a copy of the folder.")

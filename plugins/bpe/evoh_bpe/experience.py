@@ -5,7 +5,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import evoh
 from evoh import Briefing, Consolidator, Count, Edit, Episode, Finding, Models, Observation, StoreReply, Verb
@@ -66,7 +66,7 @@ class Experience(evoh.Store):
     """Whether `recall` also finds this episode's notes. By default it does, except in a text game."""
     retriever: str = KEYWORDS
     """How lessons are found: by `keywords`, or by the embeddings of the sentence-transformers model of this name."""
-    paper_rules: bool = False
+    paper_rules: Annotated[bool, "as released"] = False
     """Forget as the paper does: a full category evicts its least used entry, and similar lessons replace each other."""
 
     verbs = (RECALL, NOTE)

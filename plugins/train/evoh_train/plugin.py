@@ -48,6 +48,13 @@ def evoh_complete_config(config: dict[str, Any]) -> dict[str, Any] | None:
 
 
 @hookimpl
+def evoh_model_revisions(options: Mapping[str, Any]) -> Mapping[str, str]:
+    from evoh_train.hub import cached_revisions
+
+    return cached_revisions(options)
+
+
+@hookimpl
 def evoh_broadcast(channel: str, message: str) -> str:
     from evoh_train.launcher import broadcast
 
