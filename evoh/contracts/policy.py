@@ -173,3 +173,7 @@ class Models(Protocol):
         `temperature` and `max_tokens` are what the method prefers. Settings under `roles.ROLE` win over them.
         """
         ...
+
+    async def log_probability(self, role: str, prompt: Prompt, reply: Reply) -> float:
+        """How likely a local model is to give this reply to this prompt, in nats at temperature 1. Not recorded."""
+        raise InputError("Only a run's local policy can give a reply's log-probability.")

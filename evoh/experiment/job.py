@@ -298,3 +298,8 @@ class _JudgeModels(RecordedModels):
     async def ask(self, role: str, *args: Any, **kwargs: Any) -> Any:
         self._job.judge(role)
         return await super().ask(role, *args, **kwargs)
+
+    async def log_probability(self, role: str, *args: Any, **kwargs: Any) -> float:
+        if role not in ("actor", self._job.role):
+            self._job.judge(role)
+        return await super().log_probability(role, *args, **kwargs)

@@ -1,7 +1,7 @@
 """What this plugin registers."""
 
 from evoh import Components, hookimpl
-from evoh_rewards import costs, rubric, terms
+from evoh_rewards import costs, rubric, terms, worth
 
 
 @hookimpl
@@ -15,6 +15,7 @@ def evoh_rewards() -> Components:
         "score": terms.score,
         "tokens": costs.tokens,
         "used-calls": costs.used_calls,
+        "answer-worth": worth.answer_worth,
         "relative-length": costs.relative_length,
         "rubric": rubric.rubric,
         "call-budget": costs.CallBudget,

@@ -34,7 +34,7 @@ class LocalModel:
         self._engine: Any = None
 
     def sample(self, draws: Sequence[Draw]) -> Sequence[evoh.Tokens]:
-        if self._vllm_context is None:
+        if self._vllm_context is None or any(draw.given for draw in draws):
             return sample(self._model, self.chat, draws, self._batch_size, self._prefixes)
         if self._engine is None:
             warn_of_unused_files(self.source)

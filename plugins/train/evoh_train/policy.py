@@ -79,6 +79,10 @@ class Transformers(evoh.Policy):
         self._server = self._server or self._start_server()
         return await self._server.reply(request)
 
+    async def log_probability(self, prompt: evoh.Prompt, reply: evoh.Reply) -> float:
+        self._server = self._server or self._start_server()
+        return await self._server.log_probability(prompt, reply)
+
     def with_ranks(self, run_stage: Callable[[], None]) -> None:
         """Every rank loads the model, and samples a share of each batch."""
         if world_size() == 1 and not self._wants_vllm:

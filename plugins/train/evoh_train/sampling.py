@@ -13,6 +13,7 @@ from transformers.cache_utils import DynamicLayer
 import evoh
 from evoh_train.chat import Chat
 from evoh_train.lean import predicting_only
+from evoh_train.likelihood import score_given
 from evoh_train.prefixes import PrefixCache
 from evoh_train.serving import Draw
 
@@ -29,8 +30,11 @@ def sample(
     model: Any, chat: Chat, draws: Sequence[Draw], batch_size: int, prefixes: PrefixCache | None = None
 ) -> list[evoh.Tokens]:
     """Sample from the whole vocabulary. Log-probabilities are those of the distribution sampled from."""
-    order = sorted(range(len(draws)), key=lambda index: len(draws[index].prompt_ids))
-    found: dict[int, evoh.Tokens] = {}
+    given = {index: draw for index, draw in enumerate(draws) if draw.given}
+    found = dict(zip(given, score_given(model, list(given.values())), strict=True))
+    order = sorted(
+        (index for index in range(len(draws)) if index not in given), key=lambda at: len(draws[at].prompt_ids)
+    )
     for start in range(0, len(order), batch_size):
         batch = order[start : start + batch_size]
         found.update(zip(batch, _decode(model, chat, [draws[index] for index in batch], prefixes), strict=True))

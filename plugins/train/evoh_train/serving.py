@@ -24,6 +24,8 @@ class Draw(NamedTuple):
     temperature: float
     max_tokens: int
     stop: tuple[str, ...] = ()
+    given: tuple[int, ...] = ()
+    """If set, nothing is sampled, and the result has the log-probabilities of these tokens."""
 
     def is_finished(self, chat: Chat, reply: Sequence[int]) -> bool:
         """Whether the reply's last token ends it."""
@@ -59,19 +61,33 @@ class Server(evoh.Policy):
         self._waiting: list[tuple[Draw, asyncio.Future[evoh.Tokens]]] = []
 
     async def reply(self, request: evoh.Request) -> evoh.Reply:
-        ids = self.chat.prompt_ids(request.prompt)
+        temperature = self._temperature if request.temperature is None else request.temperature
+        ids = self._prompt_ids(request.prompt)
+        draw = Draw(ids, request.seed, temperature, request.max_tokens or self._max_tokens, request.stop)
+        return self._read(await self._drawn(draw), request)
+
+    async def log_probability(self, prompt: evoh.Prompt, reply: evoh.Reply) -> float:
+        # Tokens are used as they were sampled, unless another model's tokenizer made them.
+        sampled = reply.tokens.reply_ids if reply.tokens else ()
+        own = sampled and (reply.tool_calls or reply.text in self.chat.text(sampled))
+        given = sampled if own else self.chat.reply_ids(reply, prompt)
+        return sum((await self._drawn(Draw(self._prompt_ids(prompt), 0, 1.0, len(given), given=given))).logprobs)
+
+    def _prompt_ids(self, prompt: evoh.Prompt) -> tuple[int, ...]:
+        ids = self.chat.prompt_ids(prompt)
         if len(ids) > self.max_prompt_tokens:
             raise evoh.PromptTooLong(
                 f"The prompt has {len(ids):,} tokens, and the limit is {self.max_prompt_tokens:,}. "
                 "Raise the policy's max_prompt_tokens, or shorten the prompt."
             )
-        temperature = self._temperature if request.temperature is None else request.temperature
-        draw = Draw(ids, request.seed, temperature, request.max_tokens or self._max_tokens, request.stop)
+        return ids
+
+    async def _drawn(self, draw: Draw) -> evoh.Tokens:
         loop = asyncio.get_running_loop()
         if not self._waiting:
             loop.call_soon(self._flush_when_quiet, 0, 0, loop.time() + ENVIRONMENT_WAIT)
         self._waiting.append((draw, future := loop.create_future()))
-        return self._read(await future, request)
+        return await future
 
     def _flush_when_quiet(self, seen: int, quiet: int, deadline: float) -> None:
         loop = asyncio.get_running_loop()

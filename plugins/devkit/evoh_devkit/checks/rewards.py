@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from evoh import Episode, EpisodeError, EvohError, Prompt, Reward, RewardTerm, Score, TrainingProgress
+from evoh import Episode, EpisodeError, EvohError, Prompt, Reply, Reward, RewardTerm, Score, TrainingProgress
 from evoh.toolkit import Spec, explain
 from evoh_devkit.checks.report import (
     Checker,
@@ -86,6 +86,10 @@ class _Trial:
             with contextlib.suppress(ValueError):
                 return parse(reply)
         return None
+
+    async def log_probability(self, role: str, prompt: Prompt, reply: Reply) -> float:
+        """A made-up value, which the prompt alone decides."""
+        return -1 / (1 + len(prompt.whole_text))
 
 
 def _builds(spec: Spec, trial: _Trial) -> Problems:

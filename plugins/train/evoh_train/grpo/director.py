@@ -15,6 +15,7 @@ from evoh_train.checkpoints import Checkpoints
 from evoh_train.grpo.options import GrpoOptions
 from evoh_train.grpo.rollouts import Batch, Curriculum, play_batch, play_metrics
 from evoh_train.grpo_rows import TrainingRow
+from evoh_train.libraries import world_size
 
 
 class Progress(Struct):
@@ -52,6 +53,12 @@ class Director(evoh.Policy):
         if self._exploring and request.role == self._stage.role:
             request = replace(request, temperature=self._stage.temperature)
         return await self._server.reply(request)
+
+    async def log_probability(self, prompt: evoh.Prompt, reply: evoh.Reply) -> float:
+        if self._stage.vllm and world_size() > 1:
+            # Only the ranks that got a share would leave vLLM, and the others would wait for them.
+            raise evoh.InputError("With vLLM on several processes, the policy cannot give a reply's log-probability.")
+        return await self._server.log_probability(prompt, reply)
 
     def restore(self, checkpoint: Path | None) -> None:
         """Return to a checkpoint, or to the start, and drop what was logged after it."""

@@ -178,7 +178,7 @@ class EpisodeTrainer(Resumable, GrpoBase):
         return samples
 
     def _sample(self, draws: Sequence[Draw]) -> Sequence[evoh.Tokens]:
-        if self.use_vllm:
+        if self.use_vllm and not any(draw.given for draw in draws):
             return sample_on_vllm(self, self.setup.chat, draws)
         with self.accelerator.autocast():
             return sample(self.setup.model, self.setup.chat, draws, self.setup.policy.batch_size)

@@ -21,6 +21,9 @@ class _Listener:
         self.roles.add(role)
         raise _Asked
 
+    async def log_probability(self, *args: Any) -> NoReturn:
+        raise _Asked
+
 
 class _UnknownFacts(dict[str, Any]):
     """The method's facts cannot be made up, so a term that reads them is excused."""
