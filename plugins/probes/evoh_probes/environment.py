@@ -1,6 +1,7 @@
 """The environment `probe`."""
 
 import random
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -34,58 +35,18 @@ class Optimum:
     success_without_store: float
 
 
-@dataclass
-class Probe(Environment):
-    """Small generated tasks that each need one store in half of their games, so the best policy is known."""
+class Scenes(Environment):
+    """Plays a game that is a row of scenes."""
 
-    needs: Literal["belief", "progress", "experience", "all"] = "all"
-    """The store that the games need. `all` mixes the three probes, and adds splits such as `test-belief`."""
-    gap: Annotated[int, Meta(ge=1, le=50)] = 10
-    """Commands between a fact and its use. Set it to at least the number of recent actions that the prompt shows."""
-    things: Annotated[int, Meta(ge=1, le=len(THINGS))] = 4
-    """How many different things the Experience probe asks for."""
-    drift: Annotated[int, Meta(ge=1)] | None = None
-    """In `train`, the things of the Experience probe move after every so many games, counted in the order of their
-    ids. By default they never move, and all splits share one world."""
-    train_games: Games = 6000
-    test_games: Games = 200
-    """The size of `holdout` and of each test split."""
-    tools: bool = False
-    """Declare the commands as tools, so that `open red` is the call `open {"colour": "red"}`."""
+    tools = False
+    _game: Game | None = None
+    _scene = 0
 
-    optimum = Optimum(success=1.0, calls=0.5, success_without_store=0.5 + 0.5 / len(COLOURS))
-
-    def __post_init__(self) -> None:
-        probes = PROBES if self.needs == "all" else (self.needs,)
-        self._probes_by_split: dict[str, Sequence[str]] = dict.fromkeys(("train", "test", "holdout"), probes)
-        if self.needs == "all":
-            self._probes_by_split |= {f"test-{probe}": (probe,) for probe in PROBES}
-        self._game: Game | None = None
-        self._scene = 0
-
-    def describe(self) -> EnvironmentInfo:
-        return EnvironmentInfo(
-            splits=tuple(self._probes_by_split),
-            instructions=TOOL_INSTRUCTIONS if self.tools else INSTRUCTIONS,
-            families=(IN_VIEW, NEEDS_STORE),
-            belief="probe",
-            teacher="probe",
-            resume="restart",
-            isolated=False,
-            tools=TOOLS if self.tools else (),
-        )
-
-    def tasks(self, split: str) -> Sequence[Task]:
-        """Ids such as "train/000007-belief". The probes take turns, and every other game of each needs its store."""
-        probes = self._probes_by_split[split]
-        tasks = []
-        for number in range(self.train_games if split == "train" else self.test_games):
-            lap, position = divmod(number, len(probes))
-            tasks.append(Task(f"{split}/{number:06}-{probes[position]}", split, NEEDS_STORE if lap % 2 else IN_VIEW))
-        return tasks
+    @abstractmethod
+    def game(self, task: Task) -> Game: ...
 
     def reset(self, task: Task, seed: int) -> Observation:
-        self._game, self._scene = self._generate(task), 0
+        self._game, self._scene = self.game(task), 0
         scene = self._game.scenes[0]
         return Observation(scene.text, self._game.objective, self._listed(scene.commands))
 
@@ -111,7 +72,56 @@ class Probe(Environment):
     def _listed(self, commands: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(map(as_call, commands)) if self.tools else commands
 
-    def _generate(self, task: Task) -> Game:
+
+@dataclass
+class Probe(Scenes):
+    """Small generated tasks that each need one store in half of their games, so the best policy is known."""
+
+    needs: Literal["belief", "progress", "experience", "all"] = "all"
+    """The store that the games need. `all` mixes the three probes, and adds splits such as `test-belief`."""
+    gap: Annotated[int, Meta(ge=1, le=50)] = 10
+    """Commands between a fact and its use. Set it to at least the number of recent actions that the prompt shows."""
+    things: Annotated[int, Meta(ge=1, le=len(THINGS))] = 4
+    """How many different things the Experience probe asks for."""
+    drift: Annotated[int, Meta(ge=1)] | None = None
+    """In `train`, the things of the Experience probe move after every so many games, counted in the order of their
+    ids. By default they never move, and all splits share one world."""
+    train_games: Games = 6000
+    test_games: Games = 200
+    """The size of `holdout` and of each test split."""
+    tools: bool = False
+    """Declare the commands as tools, so that `open red` is the call `open {"colour": "red"}`."""
+
+    optimum = Optimum(success=1.0, calls=0.5, success_without_store=0.5 + 0.5 / len(COLOURS))
+
+    def __post_init__(self) -> None:
+        probes = PROBES if self.needs == "all" else (self.needs,)
+        self._probes_by_split: dict[str, Sequence[str]] = dict.fromkeys(("train", "test", "holdout"), probes)
+        if self.needs == "all":
+            self._probes_by_split |= {f"test-{probe}": (probe,) for probe in PROBES}
+
+    def describe(self) -> EnvironmentInfo:
+        return EnvironmentInfo(
+            splits=tuple(self._probes_by_split),
+            instructions=TOOL_INSTRUCTIONS if self.tools else INSTRUCTIONS,
+            families=(IN_VIEW, NEEDS_STORE),
+            belief="probe",
+            teacher="probe",
+            resume="restart",
+            isolated=False,
+            tools=TOOLS if self.tools else (),
+        )
+
+    def tasks(self, split: str) -> Sequence[Task]:
+        """Ids such as "train/000007-belief". The probes take turns, and every other game of each needs its store."""
+        probes = self._probes_by_split[split]
+        tasks = []
+        for number in range(self.train_games if split == "train" else self.test_games):
+            lap, position = divmod(number, len(probes))
+            tasks.append(Task(f"{split}/{number:06}-{probes[position]}", split, NEEDS_STORE if lap % 2 else IN_VIEW))
+        return tasks
+
+    def game(self, task: Task) -> Game:
         number, _, probe = task.id.rpartition("/")[2].partition("-")
         rng = random.Random(derive_seed("probe", task.id))
         needs_store = task.family == NEEDS_STORE

@@ -1,8 +1,9 @@
-"""The three games. Each is a row of scenes with one command each, and then one choice among four colours."""
+"""The games. Each is a row of scenes with one command each, and then one choice among four colours."""
 
 import itertools
+import random
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 COLOURS = ("red", "blue", "green", "white")
 THINGS = ("mug", "pen", "hat", "coin", "book", "ring", "lamp", "sock")
@@ -10,6 +11,10 @@ THINGS = ("mug", "pen", "hat", "coin", "book", "ring", "lamp", "sock")
 PLACEMENT = re.compile(r"\b[Tt]he (\w+) is in the (\w+) box")
 DISCOVERY = re.compile(r"You find the (\w+) in the (\w+) box")
 
+MUTTERING = re.compile(r"Someone mutters (\w+)")
+SMALL_TALK = ("rain", "tea", "bus", "cat", "soup", "news", "wind", "jam", "fog", "ink", "map", "oak")
+
+OVERHEARD_AT_BOXES = "You only overheard which."
 SHORT_JOB = "Borrow a key and return the key."
 LONG_JOB = "Borrow a key, do the chores and return the key."
 BOXES = "You may open one box."
@@ -60,6 +65,25 @@ def progress_game(colour: str, needs_store: bool, gap: int) -> Game:
     )
     objective = LONG_JOB if needs_store else SHORT_JOB
     return Game(objective, scenes, f"return {colour}", "The job is complete.", "That is the wrong key. You fail.")
+
+
+def doubt_game(colour: str, rumour: str, needs_store: bool) -> Game:
+    """The Belief probe, in which what you are told may be wrong. A label never is."""
+    game = belief_game(colour, needs_store, gap=1)
+    return replace(game, scenes=(belief_game(rumour, needs_store, gap=1).scenes[0], game.scenes[-1]))
+
+
+def price_game(colour: str, overheard: bool, chatter: int, rng: random.Random) -> Game:
+    """There is no label. Belief keeps what you are told, and only the whole transcript has what you overhear."""
+    game = belief_game(colour, needs_store=True, gap=1)
+    way, boxes = game.scenes
+    if overheard:
+        way, boxes = (
+            replace(way, text=f"Someone mutters {colour}."),
+            replace(boxes, text=f"{BOXES} {OVERHEARD_AT_BOXES}"),
+        )
+    talk = "".join(f" {word}" for word in rng.choices(SMALL_TALK, k=chatter))
+    return replace(game, scenes=(replace(way, text=way.text + talk), boxes))
 
 
 def _boxes(thing: str, colour: str, needs_store: bool) -> Scene:

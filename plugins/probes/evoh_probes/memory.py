@@ -1,4 +1,4 @@
-"""The probes' Belief store, and a consolidator for a world in which things move."""
+"""The probes' stores, and a consolidator for a world in which things move."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +10,9 @@ TRACK = Verb(
     "track",
     "thing",
     "repeats what you were told of a thing earlier in this episode. Worth it when that is no longer in view.",
+)
+REPLAY = Verb(
+    "replay", "thing", "repeats all that you saw before this scene. It misses nothing, and costs many tokens."
 )
 PRIORS = "search_priorities"
 
@@ -41,6 +44,26 @@ class BoxBelief(Store):
         findings = tuple(Finding(thing, self._boxes[thing]) for thing in things)
         text = " ".join(f"The {each.thing} is in the {each.place} box." for each in findings)
         return StoreReply(text or "Nothing has been seen.", findings)
+
+
+@dataclass
+class Transcript(Store):
+    """Keeps every observation, and answers with all but the current one."""
+
+    verbs = (REPLAY,)
+
+    def __post_init__(self) -> None:
+        self._seen: list[str] = []
+
+    def watch(self, action: str, observation: Observation) -> Sequence[Finding]:
+        self._seen.append(observation.text)
+        return ()
+
+    def act(self, verb: str, argument: str) -> StoreReply:
+        return StoreReply(" ".join(self._seen[:-1]) or "Nothing has been seen.")
+
+    def view(self) -> StoreReply:
+        return self.act(REPLAY.name, "")
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from evoh import Decision, Teacher, TurnView, derive_seed
-from evoh_probes.games import COLOURS, LONG_JOB, PLACEMENT
+from evoh_probes.games import COLOURS, LONG_JOB, MUTTERING, OVERHEARD_AT_BOXES, PLACEMENT
 
 _KEY = re.compile(rf"""\b(?:borrow|return) (?:{{"colour": ")?({"|".join(COLOURS)})\b""")
 
@@ -40,11 +40,13 @@ def _situation(view: TurnView, colour: str | None) -> str:
     if _is_job(view):
         if any(_KEY.search(reply.text) for reply in view.shown):
             return "The key is on my plan."
-        return "This job is long." if view.objective == LONG_JOB else "This job is short."
+        return "This job is long." if view.objective.endswith(LONG_JOB) else "This job is short."
     if len(view.admissible or ()) == 1:
         return "I am on my way."
     if colour:
         return "I see which box."
+    if OVERHEARD_AT_BOXES in view.observation:
+        return "I only overheard which box."
     return "Nothing here says which box." if _is_search(view) else "I no longer see which box."
 
 
@@ -72,15 +74,16 @@ def _known_colour(view: TurnView) -> str | None:
     thing = _subject(view)
     texts = [view.observation, *(turn.result for turn in last if turn.kind == "harness"), *shown]
     colours = [colour for named, colour in PLACEMENT.findall("\n".join(texts)) if named == thing]
+    colours += MUTTERING.findall("\n".join(texts))
     colours += [hint.place for reply in view.shown for hint in reply.hints if hint.thing == thing]
     return next((colour for colour in colours if colour in COLOURS), None)
 
 
 def _needed_verb(view: TurnView, colour: str | None) -> str | None:
     if _is_job(view):
-        verb, needed = "commit", view.objective == LONG_JOB and not view.history
+        verb, needed = "commit", view.objective.endswith(LONG_JOB) and not view.history
     else:
-        verb = "recall" if _is_search(view) else "track"
+        verb = "recall" if _is_search(view) else "replay" if OVERHEARD_AT_BOXES in view.observation else "track"
         needed = len(view.admissible or ()) > 1 and colour is None
     # The method may put a prefix before its verbs.
     return next((offered for offered in view.verbs if offered.endswith(verb)), None) if needed else None
