@@ -4,6 +4,7 @@ note: >-
   Published figures are from the first version of EvoHarness-RL (arXiv 2608.05446), whose rows differ in step limit and
   games. For SkillOS and SkillRL they are the later revision's, since the first one's are not for Qwen3-8B. They
   come from older teachers: here Claude Opus 4.8 stands for Opus 4.5, and GPT-5.6 Terra for SkillRL's o3.
+published_for: Qwen/Qwen3-8B
 splits: [valid_seen, valid_unseen]
 seeds: [0, 1, 2]
 reference: react

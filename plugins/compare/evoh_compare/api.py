@@ -1,6 +1,7 @@
 """What `evoh compare` does, from Python."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from evoh_compare.design import Design, Options, read_options, split_overrides
 from evoh_compare.finished import rows_of_folders, runs_of_folders
 from evoh_compare.formats import FILES
 from evoh_compare.grid import refuse_idle_keys, set_reference
+from evoh_compare.kept import keep
 from evoh_compare.record import FILE_NAME, ComparedRow, Comparison, RowRun, read_comparison
 
 Overrides = Iterable[str | Mapping[str, Any]]
@@ -50,6 +52,7 @@ class Prepared:
     table: Comparison
     options: Options
     plans: Mapping[tuple[str, int], Plan]
+    design: Design | None = None
 
 
 def compare(
@@ -100,9 +103,12 @@ def carry_out(prepared: Prepared) -> ComparisonResult:
         links = (path for run in folder.glob("rows/*/seed-*") for path in run.iterdir() if not path.exists())
         refuse(fault for link in links for fault in StageFolder(link).faults())
     folder.mkdir(parents=True, exist_ok=True)
-    if prepared.plans and not (folder / FILE_NAME).exists():
+    if prepared.design and not (folder / FILE_NAME).exists():
         # From now on the folder can be read as a comparison, even if this process is killed.
         _write(table, folder)
+    if prepared.design and is_writable(folder):
+        with _locked(folder):
+            keep(prepared.design, {row: plan for (row, _), plan in prepared.plans.items()})
     unfinished = {}
     for number, ((row, seed), plan) in enumerate(prepared.plans.items(), start=1):
         name = f"{row}, seed {seed}"
@@ -130,8 +136,8 @@ def _prepare_design(design: Design, rows: Sequence[str], seeds: Sequence[int]) -
     }
     _check_grids(design, plans)
     table = _outline(design.name, [_designed_row(design, name) for name in design.rows], design.options)
-    set_reference(table, design.options.reference or design.first_row)
-    return Prepared(design.folder, table, design.options, plans)
+    set_reference(table, design.reference)
+    return Prepared(design.folder, table, design.options, plans, design)
 
 
 def _check_grids(design: Design, plans: Mapping[tuple[str, int], Plan]) -> None:
@@ -156,7 +162,7 @@ def _designed_row(design: Design, name: str) -> ComparedRow:
         folder = design.run_folder(name, seed)
         stages = {split: (folder / stage).as_posix() for split, stage in design.stage_names(name).items()}
         runs.append(RowRun(seed=seed, folder=folder.as_posix(), stages=stages))
-    compared = ComparedRow(name=name, label=row.label or name, runs=runs, published=row.published)
+    compared = ComparedRow(name=name, label=row.label or name, runs=runs, published=design.published(name))
     if point := design.points.get(name):
         compared.grid, compared.point = point.row_label, point.values
     return compared
@@ -204,7 +210,7 @@ def _is_folder(source: Experiment) -> bool:
 def _check_folder(folder: Path) -> None:
     if folder.is_file():
         raise InputError(f"out={folder} is a file. Name a folder.")
-    taken = [name for name in ("config.yaml", *FILES) if (folder / name).exists()]
+    taken = [name for name in ("config.yaml", "comparison.yaml", "experiments", *FILES) if (folder / name).exists()]
     if taken and not (folder / FILE_NAME).exists():
         raise InputError(f"{folder} holds a {taken[0]} that is not a comparison's. Choose another folder for `out`.")
 
@@ -228,14 +234,18 @@ def _run(plan: Plan, prepared: Prepared) -> str:
     return failure
 
 
-def _write(table: Comparison, folder: Path) -> None:
+def _locked(folder: Path) -> AbstractContextManager[object]:
     import filelock
 
+    return filelock.FileLock(folder / ".lock")
+
+
+def _write(table: Comparison, folder: Path) -> None:
     if not is_writable(folder):
         fill(table, folder)
         return
     # Of the jobs that fill one folder, the last to write is then also the last to read.
-    with filelock.FileLock(folder / ".lock"):
+    with _locked(folder):
         fill(table, folder)
         for name, render in FILES.items():
             write_text(folder / name, render(table))

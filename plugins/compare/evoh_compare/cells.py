@@ -1,6 +1,7 @@
 """Fills a comparison's cells from whatever its run folders hold. It runs nothing, and runs may still be going."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -35,6 +36,12 @@ class _Played:
     def errors(self) -> int:
         return sum(outcome.error for outcome in self.outcomes)
 
+    @property
+    def midway(self) -> bool:
+        """Whether games are still to be played. Wins tend to finish first, so the rest are no fair sample."""
+        asked = self.summary.games * self.record.identity.get("repeats", 1) if self.summary else math.inf
+        return not self.record.done and 0 < len(self.outcomes) < asked
+
 
 @dataclass
 class _Sample:
@@ -44,6 +51,7 @@ class _Sample:
     conditions: dict[str, str] = field(default_factory=dict)
     stages: dict[int, lineage.Stage] = field(default_factory=dict)
     """By seed."""
+    midway: bool = False
 
 
 def fill(comparison: Comparison, folder: Path) -> None:
@@ -61,14 +69,19 @@ def fill_around_damage(comparison: Comparison, folder: Path) -> list[str]:
         for run in row.runs:
             failure = folder / run.folder / FAILURE_FILE
             run.failure = read_text(failure).strip() if failure.exists() else ""
-    comparison.conditions = {split: _fill_split(comparison, split, folder, damage) for split in comparison.splits}
+    samples = {split: _fill_split(comparison, split, folder, damage) for split in comparison.splits}
+    comparison.conditions = {split: _fill_conditions(comparison, split, samples[split]) for split in samples}
     fill_curves(comparison, folder)
     runs = [folder / run.folder for row in comparison.rows for run in row.runs]
     faults = [fault for found in damage.values() for fault in found]
     try:
-        comparison.dollars = spent(*runs, folder / "rows")
+        stages = (stage for each in samples.values() for sample in each.values() for stage in sample.stages.values())
+        unpriced = any(cell.episodes and cell.dollars is None for row in comparison.rows for cell in row.cells.values())
+        comparison.dollars = (
+            None if unpriced or any(map(lineage.is_unpriced, stages)) else spent(*runs, folder / "rows")
+        )
     except InputError as error:
-        comparison.dollars = 0.0
+        comparison.dollars = None
         faults.append(str(error))
     return list(dict.fromkeys(faults))
 
@@ -94,8 +107,8 @@ def refuse(faults: Iterable[str]) -> None:
 
 def _fill_split(
     comparison: Comparison, split: str, folder: Path, damage: dict[tuple[str, str], list[str]]
-) -> dict[str, str]:
-    """Return the usual conditions of play. A record that cannot be read is added to `damage`."""
+) -> dict[str, _Sample]:
+    """A record that cannot be read is added to `damage`."""
     samples: dict[str, _Sample] = defaultdict(_Sample)
     for row in comparison.rows:
         row.cells[split] = Cell(status="damaged")
@@ -109,13 +122,16 @@ def _fill_split(
             cell.score, cell.score_by_seed = None, []
             cell.intervals.pop("score", None)
     _fill_changes(comparison, split, samples)
-    return _fill_conditions(comparison, split, samples)
+    return samples
 
 
 def _fill_changes(comparison: Comparison, split: str, samples: dict[str, _Sample]) -> None:
     others = [row for row in comparison.rows if comparison.reference_of(row) != row.name]
     for row in others:
         cell, before, after = row.cells[split], samples[comparison.reference_of(row)], samples[row.name]
+        cell.mixed += lineage.other_code(before.stages.values(), after.stages.values())
+        if before.midway or after.midway:
+            continue
         cell.paired_seeds = _pair_by_seed(before, after)
         cell.change = change_between(before.outcomes, after.outcomes, cell.paired_seeds)
         if cell.change and comparison.detect and min(len(before.stages), len(after.stages)) > 1:
@@ -169,6 +185,7 @@ def _fill_cell(row: ComparedRow, split: str, folder: Path) -> _Sample:
         [outcome for each in played for outcome in each.outcomes],
         combined(conditions_of(each.record, each.summary) for each in played),
         {each.outcomes[0].seed: (each.folder.path, each.record) for each in played if each.outcomes},
+        any(each.midway for each in played),
     )
     cell = row.cells[split] = _cell(status, seeds, sample)
     cell.warnings += dict.fromkeys(
@@ -209,7 +226,7 @@ def _read_stage(path: Path, seed: int) -> _Played | None:
 def _cell(status: Status, seeds: Sequence[_Played | None], sample: _Sample) -> Cell:
     played, outcomes = [each for each in seeds if each], sample.outcomes
     summaries = [each.summary for each in played if each.summary]
-    whole = [each.outcomes if each and not each.errors else [] for each in seeds]
+    whole = [each.outcomes if each and not (each.errors or each.midway) else [] for each in seeds]
     cell = Cell(
         status=status,
         errors=sum(each.errors for each in played),
@@ -224,13 +241,15 @@ def _cell(status: Status, seeds: Sequence[_Played | None], sample: _Sample) -> C
     stages = list(sample.stages.values())
     cell.seeds, cell.shared_stages = len(stages), lineage.shared_stages(stages)
     cell.one_model = lineage.is_one_model(stages, any(summary.learned for summary in summaries))
-    _add_figures(cell, outcomes)
+    cell.mixed = lineage.mixtures(stages)
+    _add_figures(cell, outcomes, sample.midway)
     cost = sum((each.usage for each in played), Usage()).cost
     cell.dollars = None if cost is None else cost / cell.episodes
     cell.families = {family: FamilyResult() for summary in summaries for family in summary.families}
     for outcome in outcomes:
         family = cell.families.setdefault(outcome.family, FamilyResult())
         family.episodes += not outcome.error
+        family.errors += outcome.error
         family.won += outcome.won and not outcome.error
     if any(summary.memory for summary in summaries):
         cell.memory_reads = sum(summary.memory_reads for summary in summaries)
@@ -240,13 +259,18 @@ def _cell(status: Status, seeds: Sequence[_Played | None], sample: _Sample) -> C
     return cell
 
 
-def _add_figures(cell: Cell, outcomes: Sequence[Outcome]) -> None:
+def _add_figures(cell: Cell, outcomes: Sequence[Outcome], midway: bool) -> None:
     cell.games, cell.episodes = len({outcome.game for outcome in outcomes}), len(outcomes) - cell.errors
     cell.won = sum(outcome.won and not outcome.error for outcome in outcomes)
-    success = success_of(plays(outcomes, "won"))
-    cell.success, cell.interval, cell.bounds = None if cell.errors else success.mean, success.interval, success.bounds
+    if not midway:
+        success = success_of(plays(outcomes, "won"))
+        cell.success, cell.interval, cell.bounds = (
+            None if cell.errors else success.mean,
+            success.interval,
+            success.bounds,
+        )
     # An error's score has no bounds, so it leaves the row's score unknown.
-    for figure in ("turns", "harness_calls", "tokens", *(() if cell.errors else ("score",))):
+    for figure in ("turns", "harness_calls", "tokens", *(() if cell.errors or midway else ("score",))):
         found = mean_of(plays(outcomes, figure))
         setattr(cell, figure, found.mean)
         if found.interval:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from evoh import InputError, unknown
+from evoh import InputError, say, unknown
 from evoh.toolkit import (
     Experiment,
     Plan,
@@ -60,6 +60,8 @@ class Options:
     """The success, in percent, that the learning curves are timed to."""
     detect: Annotated[float, Meta(gt=0, le=100)] | None = None
     """A difference in points. The table then says how many seeds would find it."""
+    published_for: str | None = None
+    """The model that the `published` figures are of. A row with another model does not show them."""
     out: Path | None = None
     max_dollars: Annotated[float, Meta(ge=0)] | None = None
     report: bool = True
@@ -106,17 +108,18 @@ class Design:
         own, self._overrides = split_overrides(overrides)
         self.options = read_options(overlay(config, own))
         self.folder = self.options.out or Path("runs", self.name)
-        entries = {name: entry for name, entry in self.options.rows.items() if entry is not None}
-        _check_distinct("rows", [name.casefold() for name in entries])
-        self._entries, self.points = expand_grids(entries, self._overrides)
+        self.entries = {name: entry for name, entry in self.options.rows.items() if entry is not None}
+        _check_distinct("rows", [name.casefold() for name in self.entries])
+        self._entries, self.points = expand_grids(self.entries, self._overrides)
         self.rows = {name: self._read_row(name, entry) for name, entry in self._entries.items()}
         if not self.rows:
             raise InputError("The comparison has no rows left.")
-        self.first_row = next(iter(entries))
+        self.reference = self.options.reference or next(iter(self.entries))
         self._experiments = {name: self._experiment(name) for name, row in self.rows.items() if not row.runs}
         self._check_shared_settings()
         if self._experiments and not self.options.splits:
             raise InputError("The comparison names no splits. Set them, as in splits=[valid_seen,valid_unseen].")
+        self._swapped_model = self._model_to_swap()
 
     def named(self, name: str) -> list[str]:
         """The row of this name or, if it has a grid, its points."""
@@ -147,12 +150,44 @@ class Design:
     def stage_names(self, row: str) -> dict[str, str]:
         return {split: f"{self.rows[row].score}-{split}" for split in self.options.splits}
 
-    def _config(self, row: str, seed: int) -> dict[str, Any]:
-        config, score = self._experiments[row], self.rows[row].score
-        own = {key: value for key, value in self._entries[row].items() if key not in _ROW_KEYS}
+    def published(self, row: str) -> dict[str, float]:
+        """A published figure stands only beside the model that it was measured on."""
+        if row in self._experiments and self.rows[row].published:
+            own = self._before_overrides(row, self._entries[row])
+            if _model_of(self._overridden(own)) != (self.options.published_for or _model_of(own)):
+                return {}
+        return self.rows[row].published
+
+    def written_out(self, row: str) -> dict[str, Any]:
+        """The experiment of a row as the file has it, before any grid, with all settings and overrides merged in."""
+        return self._overridden(self._before_overrides(row, self.entries[row]))
+
+    def _before_overrides(self, row: str, entry: Mapping[str, Any]) -> dict[str, Any]:
+        config = self._experiments[self.named(row)[0]]
+        own = {key: value for key, value in entry.items() if key not in _ROW_KEYS}
         config = overlay(config, _within_stages(self.options.settings, _stage_labels(config) + _stage_labels(own)))
-        config = overlay(config, own)
-        config = overlay(config, _within_stages(self._overrides, _stage_labels(config)))
+        return overlay(config, own)
+
+    def _overridden(self, config: dict[str, Any]) -> dict[str, Any]:
+        overrides = _within_stages(self._overrides, _stage_labels(config))
+        if self._swapped_model:
+            if _model_of(config) != self._swapped_model:
+                del overrides["policy"]
+            config = _with_model(config, self._swapped_model, self._overrides["policy"]["model"])
+        return overlay(config, overrides)
+
+    def _model_to_swap(self) -> str | None:
+        """Where rows have different models, `policy.model=X` for all rows replaces the reference's alone."""
+        if _model_of(self._overrides) is None:
+            return None
+        models = {name: _model_of(self._before_overrides(name, self._entries[name])) for name in self._experiments}
+        swapped = next((models[name] for name in self.named(self.reference) if name in models), None)
+        if swapped and (others := [name for name, model in models.items() if model != swapped]):
+            say(f"policy.model replaces {swapped}. These rows keep their own policy: {', '.join(others)}.")
+        return swapped
+
+    def _config(self, row: str, seed: int) -> dict[str, Any]:
+        config, score = self._overridden(self._before_overrides(row, self._entries[row])), self.rows[row].score
         if score not in (labels := _stage_labels(config)):
             raise unknown("stage to score:", score, labels, f"Set rows.{row}.score to one of the row's evaluations.")
         # The table has its own differences, and a stage's `against` may name a split that is not played here.
@@ -206,6 +241,19 @@ class Design:
                 )
         if self._overrides and not self._experiments:
             raise InputError(f"These runs are finished, so {next(iter(self._overrides))} could have no effect.")
+
+
+def _model_of(config: Mapping[str, Any]) -> str | None:
+    policy = config.get("policy")
+    return str(policy["model"]) if isinstance(policy, Mapping) and policy.get("model") else None
+
+
+def _with_model(config: Any, old: str, new: Any) -> Any:
+    """The config with one model replaced in every role and stage. Its prices go with it."""
+    if not isinstance(config, Mapping):
+        return config
+    changed = {key: _with_model(value, old, new) for key, value in config.items()}
+    return overlay(changed, {"model": new}) if config.get("model") == old else changed
 
 
 def _stage_labels(config: Mapping[str, Any]) -> list[str]:

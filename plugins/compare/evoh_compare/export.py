@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from evoh import InputError, StageFolder, create, printable, read_episodes, unknown, write_text
-from evoh.toolkit import plan, typed_path
+from evoh import InputError, StageFolder, create, printable, read_episodes, unknown, warn, write_text
+from evoh.toolkit import plan, replacing_file, typed_path
 from evoh_compare.formats import csv_text
 from evoh_compare.frames import Unit, frame, require
 
@@ -19,7 +19,7 @@ _SUFFIXES = (".parquet", ".csv", ".jsonl")
 def export(
     folder: Annotated[Path, typer.Argument(help="The folder of a stage, a run or a comparison.")],
     out: Annotated[Path, typer.Argument(help="A .parquet or .csv file of episodes, or a .jsonl file of SFT rows.")],
-    by: Annotated[Unit | None, typer.Option(help="In Parquet and CSV, a row for each episode or each turn.")] = None,
+    by: Annotated[Unit | None, typer.Option(help="In Parquet and CSV, a row for each episode, turn or update.")] = None,
     stage: Annotated[str | None, typer.Option(help="For .jsonl, the run's SFT stage, if it has several.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
     expand: Annotated[
@@ -49,15 +49,12 @@ def _write_episodes(source: Path, out: Path) -> int:
     if out.resolve() in (source.resolve(), (source / "episodes.jsonl").resolve()):
         raise InputError(f"{out} is the file being read. Choose another name.")
     out.parent.mkdir(parents=True, exist_ok=True)
-    draft = out.with_name(f".{out.name}.draft")
-    try:
-        with draft.open("wb") as file:
-            for episode in episodes:
-                file.write(msgspec.json.encode(episode) + b"\n")
-                count += 1
-        draft.replace(out)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing_file(out) as draft, draft.open("wb") as file:
+        for episode in episodes:
+            file.write(msgspec.json.encode(episode) + b"\n")
+            count += 1
+    if source.is_dir() and (summary := StageFolder(source).summary()) and summary.errors:
+        warn(f"The export lacks {summary.errors:,} episodes that ended in an error. They are in errors.jsonl.")
     return count
 
 
@@ -70,7 +67,8 @@ def _write_frame(folder: Path, by: Unit, out: Path) -> int:
         raise InputError(f"{folder} has no finished episode yet.")
     out.parent.mkdir(parents=True, exist_ok=True)
     if parquet:
-        table.to_parquet(out, index=False)
+        with replacing_file(out) as draft:
+            table.to_parquet(draft, index=False)
     else:
         cells = table.astype(object).where(table.notna(), None)
         write_text(out, csv_text([table.columns, *cells.itertuples(index=False, name=None)]))

@@ -130,7 +130,7 @@ def _record(table: Comparison, row: ComparedRow, split: str, families: list[str]
     if any(each.curve for each in table.rows):
         record |= _curve_record(row.curve)
     for family in families:
-        for key in ("won", "episodes"):
+        for key in ("won", "episodes", "errors"):
             record[f"{family}_{key}"] = getattr(cell.families.get(family), key, None)
     return record | {
         "weights": row.weights,
@@ -138,6 +138,7 @@ def _record(table: Comparison, row: ComparedRow, split: str, families: list[str]
         "shared_stages": "; ".join(cell.shared_stages),
         "published": row.published.get(split),
         "differs": "; ".join(f"{key}={value}" for key, value in cell.differs.items()),
+        "mixed": "; ".join(cell.mixed),
         "stages": "; ".join(run.stages[split] for run in row.runs if split in run.stages),
         "note": table.note,
     }

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from evoh import Episode, InputError, StageFolder, Usage, open_run, unknown
-from evoh.toolkit import typed_path
+from evoh import Episode, InputError, StageFolder, Usage, open_run, unknown, warn
+from evoh.toolkit import StageRecord, typed_path
 from evoh_compare.finished import is_evaluation
 from evoh_compare.grid import swept_columns
 from evoh_compare.record import FILE_NAME, read_comparison
@@ -50,8 +50,8 @@ def frame(folder: str | Path, by: Unit = "episode") -> "pandas.DataFrame":
 
     `evoh.frame("runs/sweep").query("scored").groupby("row").won.mean()`
 
-    Episodes that ended in an error are left out, so that they cannot be counted as losses. A stage that several rows
-    share is listed under each of them, with one `stage_key`.
+    Episodes that ended in an error are left out, with a warning, since they are neither wins nor losses. A stage
+    that several rows share is listed under each of them, with one `stage_key`.
     """
     if by not in _COLUMNS:
         raise unknown("unit for `by`:", str(by), _COLUMNS)
@@ -59,16 +59,20 @@ def frame(folder: str | Path, by: Unit = "episode") -> "pandas.DataFrame":
     import pandas
 
     read: dict[Path, pandas.DataFrame] = {}
-    parts = []
+    parts, lacking = [], []
     for source in _sources(typed_path(folder)):
         if (record := source.folder.record()) is None:
             continue
         if (path := source.folder.path.resolve()) not in read:
             read[path] = _read(source.folder, by)
+            if by != "update" and (gaps := _gaps(source.folder, record)):
+                lacking.append(f"{source.folder.path} {gaps}")
         seed = record.identity.get("seed", 0) if source.seed is None else source.seed
         place = (source.row, seed, source.name, record.key, is_evaluation(source.folder, record))
         if len(read[path]):
             parts.append(read[path].assign(**dict(zip(_PLACE, place, strict=True)), **source.swept))
+    if lacking:
+        warn(f"These rows are not all that was asked for, so their means may flatter: {'; '.join(lacking)}.")
     types = _PLACE | _COLUMNS[by]
     if not parts:
         return pandas.DataFrame(columns=list(types)).astype(types)
@@ -110,6 +114,12 @@ def _stages_of(folder: Path) -> dict[str, StageFolder]:
     if (folder / "stage.json").exists() and (folder / "config.yaml").exists():
         return {"evaluate": StageFolder(folder)}
     return stages
+
+
+def _gaps(stage: StageFolder, record: StageRecord) -> str:
+    if (summary := stage.summary()) and summary.errors:
+        return f"has {summary.errors:,} that ended in an error"
+    return "" if record.done else "is not finished"
 
 
 def _read(stage: StageFolder, by: Unit) -> "pandas.DataFrame":

@@ -30,7 +30,7 @@ class Point:
 
     @property
     def values(self) -> dict[str, Any]:
-        return {".".join(path): _shown(value) for path, value in self.settings.items()}
+        return {".".join(path): as_typed(value) for path, value in self.settings.items()}
 
     @property
     def name(self) -> str:
@@ -153,7 +153,7 @@ def _leaves(settings: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator
             yield (*path, key), value
 
 
-def _shown(value: Any) -> Any:
+def as_typed(value: Any) -> Any:
     """A plain value. One such as `0613` stays as it was typed, since YAML would show it as the octal number 395."""
     return str(value) if re.fullmatch(r"0\d+", str(value)) else convert(value, Any, "grid")
 

@@ -107,7 +107,7 @@ def _result_columns(table: Comparison, split: str) -> dict[str, Column]:
 
 def _marked(label: str, cell: Cell) -> str:
     marks: dict[str, object] = {"privileged": cell.privileged, "learns": cell.learned, "differs": cell.differs}
-    marks["partial"] = cell.status == "partial"
+    marks |= {"mixed": cell.mixed, "partial": cell.status == "partial"}
     return " ".join([label, *(f"[{mark}]" for mark, applies in marks.items() if applies)])
 
 
@@ -148,7 +148,7 @@ def _family_heading(name: str) -> str:
 
 
 def _family(name: str) -> Column:
-    return lambda _, cell: f"{found.won}/{found.episodes}" if (found := cell.families.get(name)) else ""
+    return lambda _, cell: f"{found.won}/{found.episodes + found.errors}" if (found := cell.families.get(name)) else ""
 
 
 def _number(value: float | None, form: str) -> str:

@@ -1,9 +1,12 @@
 """What a scored stage was built on, and so what a row's seeds have in common."""
 
+import itertools
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from evoh import StageFolder
 from evoh.toolkit import StageRecord
@@ -63,6 +66,32 @@ def branch_together(first: Sequence[Stage], second: Sequence[Stage]) -> bool:
         for one, other in zip(first, second, strict=True)
     ]
     return all(common) and len(set(common)) == len(common)
+
+
+def mixtures(seeds: Sequence[Stage]) -> list[str]:
+    """Where a row pools what old and new code, data, servers or models made."""
+    origins = [record.origin for _, record in seeds]
+    found = [
+        f"{change} differs between its seeds" for a, b in itertools.combinations(origins, 2) for change in a.changes(b)
+    ]
+    for seed in seeds:
+        for path, record in (*ancestors(*seed).values(), seed):
+            found += [f"{change} changed after {path.name} started" for change in record.kept]
+    return list(dict.fromkeys(found))
+
+
+def other_code(reference: Iterable[Stage], other: Iterable[Stage]) -> list[str]:
+    """Code that both rows ran, in different versions. Their servers, models and data may differ by design."""
+    pairs = itertools.product((record.origin for _, record in reference), (record.origin for _, record in other))
+    changes = (
+        change for one, another in pairs for change in one.changes(replace(another, data={}, servers={}, models={}))
+    )
+    return [f"{change} differs from the reference's" for change in dict.fromkeys(changes)]
+
+
+def is_unpriced(seed: Stage) -> bool:
+    summaries = (StageFolder(path).summary() for path, _ in (*ancestors(*seed).values(), seed))
+    return any(usage.unpriced for summary in summaries if summary for usage in summary.usage.values())
 
 
 def changed_logs(stage: Path, record: StageRecord) -> Iterator[str]:

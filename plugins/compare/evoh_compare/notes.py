@@ -22,14 +22,18 @@ def notes(table: Comparison) -> list[str]:
     if any(cell.memory_reads is not None for cell in cells):
         lines.append("memory: edits written before or during the test (w), and test episodes that read an entry (r).")
     if any(cell.status == "partial" for cell in cells):
-        lines.append("[partial] lacks some episodes or seeds, and those that it has may not be a fair sample.")
+        lines.append(
+            "[partial] lacks some seeds or episodes. A row that is in the middle of its games has no success yet."
+        )
     if any(cell.bounds for cell in cells):
         lines.append("With errors, success runs from all of them lost to all won, and intervals and p span both.")
     if any(split in row.published for row in table.rows for split in table.splits):
         lines.append("Published figures are other people's, under their own conditions. They were not measured here.")
     lines += _notes_on_rows(table)
-    if table.dollars:
-        lines.append(f"The priced calls of all stages, training and teachers included, cost ${table.dollars:,.2f}.")
+    if table.dollars is None:
+        lines.append("The cost of all stages together is unknown, since some calls have no price.")
+    elif table.dollars:
+        lines.append(f"All stages together, training and teachers included, cost ${table.dollars:,.2f}.")
     return [*lines, table.note.strip()] if table.note.strip() else lines
 
 
@@ -83,6 +87,7 @@ def _row_notes(row: ComparedRow, table: Comparison) -> Iterator[str]:
     splits_by_line = defaultdict(list)
     for split, cell in row.cells.items():
         lines = [f"differs: {_listed(cell.differs)}."] if cell.differs else []
+        lines += [f"mixed: {mixture}." for mixture in cell.mixed]
         if cell.shared_stages and not cell.one_model:
             shared = ", ".join(cell.shared_stages)
             lines.append(f"its seeds share one run of {shared}, so its intervals and p do not cover the luck of that.")

@@ -68,7 +68,8 @@ class Cell(Struct, kw_only=True):
     """The results of one row on one split, over all its seeds. `interval` is the 95% interval of `success`.
 
     `games` counts distinct games, and `episodes` their finished plays. With `errors`, `success` and `score` are None,
-    and `interval` spans the `bounds`. Intervals and p-values cover other games and, with several `seeds`, other seeds.
+    and `interval` spans the `bounds`. While a run is in the middle of its games, there are only counts and costs.
+    Intervals and p-values cover other games and, with several `seeds`, other seeds.
     """
 
     status: Status = "not run"
@@ -95,6 +96,7 @@ class Cell(Struct, kw_only=True):
     harness_calls: float | None = None
     tokens: float | None = None
     dollars: float | None = None
+    """None if some calls had no price."""
     score: float | None = None
     """The environment's score per episode. None unless its scores say more than its wins."""
     intervals: dict[str, tuple[float, float]] = {}
@@ -117,6 +119,8 @@ class Cell(Struct, kw_only=True):
     """Episodes that were shown a memory entry."""
     differs: dict[str, str] = {}
     """The conditions of play in which this row departs from most rows."""
+    mixed: list[str] = []
+    """Where old and new code or data meet: between its seeds, within one of them, or against the reference."""
     warnings: list[str] = []
 
 
@@ -167,8 +171,8 @@ class Comparison(Struct, kw_only=True):
     rows: list[ComparedRow]
     conditions: dict[str, dict[str, str]] = {}
     """The conditions of play that most rows have, by split."""
-    dollars: float = 0.0
-    """Spent by all stages of all runs, with each shared stage counted once."""
+    dollars: float | None = 0.0
+    """Spent by all stages of all runs, with each shared stage counted once. None if some calls had no price."""
     level: float = LEVEL
     """The success, in percent, that the curves are timed to."""
     detect: float | None = None

@@ -131,3 +131,22 @@ def test_the_small_comparisons_need_nothing_that_is_missing(name):
     for pipeline in prepare(name, []).plans.values():
         checked |= {step.key: pipeline.check(step) for step in pipeline.stages if step.key not in checked}
     assert len(checked) > 30
+
+
+@pytest.mark.slow
+def test_one_setting_swaps_the_tables_open_model_and_its_published_figures_go():
+    def rows(*overrides):
+        picked = ["react", "skillos", "evoharness-rl", "react-claude"]
+        prepared = prepare("table", [*ON_GENERATED_GAMES, *overrides], picked)
+        models = {
+            row: {policy.get("model") for step in plan.stages for policy in step.identity.get("roles", {}).values()}
+            for (row, _), plan in prepared.plans.items()
+        }
+        return models, {row.name for row in prepared.table.rows if row.published}
+
+    before, published = rows()
+    after, still_published = rows("policy.model=org/other")
+    assert after == {row: {"org/other" if each == "Qwen/Qwen3-8B" else each for each in before[row]} for row in before}
+    assert (after["react"], after["react-claude"]) == ({"org/other"}, {"claude-opus-4-8"})
+    assert (len(published), still_published) == (13, set())
+    assert rows("rows.react.policy.model=org/other")[1] == published - {"react"}

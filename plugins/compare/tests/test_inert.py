@@ -1,5 +1,6 @@
 """One function keeps text as text in every format."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,9 @@ from evoh.toolkit import FamilyResult
 from evoh_compare import formats
 from evoh_compare.inert import inert
 from evoh_compare.record import Cell, ComparedRow, Comparison
+
+# Where the variable is set, a missing program fails the test instead of skipping it.
+PDFLATEX = os.environ.get("PDFLATEX") or shutil.which("pdflatex")
 
 
 @pytest.mark.parametrize(
@@ -53,14 +57,14 @@ def test_rows_with_one_label_and_a_family_named_like_a_column_stay_apart():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="Needs LaTeX: apt-get install texlive-latex-recommended")
+@pytest.mark.skipif(not PDFLATEX, reason="Needs LaTeX: apt-get install texlive-latex-recommended")
 def test_latex_compiles_whatever_the_labels(tmp_path):
     characters = "".join(map(chr, [*range(1, 0x500), *range(0x1E00, 0x2300), 0x4E2D, 0x1F600]))
     labels = ["λ = 0.5", *(characters[start : start + 40] for start in range(0, len(characters), 40))]
     (tmp_path / "table.tex").write_text(formats.to_latex(table_labelled(labels)), encoding="ascii")
     document = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}\end{document}"
     (tmp_path / "paper.tex").write_text(document)
-    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "paper"]
+    command = [PDFLATEX, "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "paper"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert result.returncode == 0, result.stdout[-1000:]
     assert "Missing character" not in (tmp_path / "paper.log").read_text(errors="replace")

@@ -175,3 +175,26 @@ def test_a_whole_run_shows_the_stages_that_have_groups(rescore, run):
 def test_a_run_with_no_episodes_is_refused(rescore, run):
     (run / "grpo/episodes.jsonl").unlink()
     assert "no recorded episodes" in rescore("run", status=2)
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        (
+            "def term(e):\n    return sum(len(t.reply.tokens.reply_ids) for t in e.turns if t.reply.tokens)",
+            "reply.tokens",
+        ),
+        (
+            "def term(e):\n    return sum(t.reply.tokens is not None and t.reply.tokens.logprobs[0] for t in e.turns)",
+            "reply.tokens",
+        ),
+        (
+            "async def term(e, models: evoh.Models):\n"
+            "    return await models.log_probability(e.role, e.turns[0].prompt, e.turns[0].reply)",
+            "the policy as it was",
+        ),
+    ],
+)
+def test_a_term_that_needs_what_only_training_has_is_refused(rescore, run, tmp_path, source, words):
+    (tmp_path / "live.py").write_text(f"import evoh\n{source}\n")
+    assert words in rescore(run, "reward.live.name=live.py:term", status=2)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evoh import Episode, EpisodeError, InputError, Job, Prompt, Reward, Score, TrainingProgress, Usage, say
+from evoh import Episode, EpisodeError, EvohError, InputError, Job, Prompt, Reward, Score, TrainingProgress, Usage, say
 from evoh.toolkit import CapReached, Inputs, Settings
-from evoh_compare.rescoring.recorded import Group
+from evoh_compare.rescoring.recorded import Group, NotRecorded
 
 CHARACTERS_PER_TOKEN = 4
 REPLY_TOKENS = 300
@@ -40,6 +40,10 @@ class Scorer:
                 f"{self._job.name}: the term {' or '.join(map(repr, reward.judged))} needs replies that the run does "
                 f"not have. Nothing was bought. {self._estimate()} To buy them, add max_dollars=AMOUNT."
             ) from None
+        except EvohError as error:
+            if not isinstance(error.__cause__, NotRecorded):
+                raise
+            raise InputError(f"{error} It can only be tried in training. Leave it out with reward.TERM=null.") from None
         return [score for group in scores for score in group]
 
     def before_asking(self, role: str, prompt: Prompt) -> None:
@@ -63,7 +67,9 @@ class Scorer:
             return ""
         role, prompt = self._last_question
         read = len(prompt.system + prompt.text) // CHARACTERS_PER_TOKEN
-        price = self._job.judge(role).price(Usage(input_tokens=read, output_tokens=REPLY_TOKENS)) or 0.0
+        price = self._job.judge(role).price(Usage(input_tokens=read, output_tokens=REPLY_TOKENS))
+        if price is None:
+            return f"The role {role!r} has no prices, so their cost is unknown."
         return (
             f"One question to the role {role!r} on each of {self._episodes:,} episodes would cost about "
             f"${price * self._episodes:,.2f}, at {read:,} tokens in and {REPLY_TOKENS} out."
@@ -77,6 +83,9 @@ class _WatchedModels:
     async def ask(self, role: str, prompt: Prompt, *args: Any, **kwargs: Any) -> Any:
         self._scorer.before_asking(role, prompt)
         return await self._models.ask(role, prompt, *args, **kwargs)
+
+    async def log_probability(self, *args: Any) -> float:
+        raise NotRecorded("it asks the policy as it was at each update, which the run does not keep.")
 
 
 @contextlib.contextmanager

@@ -3,13 +3,32 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
+from typing import NoReturn
 
-from evoh import Episode, StageFolder
+from msgspec.structs import force_setattr
+
+from evoh import Episode, InputError, StageFolder
 
 Group = list[list[Episode]]
 """The rollouts of one game. Each is one episode, or a stream of them."""
 
 GROUPS_AT_ONCE = 64
+
+
+class NotRecorded(InputError):
+    """A term needs what only training has."""
+
+
+class _NoTokens:
+    """Stands for `reply.tokens`, which no log keeps. With None there, a term that reads them would look inert."""
+
+    def __bool__(self) -> NoReturn:
+        raise NotRecorded("it reads `reply.tokens`, which the records do not hold.")
+
+    def __getattr__(self, name: str) -> bool:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return bool(self)
 
 
 class Recorded:
@@ -30,6 +49,8 @@ class Recorded:
             waiting: dict[Hashable, list[Episode]] = defaultdict(list)
             complete: list[Group] = []
             for episode in episodes:
+                for each in (*episode.turns, *episode.calls):
+                    force_setattr(each.reply, "tokens", _NoTokens())
                 key = _group_of(episode)
                 waiting[key].append(episode)
                 if len(waiting[key]) == self._sizes[update, key]:
