@@ -113,7 +113,7 @@ def test_the_objective_outlasts_the_turn_that_brought_it(studio, play, method):
     def with_no_history(request):
         if request.situation.view.history:
             raise evoh.PromptTooLong("too long")
-        return request.situation.write(evoh.Decision("", "work"))
+        return request.situation.reply(evoh.Decision("", "work"))
 
     studio.answer("act", with_no_history)
     assert [last_named(turn.prompt) for turn in play(EVERY_PROMPT[method]).turns[1::2]] == list(ERRANDS)
