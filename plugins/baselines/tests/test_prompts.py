@@ -103,7 +103,14 @@ def last_named(prompt):
     return max((errand for errand in ERRANDS if errand in text), key=text.rfind)
 
 
-@pytest.mark.parametrize("method", EVERY_PROMPT.values(), ids=EVERY_PROMPT)
+# The methods that share ReAct's agent add little to it, so the quick tests leave them out.
+@pytest.mark.parametrize(
+    "method",
+    [
+        pytest.param(method, id=label, marks=() if method["name"] in ("bpe", "react", "expel") else pytest.mark.slow)
+        for label, method in EVERY_PROMPT.items()
+    ],
+)
 def test_the_last_objective_in_a_prompt_is_the_current_one(play, method):
     assert [last_named(turn.prompt) for turn in play(method).turns] == [each for each in ERRANDS for _ in range(2)]
 
