@@ -261,3 +261,14 @@ def test_a_copied_run_is_rerun_and_its_differences_are_listed(project, capsys):
     Path("world.py").unlink()
     status, _, said = rerun(capsys, copy, "out=third")
     assert (status, f"commit {first}" in said) == (2, True)
+
+
+def test_a_copied_comparison_is_rerun_from_its_own_file(project, toy, capsys):
+    settings = {"env": "world.py:World", "env.answers": "given.json", "method": toy("Diary"), "policy": toy("Say")}
+    design = {"splits": ["test"], "settings": settings, "rows": {"mild": {}, "strict": {"env.strict": True}}}
+    shutil.copytree(evoh.compare(design, out="table", report=False).folder, "sent", symlinks=True)
+    shutil.rmtree("table")
+    edit("given.json", "forward", "backward")
+    status, shown, said = rerun(capsys, "sent", "report=false")
+    lines = [line.strip() for line in shown.splitlines()[1:]]
+    assert (status, lines) == (0, ["the data of env.answers", "won: 4/4 -> 0/4 (rows/mild/seed-0/evaluate-test)"]), said

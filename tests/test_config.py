@@ -125,6 +125,12 @@ def test_an_override_that_reaches_no_stage_is_refused(corridor, stages, setting)
         evoh.run({"stages": stages}, *corridor, setting)
 
 
+def test_a_rows_own_role_that_nothing_calls_is_refused(toy, tmp_path):
+    row = {"env": toy("Corridor"), "method": toy("Diary"), "policy": toy("Say"), "roles.judge": toy("Say")}
+    with pytest.raises(evoh.InputError, match=r"Row mine: roles\.judge has no effect"):
+        evoh.compare({"splits": ["valid"], "rows": {"mine": row}}, out=tmp_path)
+
+
 def test_a_stage_may_be_taken_out_without_its_settings(corridor):
     assert plan({"stages": {"collect": {}, "evaluate": {}}}, *corridor, "limit=3", "stages.evaluate=null").stages
 

@@ -140,6 +140,9 @@ class Design:
         """The row's scored stage on each split, and only the stages that these take their inputs from."""
         try:
             whole = plan(self._config(row, seed))
+            # A grid or an override may take away the part that calls one of the row's roles.
+            if row not in self.points and not self._overrides.keys() & {"method", "reward", "stages"}:
+                whole.refuse_idle({"roles": self._entries[row].get("roles")})
         except InputError as error:
             raise InputError(f"Row {row}: {error}") from None
         scored = [planned for planned in whole.stages if planned.name in self.stage_names(row).values()]
