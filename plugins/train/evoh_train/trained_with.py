@@ -105,9 +105,7 @@ def _with_stored(source: Any, config: Mapping[str, Any], has_memory: bool) -> di
                 f"Options of the {' and the '.join(sorted(added))} that you did not set come from {folder / FILE}."
             )
         if differences:
-            evoh.say(
-                f"warning: {folder} was trained with other settings, and may play worse: {'; '.join(differences)}."
-            )
+            evoh.warn(f"{folder} was trained with other settings, and may play worse: {'; '.join(differences)}.")
         # A checkpoint holds its memory, and a stage's weights lie beside theirs.
         memory = (folder if (folder / "memory").is_dir() else folder.parent) / "memory"
         if memory.is_dir() and any(memory.iterdir()) and not has_memory:
