@@ -53,5 +53,5 @@ def test_no_objective_of_one_split_occurs_in_another_and_no_game_twice():
 
 
 def test_the_environment_and_its_store_pass_their_checkers():
-    for report in (check_environment("probe-hard", needs="price"), check_store("transcript")):
+    for report in (check_environment("probe-hard"), check_store("transcript")):
         assert report.passed
