@@ -42,7 +42,7 @@ class Service(evoh.Policy):
 
 
 class Asks(evoh.Method, evoh.Agent):
-    stop = ("END",)
+    stop, roles = ("END",), ("planner", "judge")
 
     async def begin(self, briefing, models):
         for role in ("planner", "planner", "judge"):
