@@ -13,12 +13,14 @@ FAMILIES = {
     "gptoss": 'to=functions.open<|channel|>commentary json<|message|>{"colour": "red"}<|call|>',
     "glm4_7": "</think><tool_call>open<arg_key>colour</arg_key><arg_value>red</arg_value></tool_call><|observation|>",
 }
+SFT_STEPS = {"llama3_2": 600}
+"""Without a teacher's thoughts to imitate, a model learns later to copy a colour."""
 # Llama writes no text beside a call, so its conversations grow more slowly.
 PROBE = (
     "probe-tools",
     "method.prompt.compact_at=80",
     "policy.max_tokens=20",
-    "policy.max_prompt_tokens=80",
+    "policy.max_prompt_tokens=400",
     "policy.threads=1",
     "report=false",
 )
@@ -40,11 +42,15 @@ def test_a_family_learns_when_to_call_its_store(family, tmp_path):
     evoh.run(*PROBE, {"stages": later | {"collect": {"limit": 100}}}, out=tmp_path / "sample")
     model = untrained(template(family), evoh.read_episodes(tmp_path / "sample/collect"), tmp_path / "model")
     evoh.run(
-        *PROBE, f"policy.model={model}", {"stages": {"init": None, "sft": {"weights": None}}}, out=tmp_path / "run"
+        *PROBE,
+        f"policy.model={model}",
+        {"stages": {"init": None, "sft": {"weights": None, "steps": SFT_STEPS.get(family, 300)}}},
+        out=tmp_path / "run",
     )
     won, calls = {}, {}
     for stage in ("evaluate-sft", "evaluate"):
         episodes = list(evoh.read_episodes(tmp_path / "run" / stage))
+        assert len(episodes) == 200, "Some games ended in an error."
         won[stage] = sum(episode.won for episode in episodes) / len(episodes)
         calls[stage] = sum(episode.harness_calls for episode in episodes) / len(episodes)
         print(
@@ -53,7 +59,7 @@ def test_a_family_learns_when_to_call_its_store(family, tmp_path):
 
     # Without its store, a policy can expect 62.5%. The teacher calls it at random, and half of the games need it.
     assert won["evaluate"] >= 0.9
-    assert calls["evaluate"] < 0.9 < calls["evaluate-sft"]
+    assert calls["evaluate"] < 0.6 * calls["evaluate-sft"]
     chat = load_chat(str(tmp_path / "run/grpo/weights"), None)
     last = next(each.turns[-1] for each in episodes if each.won and "red" in each.turns[-1].action)
     assert chat.tokenizer.decode(chat.reply_ids(last.reply, last.prompt)).endswith(FAMILIES[family])

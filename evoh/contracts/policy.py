@@ -139,6 +139,13 @@ class Policy(ABC):
     def check(self) -> None:
         """Raise `InputError` for what would fail the first call, such as a missing key. Use no network."""
 
+    def check_prompt(self, prompt: Prompt) -> None:
+        """Raise `InputError` if the model's format cannot carry this prompt. Call no model, and use no network."""
+
+    def findings(self) -> list[str]:
+        """What a user should know of the model or its server, for `evoh check model`."""
+        return []
+
     def use_weights(self, folder: Path) -> None:
         """Play with an earlier stage's weights. Read them on first use, since that stage may not have run yet."""
         raise InputError(f"{type(self).__name__} cannot load the weights in {folder}. Use a policy that runs locally.")

@@ -9,6 +9,7 @@ from evoh import EvohError, InputError, printable, unknown
 from evoh.toolkit import Spec, convert, find, interpolate, read_overrides
 from evoh_devkit import checks
 from evoh_devkit.checks import environments
+from evoh_devkit.checks.model import check_model
 
 CHECKS: dict[str, Callable[..., checks.Report]] = {
     "advantage": checks.check_advantage,
@@ -21,14 +22,15 @@ _SETTINGS = {"env": str | dict[str, Any], "memory": str, "replies": dict[str, st
 
 
 def check(
-    kind: Annotated[str, typer.Argument(help="reward, advantage, environment, store or method.")],
-    name: Annotated[str, typer.Argument(help="A registered name, or file.py:attribute.")],
+    kind: Annotated[str, typer.Argument(help="reward, advantage, environment, store, method or model.")],
+    name: Annotated[str, typer.Argument(help="A registered name, file.py:attribute, or a model's name or folder.")],
     options: Annotated[
         list[str] | None,
         typer.Argument(
             metavar="[KEY=VALUE]...",
             help="Its options. Stores and methods also take env=NAME, memory=PATH and replies.ROLE=TEXT. "
-            "A reward term that asks a judge takes judge_reply=TEXT.",
+            "A reward term that asks a judge takes judge_reply=TEXT. "
+            "A model takes its policy's options, such as base_url=URL, and policy=NAME.",
         ),
     ] = None,
     command: Annotated[
@@ -38,11 +40,16 @@ def check(
         list[str] | None, typer.Option(help=f"Accept an environment's faults in: {', '.join(environments.CHECKS)}.")
     ] = None,
 ) -> None:
-    """Check a component against its contract, with no model call, as in: evoh check reward my-term"""
+    """Check a component against its contract, or what a model supports, as in: evoh check reward my-term"""
     kind = "environment" if kind == "env" else kind
-    if kind not in CHECKS:
-        raise unknown("kind to check", kind, CHECKS)
+    if kind not in (*CHECKS, "model"):
+        raise unknown("kind to check", kind, [*CHECKS, "model"])
+    if (command or waive) and kind != "environment":
+        raise InputError("--command and --waive are for environments.")
     given = interpolate(read_overrides(options or ()))
+    if kind == "model":
+        print(printable(check_model(name, given)))
+        return
     own = Spec(find(kind, name), {}, kind).options
     settings: dict[str, Any] = {}
     if kind in ("store", "method"):
@@ -57,8 +64,6 @@ def check(
         given = given.pop("env") | given
     if kind == "environment":
         settings = {"sample_commands": command or (), "waive": waive or (), "show_progress": True}
-    elif command or waive:
-        raise InputError("--command and --waive are for environments.")
     if given.setdefault("name", name) != name:
         raise InputError(f"The options name {given['name']!r}, but {name!r} is being checked.")
     try:

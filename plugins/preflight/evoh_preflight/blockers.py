@@ -33,14 +33,25 @@ def plan_blockers(plan: Plan) -> list[str]:
     return distinct([*_failure(plan.check_unchanged), *found])
 
 
-def prompt_blockers(planned: PlannedStage, role: str, prompt: evoh.Prompt) -> Iterator[str]:
-    """The policy is not built, since this machine may be unable to. So only a class can be judged."""
-    policy = planned.policy_spec(role).entry.load()
+def prompt_blockers(planned: PlannedStage, role: str, prompt: evoh.Prompt, weights: Path | None) -> Iterator[str]:
+    """Weights that an earlier stage has yet to make are taken to have the format of the policy's own model."""
+    spec = planned.policy_spec(role)
+    policy = spec.entry.load()
     name = f"The {role}'s policy"
     if prompt.messages and not getattr(policy, "supports_messages", True):
         yield f"{name} cannot read a conversation. Choose another policy, or set method.prompt.layout=turn."
     if prompt.tools and not getattr(policy, "supports_tools", True):
         yield f"{name} cannot make native tool calls. Choose another policy, or set method.prompt.calls=text."
+
+    def check_prompt() -> None:
+        built = spec.build()
+        if weights and weights.exists():
+            built.use_weights(weights)
+        built.check_prompt(prompt)
+
+    # Only a policy that can judge a prompt is built, since this machine may be unable to build another.
+    if getattr(policy, "check_prompt", None) not in (None, evoh.Policy.check_prompt):
+        yield from _failure(check_prompt)
 
 
 def machine_blockers(needs: Needs, folder: Path) -> list[str]:

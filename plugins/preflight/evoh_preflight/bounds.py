@@ -94,7 +94,7 @@ def bound(plan: Plan, planned: PlannedStage) -> Bound:
     rates = Rates(turn=_price(services[player], turn), other_call=highest)
     dollars = rates.total(Work(turns=turns, other_calls=other_calls))
     first = prompts[0] if prompts else None
-    blockers = tuple(prompt_blockers(planned, player, first)) if first else ()
+    blockers = tuple(prompt_blockers(planned, player, first, real.inputs.weights.get(player))) if first else ()
     return Bound(episodes, turns, other_calls, dollars, first, turn.input_tokens, batches, blockers, most_steps)
 
 

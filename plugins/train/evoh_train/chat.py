@@ -131,6 +131,9 @@ class Chat:
         elif self._opening.prompt.rstrip().endswith(END_THINK):
             dropped = "thinking" if reply_parts(text)[0] else ""
             text = (evoh.split_thinking(text)[1] or text).lstrip()
+        for token in self._end_tokens.values():
+            # A training file may spell out the end itself.
+            text = text.removesuffix(token)
         ids = self.template.encode_text(text)
         return Target(ids if ids and ids[-1] in self.end_ids else (*ids, self.end_of_turn), dropped)
 

@@ -12,7 +12,8 @@ from msgspec import Meta
 
 import evoh
 from evoh import Count
-from evoh_train.libraries import INSTALL_VLLM, has_vllm, require, world_size
+from evoh_train.chat import Chat
+from evoh_train.libraries import INSTALL_VLLM, has_vllm, missing, require, world_size
 from evoh_train.options import NonNegative
 from evoh_train.serving import Server
 
@@ -70,6 +71,32 @@ class Transformers(evoh.Policy):
         is_path = self.model.startswith((".", "/", "~")) or self.model.count("/") > 1
         if is_path and not (self._has_weights or self._folder.exists()):
             raise evoh.InputError(f"Cannot load the model {self.model!r}: there is no such folder.")
+
+    def check_prompt(self, prompt: evoh.Prompt) -> None:
+        if self.is_at_hand():
+            self._chat().prompt_ids(prompt)
+
+    def findings(self) -> list[str]:
+        from evoh_train.abilities import findings
+
+        return list(findings(self._chat()))
+
+    def is_at_hand(self) -> bool:
+        """Whether the model's tokenizer is on this machine, and the libraries that read it."""
+        if not self.model or missing():
+            return False
+        from huggingface_hub import try_to_load_from_cache
+
+        try:
+            return self._folder.is_dir() or isinstance(try_to_load_from_cache(self.model, "tokenizer_config.json"), str)
+        except (OSError, ValueError):
+            return False
+
+    def _chat(self) -> Chat:
+        source = self.prepare()
+        from evoh_train.models import load_chat
+
+        return load_chat(source, self.thinking)
 
     def use_weights(self, folder: Path) -> None:
         self.model, self._has_weights = str(folder), True

@@ -237,6 +237,7 @@ XML_CALL = "<tool_call>\n<function=read>\n<parameter=id>\n1\n</parameter>\n</fun
     [
         ("gptoss", evoh.Reply("Yes."), "<|channel|>final<|message|>Yes.<|return|>"),
         ("gptoss", evoh.Reply("<think>Why.</think>Yes."), f"{ANALYSIS}Why.{FINAL}Yes.<|return|>"),
+        ("smollm2", evoh.Reply("Yes.<|im_end|>"), "Yes.<|im_end|>"),
         ("glm4_7", evoh.Reply("Yes."), "</think>Yes.<|user|>"),
         ("glm4_7", evoh.Reply("", tool_calls=CALLS[:1]), f"</think>{GLM_CALL}<|observation|>"),
         ("nemotron_3_nano", evoh.Reply("", tool_calls=CALLS[:1]), f"\n</think>\n{XML_CALL}\n<|im_end|>"),

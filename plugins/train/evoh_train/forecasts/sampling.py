@@ -37,3 +37,9 @@ class LocalModelForecast(PolicyForecast):
     def seconds_per_reply(self, policy: Spec) -> float | None:
         local: Transformers = policy.build()
         return sampling_seconds(billions(local), on_vllm=local.engine != "transformers")
+
+    def warnings(self, policy: Spec) -> list[str]:
+        local: Transformers = policy.build()
+        if not local.model or local.is_at_hand():
+            return []
+        return [f"{local.model} is not on this machine, so its format is untried. Run: evoh check model {local.model}"]
