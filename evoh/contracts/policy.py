@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 from typing import ClassVar, Protocol, TypeVar
@@ -131,10 +131,6 @@ class Policy(ABC):
     def address(self) -> str:
         """Names the server that answers, so that runs on different servers share no stage and no cached reply."""
         return ""
-
-    def revisions(self) -> Mapping[str, str]:
-        """The revision of each model that it loads from a hub, by name, as far as is known without the network."""
-        return {}
 
     def check(self) -> None:
         """Raise `InputError` for what would fail the first call, such as a missing key. Use no network."""

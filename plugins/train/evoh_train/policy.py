@@ -13,6 +13,7 @@ from msgspec import Meta
 import evoh
 from evoh import Count
 from evoh_train.chat import Chat
+from evoh_train.hub import pinned_folder
 from evoh_train.libraries import INSTALL_VLLM, has_vllm, missing, require, world_size
 from evoh_train.options import NonNegative
 from evoh_train.serving import Server
@@ -50,6 +51,8 @@ class Transformers(evoh.Policy):
     reuse_prompts: evoh.Operational[Annotated[int, Meta(ge=0)]] = 0
     """Outside GRPO, keep the keys and values of this many recent prompts, and read a new one only from where it
     differs. Set it to `workers` for a pretrained model on a CPU."""
+    revision: str | None = None
+    """The commit, tag or branch of a model on the hub. By default its latest, whose commit `stage.json` records."""
 
     supports_messages = supports_tools = True
 
@@ -71,6 +74,8 @@ class Transformers(evoh.Policy):
         is_path = self.model.startswith((".", "/", "~")) or self.model.count("/") > 1
         if is_path and not (self._has_weights or self._folder.exists()):
             raise evoh.InputError(f"Cannot load the model {self.model!r}: there is no such folder.")
+        if self.revision and not self._has_weights and self._folder.exists():
+            raise evoh.InputError(f"`revision` is for a model on the hub, and {self.model!r} is a folder. Remove it.")
 
     def check_prompt(self, prompt: evoh.Prompt) -> None:
         if self.is_at_hand():
@@ -83,7 +88,8 @@ class Transformers(evoh.Policy):
 
     def is_at_hand(self) -> bool:
         """Whether the model's tokenizer is on this machine, and the libraries that read it."""
-        if not self.model or missing():
+        # A pinned model is fetched whole when it is first used.
+        if not self.model or missing() or (self.revision and not self._has_weights):
             return False
         from huggingface_hub import try_to_load_from_cache
 
@@ -146,6 +152,8 @@ class Transformers(evoh.Policy):
             # An earlier stage's trainer has reference cycles, so only a collection frees its GPU memory.
             gc.collect()
             torch.cuda.empty_cache()
+        if self.revision and not self._has_weights:
+            return pinned_folder(str(self.model), self.revision)
         return str(self._folder.absolute()) if self._folder.exists() else str(self.model)
 
     @property
