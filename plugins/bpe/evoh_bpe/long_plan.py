@@ -24,6 +24,9 @@ _ORDER: tuple[Status, ...] = ("open", "blocked", "to do", "done")
 _OPERATION = re.compile(r"(add|done|blocked|drop|show)(?:\s*:|(?= #))\s*(.*)", re.IGNORECASE)
 _COUNT = re.compile(r"[\s:(]+(\d[\d,]{0,14})\s*(?:/|of)\s*(\d[\d,]{0,14})\)?$")
 _NUMBER = re.compile(r"#(\d{1,9})(?!\d)")
+_NUMBERS = re.compile(r"#\d+(?:(?:[\s,;]|and)+#\d+)+")
+# A reason, or a subgoal that is started, may hold a semicolon of its own.
+_NEXT_OPERATION = re.compile(r";\s*(?=(?:add|done|blocked|drop|show)(?:\s*:| #))", re.IGNORECASE)
 _BECAUSE = re.compile(r"\s+because\s+", re.IGNORECASE)
 
 
@@ -41,7 +44,7 @@ class _Subgoal:
 
 
 class _Refused(Exception):
-    """The message tells the agent why its commit changed nothing."""
+    """The message tells the agent where its commit did not do just what it said."""
 
 
 @dataclass
@@ -72,46 +75,58 @@ class LongPlan(Store):
         return ()
 
     def act(self, verb: str, argument: str) -> StoreReply:
-        match = _OPERATION.fullmatch(argument)
-        operation, rest = (match[1].lower(), match[2]) if match else ("start", argument)
-        if operation == "show":
-            return self._show(rest.lower())
-        problems = []
-        # Reasons and subgoals that are started may hold a semicolon of their own.
-        for part in [rest] if operation in ("start", "blocked") else rest.split(";"):
-            try:
-                self._change(operation, part.strip())
-            except _Refused as refusal:
-                problems.append(str(refusal))
-        return StoreReply("\n".join([*dict.fromkeys(problems), self.view().text]))
+        problems, shown = [], None
+        for command in _NEXT_OPERATION.split(argument):
+            match = _OPERATION.fullmatch(command)
+            operation, rest = (match[1].lower(), match[2]) if match else ("start", command)
+            if operation == "show":
+                shown = rest.lower()
+                continue
+            rest, *reason = _BECAUSE.split(rest, maxsplit=1) if operation == "blocked" else [rest]
+            parts = [rest] if operation == "start" else rest.split(";")
+            for part in re.findall(r"#\d+", rest) if _NUMBERS.fullmatch(rest) else filter(str.strip, parts):
+                try:
+                    self._change(operation, part.strip(), "".join(reason))
+                except _Refused as refusal:
+                    problems.append(str(refusal))
+        answer = self.view() if shown is None else self._show(shown)
+        return StoreReply("\n".join([*dict.fromkeys(problems), answer.text]))
 
-    def _change(self, operation: str, text: str) -> None:
-        text, *reason = _BECAUSE.split(text, maxsplit=1) if operation == "blocked" else [text]
-        count = _COUNT.search(text)
+    def _change(self, operation: str, text: str, reason: str) -> None:
+        count = None if operation == "add" or text.casefold() in self._subgoals else _COUNT.search(text)
+        if count:
+            done, total = (int(number.replace(",", "")) for number in count.groups())
+            known = self._find(text[: count.start()])
+            # "Fly on 5/21" after "fly on 5/20" is another subgoal, since a count keeps its total.
+            is_other = known and known.count and known.count.rpartition("/")[2] != count[2] and text[0] != "#"
+            count = None if is_other or done > total or re.match(r"0\d", count[1]) or not count.start() else count
         text = text[: count.start()] if count else text
-        if not text:
-            return
         subgoal = self._find(text)
-        if operation == "drop":
-            if subgoal is None:
-                raise _Refused(f"The plan has no subgoal {text!r}.")
-            del self._subgoals[subgoal.text.casefold()]
-            return
-        subgoal = subgoal or self._add(text)
+        if subgoal is None and operation == "drop":
+            raise _Refused(f"The plan has no subgoal {text!r}.")
+        if subgoal and operation == "add":
+            raise _Refused(f"Not added, since the plan has {subgoal.line()}.")
+        is_new, subgoal = subgoal is None, subgoal or self._add(text)
         if count:
             subgoal.count = f"{count[1]}/{count[2]}"
-        if operation != "add":
+        if operation == "drop":
+            del self._subgoals[subgoal.text.casefold()]
+        elif operation != "add":
             subgoal.status = "open" if operation == "start" else "done" if operation == "done" else "blocked"
-            subgoal.reason = "".join(reason)
+            subgoal.reason = reason
+        if is_new and operation == "done":
+            raise _Refused(f"The plan had no such subgoal, so this was added: {subgoal.line()}.")
 
     def _find(self, text: str) -> _Subgoal | None:
+        """Both "#3" and "#3 copy orders" are that subgoal. "#3 is a bug" is a new one, about somebody's issue."""
         number = _NUMBER.match(text)
-        if number is None:
+        if number is None or text.casefold() in self._subgoals:
             return self._subgoals.get(text.casefold())
         found = next((each for each in self._subgoals.values() if each.number == int(number[1])), None)
-        if found is None:
+        rest = text[number.end() :].strip(" .:").casefold()
+        if found is None and not rest:
             raise _Refused(f"The plan has no subgoal {number[0]}.")
-        return found
+        return found if found and found.text.casefold().startswith(rest) else None
 
     def _add(self, text: str) -> _Subgoal:
         if len(self._subgoals) >= self.capacity:

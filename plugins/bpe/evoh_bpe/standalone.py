@@ -194,7 +194,7 @@ def _run(work: Callable[[], Awaitable[T]]) -> T:
         return thread.submit(asyncio.run, main()).result()
 
 
-class _OneModel:
+class _OneModel(evoh.Models):
     """Serves every role with the user's function. One that is not async gets one call at a time."""
 
     def __init__(self, model: Model | None, in_thread: bool = False) -> None:

@@ -4,6 +4,7 @@ import pytest
 
 import evoh
 from evoh.testing import check_store
+from evoh_bpe import Stores
 
 BRIEFING = evoh.Briefing(evoh.Task("t", "train"), evoh.Observation("", "migrate"), evoh.EnvironmentInfo(("train",)))
 
@@ -25,6 +26,34 @@ def test_the_long_plan_keeps_counts_and_blocked_items():
     ]
     assert "#3 copy orders (open)" in commit("#3")
     assert commit("done #9").startswith("The plan has no subgoal #9.\n1 of 5 done, 2 open")
+
+
+@pytest.mark.parametrize(
+    ("commits", "lines"),
+    [
+        (["add: part 1/3; part 2/3", "done: part 2/3"], ["#1 part 1/3 (to do)", "#2 part 2/3 (done)"]),
+        (["fly on 5/20", "fly on 5/21"], ["#1 fly on (open, 5/20)", "#2 fly on 5/21 (open)"]),
+        (["close 05/2024", "close 06/2024"], ["#1 close 05/2024 (open)", "#2 close 06/2024 (open)"]),
+        (["add: a", "#1 is a bug"], ["#1 a (to do)", "#2 #1 is a bug (open)"]),
+        (["add: a; b; c", "done: #1, #2 and #3"], ["#1 a (done)", "#2 b (done)", "#3 c (done)"]),
+        (["add: a", "done: a; add: b; c"], ["#1 a (done)", "#2 b (to do)", "#3 c (to do)"]),
+        (["add: a; b", "blocked: a; b because no key"], [f"#{n} (blocked, because no key)" for n in ("1 a", "2 b")]),
+    ],
+)
+def test_different_subgoals_stay_apart_and_all_of_a_commit_is_done(commits, lines):
+    assert planner()(*commits, "show: all").splitlines()[1:] == lines
+
+
+def test_a_commit_that_does_something_else_says_so():
+    commit = planner()
+    assert commit("add: copy orders", "done: copy ordres").startswith("The plan had no such subgoal")
+    assert commit("add: copy ordres").startswith("Not added, since the plan has #2 copy ordres (done).")
+
+
+@pytest.mark.parametrize("text", ['"EU" is not "US"', "(a) turn it (b)", "[1] then [2]"])
+def test_an_argument_keeps_its_own_quotes_and_brackets(text):
+    session = Stores().begin("plan")
+    assert session.call(f"commit [{text}]") == session.call(f"commit {text}") == f"{text} (open)"
 
 
 def test_a_full_plan_forgets_only_finished_subgoals_and_still_counts_them():

@@ -54,10 +54,10 @@ def test_the_airline_episodes(wrapper):
         check("airline", [airline_episode(json.loads(line)["messages"]) for line in lines], wrapper)
 
 
-def run(*command, cwd=ROOT):
+def run(*command, cwd=ROOT, check=True):
     if not shutil.which(command[0]):
         pytest.skip(f"needs {command[0]}")
-    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=True).stdout
+    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=check).stdout
     return f"bash {json.dumps({'command': ' '.join([Path(command[0]).name, *command[1:]])})}", result
 
 
@@ -153,7 +153,44 @@ def mcp_git(folder):
     yield [step], authors + [Question(name, "Message", subject, step[1]) for name, _, _, subject in known]
 
 
-@pytest.mark.parametrize("tool", [git_log, pip_list, pip_show, sqlite, mcp_git])
+def mcp_sqlite(folder):
+    call = ("read_query", {"query": "SELECT * FROM packages"})
+    arguments = ["--db-path", str(folder / "packages.db")]
+    tables = ((rows, *mcp_results("MCP_SERVER_SQLITE", arguments, call)) for rows in packages_table(folder))
+    (before, first), (after, second) = tables
+    yield [first, second], about_rows(before, after, second[1])
+
+
+def files(folder):
+    sizes = {f"{name}.txt": 1_000 + 37 * number for number, name in enumerate(PACKAGES)}
+    for name, size in sizes.items():
+        (folder / name).write_text("x" * size)
+    for command, field in ((["ls", "-l"], ""), (["stat", *sizes], "Size"), (["wc", "-c", *sizes], "")):
+        step = run(*command, cwd=folder)
+        yield [step], [Question(name, field, size, step[1]) for name, size in sizes.items()]
+
+
+def dpkg(_):
+    listed = run("dpkg-query", "-W", "-f", "${Package}\t${Version}\t${Maintainer}\n")[1].splitlines()
+    known = [line.split("\t") for line in listed[:40]]
+    names = [name for name, _, _ in known]
+    step = run("dpkg-query", "-s", *names)
+    versions = [Question(name, "Version", version, step[1]) for name, version, _ in known]
+    yield [step], versions + [Question(name, "Maintainer", who, step[1]) for name, _, who in known]
+    step = run("dpkg-query", "-l", *names)
+    yield [step], [Question(name, "Version", version, step[1]) for name, version, _ in known]
+
+
+def npm(_):
+    root = Path(run("npm", "root", "-g")[1].strip()) / "npm"
+    paths = sorted(root.glob("node_modules/[a-z]*/package.json"))[:60]
+    versions = {each["name"]: each["version"] for each in (json.loads(path.read_text()) for path in paths)}
+    step = run("npm", "ls", "--json", "--omit=dev", "--offline", "--no-update-notifier", cwd=root, check=False)
+    direct = json.loads((root / "package.json").read_text())["dependencies"]
+    yield [step], [Question(name, "version", versions[name], step[1]) for name in direct if name in versions]
+
+
+@pytest.mark.parametrize("tool", [git_log, pip_list, pip_show, sqlite, mcp_git, mcp_sqlite, files, dpkg, npm])
 def test_the_output_of_a_real_tool(tool, tmp_path):
     episodes = list(tool(tmp_path))
     for wrapper in WRAPPERS:

@@ -23,7 +23,11 @@ def split_action(action: str) -> tuple[str, str]:
         return "", ""
     argument = match[2]
     while argument[:1] + argument[-1:] in _WRAPPERS and len(argument) > 1:
-        argument = argument[1:-1].strip()
+        opener, inner, closer = argument[0], argument[1:-1], argument[-1]
+        # The ends of `"EU" is not "US"` and of `(a) then (b)` are no pair.
+        if 0 <= inner.find(closer) <= inner.find(opener):
+            break
+        argument = inner.strip()
     return match[1].lower(), argument
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from evoh import Environment, EnvironmentInfo, InputError, Observation, Task, derive_seed, unknown
 from evoh.toolkit import Settings, Spec, is_local, offered
 from evoh_devkit.checks import walks
+from evoh_devkit.checks.default_stores import default_stores
 from evoh_devkit.checks.real_systems import clashes, resumes, tool_clashes
 from evoh_devkit.checks.report import Checker, Problems, Report, Skip, Subject, shown, specified, wrong_types
 from evoh_devkit.checks.tools import tools_work
@@ -82,6 +83,8 @@ def check_environment(
             checker.run(CHECKS["verbs"], trial.needing_steps(clashes(spec, trial.info, trial.walks)), _RAISED)
         repeatable = checker.run(CHECKS["repeat"], trial.needing_steps(trial.repeats()), _RAISED)
         checker.run(CHECKS["refuse"], trial.needing_steps(trial.refuses(repeatable)), _RAISED)
+        if not checker.report.faults:
+            checker.report.stores = list(default_stores(trial.info, trial.walks))
         if not repeatable:
             return checker.give_up()
         if trial.info.resume in ("restore", "reattach"):

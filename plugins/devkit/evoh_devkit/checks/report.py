@@ -38,12 +38,16 @@ class Report:
     passed: list[str] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
+    stores: list[str] = field(default_factory=list)
+    """For an environment: what the default stores make of it."""
 
     def __str__(self) -> str:
         lines = [f"Checked {self.subject}", *(f"  ok       {check}" for check in self.passed)]
         lines += [f"  skipped  {check}: {reason}" for check, reason in self.skipped.items()]
         for fault in self.faults:
             lines += [f"  FAULT    {fault.check}: {fault.detail}", f"           Likely cause: {fault.cause}"]
+        if self.stores:
+            lines += ["What the default stores make of it:", *(f"  {line}" for line in self.stores)]
         return "\n".join(lines)
 
 
@@ -87,7 +91,7 @@ class Checker:
 
     def __init__(self, spec: Spec, waived: Iterable[str] = (), show_progress: bool = False) -> None:
         self._waived, self._show_progress = set(waived), show_progress
-        self._report = Report(f"the {spec.entry.kind} {spec.name!r} of {spec.entry.plugin}")
+        self.report = Report(f"the {spec.entry.kind} {spec.name!r} of {spec.entry.plugin}")
 
     def run(self, check: str, problems: Iterable[tuple[str, str]], if_raised: str) -> bool:
         """Keep the first example of each cause, and say whether the check held."""
@@ -98,29 +102,29 @@ class Checker:
             for detail, cause in problems:
                 found.setdefault(cause, detail)
         except Skip as reason:
-            self._report.skipped[check] = str(reason)
+            self.report.skipped[check] = str(reason)
         except Hung as error:
-            self._report.faults.append(Fault(check, str(error), "It waits for input, or loops for ever."))
+            self.report.faults.append(Fault(check, str(error), "It waits for input, or loops for ever."))
             self.give_up()
         except (Exception, SystemExit) as error:
             found[if_raised] = explain(error)
         if found and check in self._waived:
-            self._report.skipped[check] = f"waived. {next(iter(found.values()))}"
+            self.report.skipped[check] = f"waived. {next(iter(found.values()))}"
             return False
-        self._report.faults += [Fault(check, detail, cause) for cause, detail in found.items()]
-        if not found and check not in self._report.skipped:
-            self._report.passed.append(check)
+        self.report.faults += [Fault(check, detail, cause) for cause, detail in found.items()]
+        if not found and check not in self.report.skipped:
+            self.report.passed.append(check)
         return not found
 
     def give_up(self) -> Report:
-        reason = "the faults below mended first" if self._report.faults else "a check that was waived"
-        self._report.skipped["the other checks"] = f"they need {reason}."
+        reason = "the faults below mended first" if self.report.faults else "a check that was waived"
+        self.report.skipped["the other checks"] = f"they need {reason}."
         return self.finish()
 
     def finish(self) -> Report:
-        if self._report.faults:
-            raise CheckFailed(self._report)
-        return self._report
+        if self.report.faults:
+            raise CheckFailed(self.report)
+        return self.report
 
 
 @contextlib.contextmanager
