@@ -89,7 +89,7 @@ async def measure(target):
 def server(transport, folder):
     from mcp import StdioServerParameters
 
-    arguments = [__file__, f"memory={folder}", f"experience.capacity={ENTRIES}", "batch=1000"]
+    arguments = [__file__, f"memory={folder}", "batch=1000"]
     if transport == "stdio":
         yield StdioServerParameters(command=sys.executable, args=arguments)
         return
@@ -110,7 +110,7 @@ def test_a_call_costs_at_most_twice_an_empty_tool(transport, tmp_path):
     floor = medians.pop("empty")
     ratios = {name: round(median / floor, 2) for name, median in medians.items()}
     started = time.process_time()
-    Stores(experience=evoh.create("store", "experience", capacity=ENTRIES)).learn_queued(tmp_path, most=1)
+    Stores().learn_queued(tmp_path, most=1)
     round_seconds = time.process_time() - started
     print(f"\n{transport}: empty tool {1000 * floor:.2f} ms, ratios {ratios}, one consolidation {round_seconds:.1f} s")
     assert max(ratios.values()) <= MOST_RATIO

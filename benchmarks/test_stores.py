@@ -58,20 +58,21 @@ def belief(megabytes):
 
 
 def experience(lessons):
-    """The lessons arrive as notes in ten rounds, and the bank is then saved and loaded."""
+    """The lessons arrive as notes in ten rounds, and the bank is then saved, and loaded and indexed by another store."""
     texts, store, rng = sentences(lessons), evoh.create("store", "experience"), random.Random(0)
 
-    def write():
+    def write(folder):
+        learner = evoh.create("store", "experience")
         for start in range(ROUNDS):
             session = Stores(belief=None, progress=None).begin("a task")
             for text in texts[start::ROUNDS]:
                 session.call(f"note {text}")
-            asyncio.run(store.learn([session.end(won=True)], None))
-        with tempfile.TemporaryDirectory() as folder:
-            store.save(Path(folder))
-            store.load(Path(folder))
+            asyncio.run(learner.learn([session.end(won=True)], None))
+        learner.save(folder)
 
-    writing, opened = cpu_seconds(write), store.open(BRIEFING)
+    with tempfile.TemporaryDirectory() as folder:
+        writing = cpu_seconds(write, Path(folder)) + cpu_seconds(store.load, Path(folder))
+    opened = store.open(BRIEFING)
     assert store.sizes()["general_skills"] == len(set(texts))
     assert texts[0] in opened.act("recall", texts[0]).text
     queries = {f"{n} words": [" ".join(rng.sample(each.split(), n)) for each in rng.sample(texts, 200)] for n in (3, 8)}

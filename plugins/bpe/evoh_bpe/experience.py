@@ -78,6 +78,7 @@ class Experience(evoh.Store):
                 "`alike` merges lessons only by the paper's rules. Set experience.paper_rules=true too."
             )
         self._use(Bank(), Pending())
+        self._owner: Experience | None = None
         self._failed_rounds, self._last_failure = 0, ""
         self._objective, self._recalled = "", StoreReply("")
         self._notes: dict[str, str] | None = None
@@ -87,8 +88,6 @@ class Experience(evoh.Store):
         self._library = Library(editor, self.retriever, self.capacity, self.paper_rules)
         self._bank, self._pending, self._mask = editor, pending, Masker()
         self._running: asyncio.Task[Sequence[Edit] | None] | None = None
-        # Episodes read through this, so that one under way sees a bank that was loaded since it began.
-        self._owner = self
 
     def use_grammar(self, grammar: evoh.Grammar | None) -> None:
         if self.consolidator:
@@ -96,7 +95,8 @@ class Experience(evoh.Store):
 
     def open(self, briefing: Briefing) -> "Experience":
         episode = copy.copy(self)
-        episode._objective = briefing.observation.objective
+        # It reads through its owner, so that an episode under way sees a bank that was loaded since it began.
+        episode._owner, episode._objective = self._owner or self, briefing.observation.objective
         recalls_notes = briefing.environment.grammar is None if self.own_notes is None else self.own_notes
         episode._notes = {} if recalls_notes else None
         return episode
@@ -124,7 +124,7 @@ class Experience(evoh.Store):
         best = by_rarity(phrases(query), [spelling for _, spelling in notes])[: self.top] if notes else []
         lines, hints, retrieved = [f"Your note: {notes[position][0]}" for position in best], [], []
         for category in self.categories:
-            for lesson in self._owner._library.search(category, query, self.top):
+            for lesson in (self._owner or self)._library.search(category, query, self.top):
                 retrieved.append(lesson.id)
                 if places := list(lesson.places)[: self.places]:
                     lines.append(f"{lesson.title} is often at {', '.join(places)}")
@@ -254,6 +254,6 @@ class Experience(evoh.Store):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Experience":
         """Leave out a consolidation in progress, which cannot be copied. If the copy learns, it starts that again."""
-        twin = memo[id(self)] = copy.copy(self)
+        twin = copy.copy(self)
         vars(twin).update(copy.deepcopy(vars(self) | {"_running": None}, memo))
         return twin

@@ -173,7 +173,9 @@ def _table(lines: list[str], at: int) -> Iterator[dict[str, Any]]:
         return
     ruler = lines[at + 1] if lines[at + 1].strip() and _RULER.fullmatch(lines[at + 1]) else ""
     mark = next((each for each in "|\u2502\t,;" if each in header), "")
-    starts = [dashes.start() for dashes in re.finditer("-+", ruler)]
+    if ruler and at + 2 < len(lines) and mark not in lines[at + 2]:
+        mark = ""
+    starts = sorted({0, *(run.start() for run in re.finditer("=+|-{2,}", ruler))})
 
     def cells(line: str, most: int = 0) -> list[str]:
         if mark:
@@ -186,7 +188,7 @@ def _table(lines: list[str], at: int) -> Iterator[dict[str, Any]]:
 
     wide = not (mark or ruler) and len(cells(lines[at + 1])) != len(header.split()) and "  " in header.strip()
     names = [name.strip() for name in (re.split(r"\s{2,}", header.strip()) if wide else cells(header))]
-    if len(set(names)) < max(2, len(names)) or not all(map(_COLUMN_NAME.fullmatch, names)):
+    if len(set(names)) < max(2, len(names)) or not all(map(bool if ruler else _COLUMN_NAME.fullmatch, names)):
         return
     names_no_value = not re.search(r"\d", header) and re.search(r"\d", lines[at + 1]) and ", " not in header
     is_named = {"id", "name"} & {name.lower() for name in names} or names_no_value

@@ -120,7 +120,8 @@ class Search:
     def _in_order(self, hits: list[Hit]) -> Iterator[Line | None]:
         if not hits:
             return
-        best = min((hit[:2] for hit in hits if not is_text(hit.record.fields)), default=(NAMED, WHOLE))
+        close = [hit[:2] for hit in hits if not is_text(hit.record.fields) and hit.subject < MENTIONS]
+        best = min(close, default=(NAMED, WHOLE))
         best_step = max((hit.record.call.step for hit in hits if hit[:2] == best), default=-1)
 
         def rank(hit: Hit) -> tuple[int, int]:
@@ -129,17 +130,24 @@ class Search:
 
         hits.sort(key=lambda hit: (rank(hit), -hit.record.call.step, not self._starts_with_a_name(hit.record)))
         is_exact = best == (NAMED, FIELD) and any(_spelt_name(each) in self.names for each in hits[0].record.lineage())
-        newer: list[Record] = []
+        newer, is_parted = list[Record](), False
         for hit in hits:
-            if is_exact and rank(hit) != best and (hit.subject != REFERS or hit.record.call.step <= best_step):
-                is_exact = False
+            is_beside = is_exact and (hit.subject != REFERS or hit.record.call.step <= best_step)
+            # The other lines of a result match only because its call has the words.
+            is_filling = (
+                hit.subject == MENTIONS and is_text(hit.record.fields) and hit.record.call is hits[0].record.call
+            )
+            if not is_parted and rank(hit) != rank(hits[0]) and (is_beside or is_filling):
+                is_parted = True
                 yield None
             yield from self._lines_of(hit, newer if rank(hit) == best else [])
             if rank(hit) == best and (not newer or newer[-1].call is not hit.record.call):
                 newer.append(hit.record)
 
     def _starts_with_a_name(self, record: Record) -> bool:
-        return is_text(record.fields) and spell(str(record.fields[TEXT])).startswith(tuple(self.names))
+        if is_text(record.fields):
+            return spell(str(record.fields[TEXT])).startswith(tuple(self.names))
+        return any(spell(key) in self.names for key in record.path[-1:] if isinstance(key, str))
 
     def _lines_of(self, hit: Hit, newer: list[Record]) -> Iterator[Line]:
         record, marked = hit.record, dict[str, list[str]]()

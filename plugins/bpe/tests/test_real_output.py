@@ -8,6 +8,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import zipfile
 from contextlib import closing
 from importlib import metadata
 from pathlib import Path
@@ -130,14 +131,11 @@ def sqlite(folder):
         yield [first, second], about_rows(before, after, second[1])
 
 
-def mcp_results(variable, arguments, *calls):
+def mcp_results(command, arguments, *calls):
     from mcp import ClientSession, StdioServerParameters, stdio_client
 
-    if variable not in os.environ:
-        pytest.skip(f"set {variable} to the server's command")
-
     async def main():
-        server = StdioServerParameters(command=os.environ[variable], args=arguments)
+        server = StdioServerParameters(command=command, args=arguments)
         async with stdio_client(server) as streams, ClientSession(*streams) as session:
             await session.initialize()
             return [await session.call_tool(name, given) for name, given in calls]
@@ -147,18 +145,56 @@ def mcp_results(variable, arguments, *calls):
 
 
 def mcp_git(folder):
+    if "MCP_SERVER_GIT" not in os.environ:
+        pytest.skip("set MCP_SERVER_GIT to the command mcp-server-git")
     known, call = commits(folder), ("git_log", {"repo_path": str(folder), "max_count": 20})
-    (step,) = mcp_results("MCP_SERVER_GIT", [], call)
+    (step,) = mcp_results(os.environ["MCP_SERVER_GIT"], [], call)
     authors = [Question(name[:8], "Author", author, step[1]) for name, author, _, _ in known]
     yield [step], authors + [Question(name, "Message", subject, step[1]) for name, _, _, subject in known]
 
 
-def mcp_sqlite(folder):
-    call = ("read_query", {"query": "SELECT * FROM packages"})
-    arguments = ["--db-path", str(folder / "packages.db")]
-    tables = ((rows, *mcp_results("MCP_SERVER_SQLITE", arguments, call)) for rows in packages_table(folder))
-    (before, first), (after, second) = tables
-    yield [first, second], about_rows(before, after, second[1])
+def reference_server(name):
+    if "REFERENCE_MCP_SERVERS" not in os.environ:
+        pytest.skip("set REFERENCE_MCP_SERVERS to a folder where the reference servers are installed")
+    return str(Path(os.environ["REFERENCE_MCP_SERVERS"], "node_modules", ".bin", f"mcp-server-{name}"))
+
+
+def mcp_filesystem(folder):
+    sizes = {f"{name}.txt": 100 + 37 * number for number, name in enumerate(PACKAGES)}
+    for name, size in sizes.items():
+        (folder / name).write_text("x" * size)
+    calls = [("get_file_info", {"path": str(folder / name)}) for name in sizes]
+    calls += [(tool, {"path": str(folder)}) for tool in ("list_directory_with_sizes", "directory_tree")]
+    *infos, listing, tree = mcp_results(reference_server("filesystem"), [str(folder)], *calls)
+    yield infos, [Question(name, "size", sizes[name], info[1]) for name, info in zip(sizes, infos, strict=True)]
+    yield [listing], [Question(name, "", size, listing[1]) for name, size in sizes.items()]
+    yield [tree], [Question(name, "type", "file", tree[1]) for name in sizes]
+
+
+def archives(folder):
+    sizes = {f"{name}.txt": 1_000 + 37 * number for number, name in enumerate(PACKAGES)}
+    with zipfile.ZipFile(folder / "all.zip", "w") as archive:
+        for name, size in sizes.items():
+            (folder / name).write_text("x" * size)
+            archive.write(folder / name, name)
+    run("tar", "-cf", "all.tar", *sizes, cwd=folder)
+    for command, field in (
+        (["tar", "-tvf", "all.tar"], ""),
+        ([sys.executable, "-m", "zipfile", "-l", "all.zip"], "Size"),
+    ):
+        step = run(*command, cwd=folder)
+        yield [step], [Question(name, field, size, step[1]) for name, size in sizes.items()]
+
+
+def git_objects(folder):
+    known = commits(folder)
+    steps = [run("git", "show", "--format=fuller", name[:10], cwd=folder) for name, *_ in known]
+    yield (
+        steps,
+        [Question(each[0][:10], "AuthorDate", each[2], step[1]) for each, step in zip(known, steps, strict=True)],
+    )
+    step = run("git", "log", "--format=email", cwd=folder)
+    yield [step], [Question(name[:10], "Subject", subject, step[1]) for name, _, _, subject in known]
 
 
 def files(folder):
@@ -190,7 +226,9 @@ def npm(_):
     yield [step], [Question(name, "version", versions[name], step[1]) for name in direct if name in versions]
 
 
-@pytest.mark.parametrize("tool", [git_log, pip_list, pip_show, sqlite, mcp_git, mcp_sqlite, files, dpkg, npm])
+@pytest.mark.parametrize(
+    "tool", [git_log, pip_list, pip_show, sqlite, mcp_git, files, dpkg, npm, mcp_filesystem, archives, git_objects]
+)
 def test_the_output_of_a_real_tool(tool, tmp_path):
     episodes = list(tool(tmp_path))
     for wrapper in WRAPPERS:

@@ -204,6 +204,7 @@ def _typed(value: Any, kind: type[T], where: str) -> T:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
-        raise ValueError(f"the key {repeated[0]!r} stands twice in one object. Merge the two.")
-    return dict(pairs)
+    if len(fields := dict(pairs)) < len(pairs):
+        ((repeated, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {repeated!r} stands twice in one object. Merge the two.")
+    return fields

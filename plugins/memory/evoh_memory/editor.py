@@ -55,7 +55,8 @@ class Editor:
         for category, task_type, lessons in bank.shelves():
             self._shelves[category][task_type] = {}
             for lesson in lessons:
-                self._put(lesson.id, replace(lesson, category=category, task_type=task_type))
+                lesson.category, lesson.task_type = category, task_type
+                self._put(lesson.id, lesson)
         listed: dict[str, list[str]] = {}
         for thing, places in bank.priors.items():
             listed.setdefault(_plain(thing), []).extend(map(_plain, places))
