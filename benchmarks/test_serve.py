@@ -19,7 +19,6 @@ from collections import defaultdict
 
 import pytest
 
-import evoh
 from evoh_bpe import Stores
 from evoh_memory.bank import Bank, Lesson, save_bank
 

@@ -58,7 +58,7 @@ def belief(megabytes):
 
 
 def experience(lessons):
-    """The lessons arrive as notes in ten rounds, and the bank is then saved, and loaded and indexed by another store."""
+    """The lessons arrive as notes in ten rounds. The bank is then saved, and another store loads and indexes it."""
     texts, store, rng = sentences(lessons), evoh.create("store", "experience"), random.Random(0)
 
     def write(folder):

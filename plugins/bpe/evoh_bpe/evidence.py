@@ -1,13 +1,21 @@
 """What the Experience store keeps of finished episodes until they are consolidated."""
 
-from collections.abc import Sequence
+import contextlib
+import json
+import re
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
 from evoh import Entry, Episode, Evidence, Finding, Turn, derive_seed
+from evoh_bpe.tool_output import read_output
 from evoh_memory.masking import Masker
 
 MOST_COMMAND_CHARACTERS = 1_000
+
+_COLUMN = re.compile(
+    r"(?:passw(?:or)?d|token|secret|key|_name|dob|phone|ssn)(?: *[|,\t\n\u2502]|  |\\[nt])", re.IGNORECASE
+)
 
 
 class Pending(Struct):
@@ -23,6 +31,15 @@ class Pending(Struct):
     shown: list[Entry] = []
 
 
+def texts_of(turns: Sequence[Turn]) -> Iterator[str]:
+    """All that may hold a secret. A table comes as JSON too, in which each cell has its column's name as a label."""
+    for turn in turns:
+        yield from (turn.action, turn.result, turn.new_objective)
+        if _COLUMN.search(turn.result):
+            with contextlib.suppress(RecursionError):
+                yield json.dumps(read_output(turn.result))
+
+
 def evidence_of(episode: Episode, rounds: int, mask: Masker) -> list[Evidence]:
     """One summary for each objective that the episode had. `rounds` consolidations have finished so far.
 
@@ -30,7 +47,7 @@ def evidence_of(episode: Episode, rounds: int, mask: Masker) -> list[Evidence]:
     `mask` learns the episode's secrets, so that no consolidator sees them.
     """
     mask.learn([episode.objective, *(turn.observation for turn in episode.turns[:1])])
-    mask.learn(text for turn in episode.turns for text in (turn.action, turn.result, turn.new_objective))
+    mask.learn(texts_of(episode.turns))
 
     def command(turn: Turn) -> str:
         # The suffix keeps long commands that start alike from counting as a loop.

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 import evoh
 from evoh import Briefing, Episode, Observation, Prompt, Reply, Store, StoreReply, Turn, Verb
+from evoh_bpe.evidence import texts_of
 from evoh_bpe.experience import NOTE, RECALL, Experience
 from evoh_bpe.harness import BadCall, Harness, title_of
 from evoh_bpe.instructions import about_actions
@@ -155,7 +156,7 @@ class Session:
         if not (turns and turns[-1].store_reply and (note := turns[-1].store_reply.note)):
             return None
         self._mask.learn([self._data.objective, self._data.observation] if not self._masked_turns else [])
-        self._mask.learn(text for turn in turns[self._masked_turns :] for text in (turn.action, turn.result))
+        self._mask.learn(texts_of(turns[self._masked_turns :]))
         self._masked_turns = len(turns)
         turn = replace(
             self._turn("note", "", kind="harness", store_reply=StoreReply("", note=self._mask(note))), observation=""

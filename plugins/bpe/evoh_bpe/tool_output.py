@@ -49,7 +49,7 @@ def _unwrapped(value: Any) -> list[Any]:
     if _is_text_block(value):
         return _content(value["text"])
     if isinstance(value, dict):
-        for key in ("stdout", "output", "result"):
+        for key in ("stdout", "output", "result", "content"):
             if key in value and (key == "stdout" or value.keys() <= {key, "metadata", "error", "exit_code"}):
                 return [*_content(value[key]), _remainder(value | {key: None})]
     return [value]

@@ -14,7 +14,7 @@ PARTS_A_ROUND = 40
 """The parts that are ranked against one another. Older ones come on later pages."""
 
 # How a record stands to the query's subject, the closest first.
-NAMED, INSIDE, REFERS, HAS_VALUE, MENTIONS = range(5)
+NAMED, INSIDE, REFERS, HAS_VALUE, MENTIONS, BY_ITS_CALL = range(6)
 # How it has what the query asks for.
 FIELD, WHOLE, PART_OF_A_KEY = range(3)
 
@@ -36,17 +36,13 @@ class Search:
 
     def __init__(self, index: FullText, calls: Sequence[Call], latest: Mapping[int, Call], query: str) -> None:
         self._index, self._calls, self._latest = index, calls, latest
-        self.words = [self._completed(word) for word in phrases(query, filler=True)]
+        self.words = [index.completed(word) for word in phrases(query, filler=True)]
         given = query.split()
         runs = (given[start : start + length] for start in range(len(given)) for length in range(1, 5))
         self.names = {spelt for run in runs if (spelt := spell(" ".join(run))).strip()} | set(self.words)
         """Each run of the query's words, any of which may be a name, a key or a value."""
         self._parts: dict[str, list[Record]] = {}
         self._shown: dict[tuple[str, str], list[Record]] = {}
-
-    def _completed(self, word: str) -> str:
-        is_short_hash = len(word) > 8 and word.strip().isalnum() and not word.strip().isdigit()
-        return self._index.completed(word) if is_short_hash and set(word) <= set(" 0123456789abcdef") else word
 
     def lines(self, *, by_value: bool = False) -> Iterator[Line | None]:
         """The best first, and the newest of equals first. None asks for a new page."""
@@ -110,7 +106,9 @@ class Search:
             subject = NAMED
         elif record.name is None:
             is_told = any(word in own or word in exact_words for word in self.words)
-            subject = NAMED if is_told else MENTIONS
+            subject = NAMED if is_told else BY_ITS_CALL
+        elif not any(word in own for word in self.words):
+            subject = BY_ITS_CALL
         else:
             subject = HAS_VALUE if self.names.intersection(map(spell, record.values())) else MENTIONS
         asked = PART_OF_A_KEY if partly else FIELD if exact else WHOLE
@@ -133,10 +131,7 @@ class Search:
         newer, is_parted = list[Record](), False
         for hit in hits:
             is_beside = is_exact and (hit.subject != REFERS or hit.record.call.step <= best_step)
-            # The other lines of a result match only because its call has the words.
-            is_filling = (
-                hit.subject == MENTIONS and is_text(hit.record.fields) and hit.record.call is hits[0].record.call
-            )
+            is_filling = hit.subject == BY_ITS_CALL and hit.record.call is hits[0].record.call
             if not is_parted and rank(hit) != rank(hits[0]) and (is_beside or is_filling):
                 is_parted = True
                 yield None

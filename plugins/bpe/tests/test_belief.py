@@ -198,6 +198,16 @@ def test_news_of_a_record_in_any_form_is_in_the_answer(news):
     assert "C00001: status=new" not in current(answer) or "Since then" in answer
 
 
+def test_a_name_in_a_command_does_not_make_every_line_an_answer():
+    track = tracker(('bash {"command": "wc -c a.txt b.txt"}', "10 a.txt\n20 b.txt\n30 total"))
+    assert current(track("b.txt")) == ["20 b.txt"]
+
+
+def test_a_hash_is_found_by_its_start_and_a_number_is_not():
+    track = tracker(("log", f"{'1234567a' * 5} Fix it\n76543210 is the total"))
+    assert ("Fix it" in track("1234567"), track("7654321")) == (True, "Nothing has been seen of 7654321.")
+
+
 def test_a_plain_answer_belongs_to_the_id_in_its_action():
     assert tracker(("migrate C1", "Done."), ("migrate C2", "Done."))("C1") == "Done. (step 1: migrate C1)"
 

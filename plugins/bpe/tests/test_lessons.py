@@ -104,6 +104,7 @@ def test_a_removed_lesson_keeps_out_only_itself(tmp_path):
     "note",
     [
         "Error ORA-01555 means that the snapshot is too old",
+        "Set PASSWORD_MIN_LENGTH=1024 and password=${DB_PASSWORD}",
         "The API version must be 2024-06-01",
         "Ids stop at 4294967295, and a page holds 1000000 bytes",
         "Set max_tokens=4096, since the token limit is 131072",
@@ -262,6 +263,9 @@ def echo(secret):
         ("f00dfeed99", "GET /v1/items?access_token=f00dfeed99&page=2"),
         ("f00dfeed99", "Authorization: Bearer f00dfeed99"),
         ("hunter2", "登录密码是hunter2。"),
+        ("hunter2", "id|login|password\n1|bob|hunter2"),
+        ("amazing", "SMTP_PASSWORD_PROD=amazing"),
+        ("$ecret1!", "password: $ecret1!"),
         ("Gudrun", '{"first_name": "Gudrun"}'),
         ("1990-04-05", '{"dob": "1990-04-05"}'),
         *((each, "") for each in ("ann@example.org", "4111 1111 1111 1111", "+47 912 34 567", "078-05-1120")),

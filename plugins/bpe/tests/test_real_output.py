@@ -193,8 +193,9 @@ def git_objects(folder):
         steps,
         [Question(each[0][:10], "AuthorDate", each[2], step[1]) for each, step in zip(known, steps, strict=True)],
     )
+    # The two latest subjects are not ASCII, so this format does not print them as they are.
     step = run("git", "log", "--format=email", cwd=folder)
-    yield [step], [Question(name[:10], "Subject", subject, step[1]) for name, _, _, subject in known]
+    yield [step], [Question(name[:10], "Subject", subject, step[1]) for name, _, _, subject in known[2:]]
 
 
 def files(folder):

@@ -1,5 +1,6 @@
 """SQLite's full-text search, over texts that `keywords.spell` has split into words."""
 
+import re
 import sqlite3
 import threading
 import weakref
@@ -39,10 +40,11 @@ class FullText:
         return self._column(query, " AND ".join(terms), most, skip)
 
     def completed(self, phrase: str) -> str:
-        """The one word that starts so, as a commit's hash does with its short form. Otherwise the phrase itself."""
-        start = phrase.strip()
+        """The one hash that starts so, as a commit's does with its short form. Otherwise the phrase itself."""
+        if not re.fullmatch("[0-9a-f]{7,31}", start := phrase.strip()):
+            return phrase
         words = self._column("SELECT term FROM vocabulary WHERE term >= ? AND term < ? LIMIT 2", start, f"{start}~")
-        return f" {words[0]} " if len(words) == 1 else phrase
+        return f" {words[0]} " if len(words) == 1 and len(words[0]) >= 32 else phrase
 
     def _column(self, query: str, *values: object) -> list[Any]:
         with self._lock:

@@ -11,7 +11,7 @@ MASK = "<value>"
 _DETECTED = {"EMAIL", "PHONE", "SSN", "CREDIT_CARD", "JWT", "API_KEY", "BEARER_TOKEN", "CREDENTIAL_URI", "PRIVATE_KEY"}
 # Keys of vendors that the detector does not know: by a prefix, or by letters and digits that keep alternating.
 _KEY = re.compile(
-    r"\b(?:sk-|xox\w-|hf_|glpat-|AKIA|AIza)(?=[\w-]*\d)[\w-]{10,}|(?=\b[a-z\d]*[A-Z])(?:[A-Za-z]+\d+){5}\w*"
+    r"\b(?:sk-|xox\w-|hf_|glpat-|AKIA|AIza)(?=[\w-]*\d)[\w-]{10,}|(?=\b[a-z\d]*[A-Z])\d*(?:[A-Za-z]+\d+){5}\w*"
 )
 _LABELLED = re.compile(
     r"""
@@ -21,17 +21,20 @@ _LABELLED = re.compile(
       | (?P<person> (?:first|last|full|given|family)[_-]?name | surname | \bdob | birth_?date | date_of_birth | phone
           | address_?(?:line)?_?\d | street | \bssn | passport | \biban | (?:card|account|phone|passport)_?number
           | (?:user|customer)_?id ) )
-    ["']? (?P<link> [ \t]*[:=\uff1a是]\s? | \ is\ (?:now\ )? | \ (?:to\ |was\ )? ) [ \t]*
+    (?-i: _(?!FILE|PATH|URL|M[AI][XN]|LEN|TTL|EXP)[A-Z\d_]{1,20} )?
+    ["']? (?P<link> [ \t]*[:=\uff1a是] | \ is\ (?:now\ )? | \ (?:to\ |was\ )? ) [ \t]*
     (?: "(?P<double>[^"\n]{1,200})" | '(?P<single>[^'\n]{1,200})' | (?P<bare>[^\s"'\\\u3001\u3002\uff0c]{1,200}) )
     | ://[^\s/:@]{0,64}:(?P<login>[^\s/@]{1,200})@
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-_NO_VALUE = re.compile(
-    r"""[<${\[(*].* | \w+[(\[].* | [a-z]+(?:ed|ing|ly|ive|able) | none|null|true|false|string|value|bearer|basic|empty
-    | wrong|(?:in)?correct|(?:in)?valid|optional|mandatory|must|should|never|always|only|case(?:-.*)?|kept|sent|reset
-    | from|with|what|when|that|this|your|also|still|same|weak|shown|given|unknown|hidden|blank""",
-    re.IGNORECASE | re.VERBOSE,
+_PLACEHOLDER = re.compile(
+    r"[<{\[(].*|\$[{A-Z_]+|\*+|[a-z_.]+[(\[].*|(?i:none|null|true|false|string|value|bearer|basic)"
+)
+# What prose says of a password, as in "the password is stored in the vault".
+_PREDICATE = re.compile(
+    r"[a-z]+(?:ed|ing|ly|ive|able)|wrong|(?:in)?correct|(?:in)?valid|optional|mandatory|must|should|never|always|only"
+    r"|case(?:-.*)?|kept|sent|reset|from|with|what|when|that|this|your|also|still|same|weak|shown|given|empty|blank"
 )
 _ESCAPE = re.compile(r'\\+(?:u([0-9a-fA-F]{4})|([nrt])|(["/]))')
 _START = re.compile(r"[A-Za-z0-9]+|[^\x00-\x7f]")
@@ -81,24 +84,24 @@ def _labelled(text: str) -> Iterator[str]:
     text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else found[3] or "\n", text)
     for match in _LABELLED.finditer(text):
         quoted = match["double"] or match["single"] or match["login"]
-        value, link = quoted or match["bare"].rstrip(".,;:)]}"), (match["link"] or "").strip()
-        is_assigned, is_word = link not in ("", "to", "was", "is", "is now"), value.replace("-", "").isalpha()
-        if match["person"]:
-            is_private = (
-                is_assigned and len(value) >= (5 if value.isdigit() else 2) and bool(quoted or not value.islower())
-            )
-        elif match["key"]:
-            # "token 4096" is a limit, and "the token is per-user" is no token.
-            is_code = match["key"].lower() in ("pin", "cvv") and value.isdigit() and (bool(link) and len(value) > 2)
-            is_private = is_code or (
-                len(value) >= 8 and (not is_word or (is_assigned and (bool(quoted) or link == "=")))
-            )
-        else:
-            before = text[max(0, match.start() - 5) : match.start()]
-            is_stated = link not in ("", "to", "was") or before.endswith(("--", "with ")) or not is_word
-            is_private = len(value) >= 4 and bool(quoted or is_stated)
-        if is_private and (not _NO_VALUE.fullmatch(value) or (quoted and match["person"])):
+        value = quoted or match["bare"].rstrip(".,;:)]}")
+        if not _PLACEHOLDER.fullmatch(value) and _is_private(match, value, bool(quoted)):
             yield value
             # In a URL or a list, the value ends sooner.
             if not quoted and len(first := re.split(r"[&,;]", value)[0]) >= 6:
                 yield first
+
+
+def _is_private(match: re.Match[str], value: str, is_quoted: bool) -> bool:
+    link = (match["link"] or "").strip()
+    is_set, is_word = is_quoted or link == "=", value.replace("-", "").isalpha()
+    if match["person"]:
+        is_long = len(value) >= (5 if value.isdigit() else 2)
+        return is_long and link in (":", "=") and (is_quoted or not (is_word and value.islower()))
+    if match["key"]:
+        # "token 4096" is a limit, and "the token is per-user" is no token.
+        is_code = match["key"].lower() in ("pin", "cvv") and value.isdigit() and len(value) > 2
+        return (is_code and bool(link)) or (len(value) >= 8 and (is_set or not is_word))
+    before = match.string[max(0, match.start() - 5) : match.start()]
+    is_stated = link not in ("", "to", "was") or before.endswith(("--", "with ")) or not is_word
+    return len(value) >= 4 and (is_set or (is_stated and not _PREDICATE.fullmatch(value.lower())))
