@@ -6,10 +6,12 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import msgspec
 import pytest
 
 import evoh
 from evoh.cli.main import main
+from evoh.plugins.sources import Sources
 
 WORLD = """
 import json
@@ -231,6 +233,13 @@ def test_an_upgrade_of_evoh_changes_nothing_and_an_edit_of_its_plugins_does(corr
     path.write_text(json.dumps(record))
     evoh.evaluate(*corridor)
     assert "already done" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("neighbour", [evoh, msgspec])
+def test_evoh_and_its_libraries_are_not_the_code_of_a_file_that_lies_beside_them(neighbour):
+    sources = Sources()
+    sources.add_file(Path(neighbour.__file__).parents[1] / "mine.py", source=b"import evoh, msgspec, evoh_stages")
+    assert list(sources.code) == ["mine.py"]
 
 
 def rerun(capsys, *arguments):

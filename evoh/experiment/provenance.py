@@ -95,7 +95,9 @@ def tracker_spec(name: str, entry: Any) -> Spec:
 def write_config(folder: Path, resolved: Mapping[str, Any]) -> None:
     import yaml
 
-    text = yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
+    text = yaml.dump(
+        resolved, Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper), sort_keys=False, allow_unicode=True
+    )
     path = folder / "config.yaml"
     if is_writable(folder) and not (path.exists() and path.read_bytes() == text.encode()):
         folder.mkdir(parents=True, exist_ok=True)

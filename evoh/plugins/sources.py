@@ -4,6 +4,7 @@ import ast
 import functools
 import importlib.metadata
 import importlib.util
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -42,12 +43,15 @@ class Sources:
 
     def _add_import(self, name: str, beside: Path, own_package: str) -> None:
         top, *parts = name.split(".")
-        if not top.isidentifier() or top in sys.stdlib_module_names:
+        if not top.isidentifier() or top in sys.stdlib_module_names or top == "evoh":
             return
         for root in _locations(top, beside):
-            if top != own_package and root.parent != beside and _comes_with_evoh(top):
+            installed = not {"site-packages", "dist-packages"}.isdisjoint(root.parts)
+            # The user's own module may share its name with a library.
+            is_users = top == own_package or (root.parent == beside and not installed)
+            if not is_users and _comes_with_evoh(top):
                 return
-            if top != own_package and {"site-packages", "dist-packages"} & set(root.parts):
+            if not is_users and installed:
                 self.code[top] = package_digest(root)
                 return
             for depth in range(len(parts) + 1):
@@ -57,13 +61,19 @@ class Sources:
 
     def _add_named_files(self, texts: tuple[str, ...], beside: Path) -> None:
         """A file is looked for beside the code, in the working folder, and in folders that the code names there."""
-        folders = ["", *(text for text in texts if (beside / text).is_dir() or Path(text).is_dir())]
-        for name in (Path(folder, text) for folder in folders for text in texts if Path(text).suffix):
-            if path := next(filter(Path.is_file, (beside / name, name)), None):
-                if path.suffix == ".py":
-                    self.add_file(path)
+        # Plain strings, since pathlib would take longer than a small run.
+        places, names = (f"{beside}/", f"{Path.cwd()}/"), [text for text in texts if "." in text]
+        folders = [
+            "",
+            *(f"{text}/" for text in texts if any(os.access(f"{place}{text}/", os.F_OK) for place in places)),
+        ]
+        for name in (folder + text for folder in folders for text in names):
+            candidates = (name,) if name.startswith("/") else (place + name for place in places)
+            if found := next(filter(os.path.isfile, candidates), None):
+                if found.endswith(".py"):
+                    self.add_file(Path(found))
                 else:
-                    self.data[name.as_posix()] = path.absolute()
+                    self.data[Path(name).as_posix()] = Path(found)
 
 
 @dataclass(frozen=True)
