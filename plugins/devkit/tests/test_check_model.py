@@ -8,6 +8,7 @@ from evoh.cli.main import main
 from plugins.llm.tests.fake_service import Use, error
 
 ARGUMENTS = {"text": 'a "quoted"\nline', "code": "007", "count": 3, "tags": ["x"]}
+NO_PARSER = '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser to be set'
 
 
 @pytest.fixture
@@ -36,11 +37,12 @@ def test_a_server_that_does_everything(check, fake_service):
 @pytest.mark.parametrize(
     ("on_call", "line"),
     [
-        (error(400, '"auto" tool choice requires --enable-auto-tool-choice'), "native tool calls: "),
+        (error(400, NO_PARSER), "no       native tool calls"),
+        (error(500, "Internal error"), "unclear  native tool calls"),
         ([Use("save", json.dumps(ARGUMENTS | {"code": 7}))], "unclear  native tool calls"),
         ("I cannot.", "answered 'I cannot.'"),
     ],
-    ids=["no parser", "a type is lost", "no call"],
+    ids=["no parser", "an outage", "a type is lost", "no call"],
 )
 def test_native_calls_are_advised_only_if_they_came_back_whole(check, on_call, line):
     status, printed = check(on_call)
