@@ -1,28 +1,37 @@
 # SFT teaches how to call `track`, from a teacher that calls it at random. GRPO, on the paper's reward, must teach when.
 extends: chores-small
 env: {chores: 4}
-roles: {teacher: {teacher: {random_calls: 0.2}}}
+# With 10 steps a chore this student seldom wins, and a group of losses teaches it only to cut its calls.
+max_steps: 14
+# At 1.0 most losses are slips. GRPO then sharpens the policy, and every rare action fades, useful calls included.
+policy: {temperature: 0.5}
+roles: {teacher: {teacher: {random_calls: 0.25}}}
 reward:
   success: {weight: 10}
   efficiency: {weight: 1}
   diversity: {weight: 0.5, schedule: cosine}
   spam: {weight: -0.1}
   format: {weight: -0.1}
-  # Only measured, for the report's curves.
-  used-calls: {weight: 0}
+  # Only measured, for the report's curves: `track` said where a thing is, and the agent went there.
+  used-calls: {weight: 0, findings_only: true}
 stages:
-  collect: {limit: 700, env: {chores: [2, 4]}}
+  collect: {limit: 600, env: {chores: [2, 4]}}
   grpo:
     weights: sft
-    updates: 30
-    games: 6
-    group: 6
+    updates: 40
+    games: 3
+    group: 8
+    temperature: 0.5
+    # It compares what followed the same observation, which ties a call to the steps that it saved.
+    advantage: gigpo
     mini_batch: 256
     micro_batch: 64
     optimizer: muon
-    learning_rate: 5e-4
+    learning_rate: 4e-4
     schedule: linear
     kl: 0
     skip_flat_groups: true
+    skip_lost_groups: true
+    log_groups: 1
   evaluate-sft: {name: evaluate, weights: sft}
   evaluate: {weights: grpo}

@@ -15,12 +15,13 @@ NonNegative = Annotated[float, Meta(ge=0)]
 _WORD = re.compile(r"[^\W\d]\w*")
 
 
-def used_calls(episode: Episode, within: Count = 3) -> list[float]:
+def used_calls(episode: Episode, within: Count = 3, findings_only: bool = False) -> list[float]:
     """By turn: 1 for a harness call whose answer was used, and 0 for every other turn.
 
     `track egg` answers "egg 1 is in fridge 1", and `go to fridge 1` follows. The command's last word was in the
     answer, and was not in the objective, the observation or the call. It must be one of the `within` commands after
     the call, and come in a later reply. Each such word pays once in an episode, to the latest call that gave it.
+    With `findings_only`, the word must be a place at which the store reported a thing, and no other part of its answer.
     """
     paid = [0.0] * len(episode.turns)
     told: dict[str, tuple[int, int]] = {}
@@ -34,7 +35,9 @@ def used_calls(episode: Episode, within: Count = 3) -> list[float]:
             unread = {}
         if turn.kind == "harness":
             known = _words(f"{objective} {turn.observation} {turn.action}")
-            unread |= dict.fromkeys(set(_words(turn.result)).difference(known), (index, commands))
+            findings = turn.store_reply.findings if turn.store_reply else ()
+            answer = " ".join(each.place for each in findings) if findings_only else turn.result
+            unread |= dict.fromkeys(set(_words(answer)).difference(known), (index, commands))
         elif turn.kind == "environment":
             commands, objective = commands + 1, turn.new_objective or objective
             target = "".join(_words(turn.action)[-1:])

@@ -32,6 +32,13 @@ def told(*steps):
 TRACK = ("track egg", "egg 1 is in Fridge 1.")
 
 
+def test_with_findings_only_a_place_that_is_merely_mentioned_does_not_pay():
+    episode = told(("track egg", "No egg has been seen. Not searched: fridge 1."), "go to fridge 1")
+    assert (raw("used-calls", episode), raw("used-calls", episode, findings_only=True)) == ([1], [0])
+    episode.turns[0].store_reply = evoh.StoreReply("", findings=(evoh.Finding("egg 1", "fridge 1"),))
+    assert raw("used-calls", episode, findings_only=True) == [1]
+
+
 def test_a_place_that_the_latest_objective_names_is_no_news():
     episode = told("look", TRACK, "go to fridge 1")
     assert raw("used-calls", episode) == [1]
