@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -141,6 +142,10 @@ class Environment(ABC):
     @abstractmethod
     def step(self, action: str) -> Observation | Awaitable[Observation]:
         """Take any text as a command. One that is not understood gives `accepted=False`, not an exception."""
+
+    def file_of(self, task: Task) -> Path | None:
+        """The file that a task is read from, if `fingerprint` may miss an edit of it. Stages then check its bytes."""
+        return None
 
     def snapshot(self) -> str | Awaitable[str]:
         """For `resume="restore"`: the present state as text, or the name of a saved copy. It is taken at every step."""

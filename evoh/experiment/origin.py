@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from evoh.config.settings import Settings
-from evoh.contracts.environment import EnvironmentInfo
+from evoh.contracts.environment import Environment, EnvironmentInfo
 from evoh.contracts.errors import InputError
 from evoh.contracts.paths import typed_path
 from evoh.contracts.seeds import digest
@@ -83,15 +83,20 @@ class Ingredients:
         return found
 
     def tasks(self) -> dict[str, str]:
-        """The fingerprint of its tasks as they are now, unless the environment answers for its data."""
-        if not self._environment or self._environment.fingerprint or self._settings.task:
+        """The fingerprints of its tasks' files, and of their list unless the environment answers for its data."""
+        if not self._environment:
             return {}
-        env, split = specify("environment", self._settings.env, "env"), self._settings.split or TRAIN
-        if _is_own(env.entry.plugin):
+        settings = self._settings
+        env, split = specify("environment", settings.env, "env"), settings.split or TRAIN
+        lists = not (self._environment.fingerprint or settings.task or _is_own(env.entry.plugin))
+        if not lists and getattr(env.entry.load(), "file_of", Environment.file_of) is Environment.file_of:
             return {}
         with contextlib.closing(env.build()) as environment:
-            tasks = Catalogue(environment, self._settings.holdout).tasks(split, self._settings.limit, 0)
-        return {f"the split {split}": digest(tasks)}
+            catalogue = Catalogue(environment, settings.holdout)
+            tasks = [catalogue.find(settings.task)] if settings.task else catalogue.tasks(split, settings.limit, 0)
+            files = [fingerprint(path) for task in tasks if (path := environment.file_of(task))]
+        found = {f"the files of the split {split}": digest(files)} if files else {}
+        return found | ({f"the split {split}": digest(tasks)} if lists else {})
 
     def models(self) -> dict[str, str]:
         """A service's model is not the copy of that name on this machine."""

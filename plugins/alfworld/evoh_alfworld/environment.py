@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Literal
 
 import evoh
@@ -11,7 +12,7 @@ from evoh_alfworld.catalogue import SPLITS, Catalogue
 from evoh_alfworld.chores import MOST_CHORES, ChoreList, Told
 from evoh_alfworld.difficulty import difficulty_of
 from evoh_alfworld.fast import NOTHING_HAPPENS, FastEngine
-from evoh_alfworld.gamefile import TASK_SENTENCE, Engine, GameFile
+from evoh_alfworld.gamefile import GAME_FILE, TASK_SENTENCE, Engine, GameFile
 from evoh_alfworld.generator import Generator
 from evoh_alfworld.goals import FAMILIES, family_of
 from evoh_alfworld.language import GRAMMAR
@@ -105,6 +106,10 @@ class AlfWorld(evoh.Environment):
             raise evoh.unknown("ALFWorld split", split, SPLITS)
         ids = self._source.task_ids(split)
         return [evoh.Task(task_id, split, family_of(task_id.split("/")[1]) or "") for task_id in ids]
+
+    def file_of(self, task: evoh.Task) -> Path | None:
+        """The fingerprint covers only ids and sizes, since reading every game would slow each run's start."""
+        return self._source.root / task.id / GAME_FILE if isinstance(self._source, Catalogue) else None
 
     def reset(self, task: evoh.Task, seed: int) -> evoh.Observation:
         """The games have no chance in them, so `seed` changes nothing."""

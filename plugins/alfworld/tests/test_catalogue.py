@@ -95,6 +95,15 @@ def test_the_fingerprint_follows_the_games_and_not_their_path(game_folder, tmp_p
     assert len(set(prints)) == 3
 
 
+def test_a_result_is_not_reused_after_an_edit_that_keeps_a_game_s_size(game_folder, tmp_path):
+    settings = {"env": {"data": str(game_folder)}, "split": "valid_seen", "report": False, "out": str(tmp_path / "run")}
+    assert evoh.evaluate(settings).summary.won == evoh.evaluate(settings).summary.won == 6
+    path = game_folder / "json_2.1.1" / ids(game_folder)[0] / "game.tw-pddl"
+    path.write_text(path.read_text().replace("atLocation agent1 loc_bar_0", "atLocation agent1 loc_bar_1"))
+    with pytest.raises(evoh.InputError, match="the files of the split valid_seen"):
+        evoh.evaluate(settings)
+
+
 @pytest.mark.slow
 def test_a_folder_that_mixes_grammars_is_refused(game_folder, write_game, odd_kitchen):
     task_id = ids(game_folder)[0]
