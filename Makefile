@@ -12,7 +12,7 @@ VLLM_ENV ?= .venv/vllm-cpu
 .PHONY: quickstart install install-dev install-vllm test test-slow test-vllm test-gpu lint docs bench
 
 quickstart: install
-	$(BIN)/evoh run quickstart
+	$(BIN)/evoh compare first-look
 
 install: .venv/.installed
 install-dev: .venv/.installed-dev

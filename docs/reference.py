@@ -10,6 +10,7 @@ from typing import Any
 import evoh
 import evoh.testing
 import evoh.toolkit
+import evoh_memory
 from evoh.config.settings import EVALUATION_ONLY, Settings
 from evoh.hooks import Hooks
 from evoh.plugins.options import options_of
@@ -25,7 +26,7 @@ from evoh_devkit.inventory import (
 
 PAGE = Path(__file__).with_suffix(".md")
 API_PAGE = PAGE.with_name("api.md")
-PUBLIC_MODULES = (evoh, evoh.testing, evoh.toolkit)
+PUBLIC_MODULES = (evoh, evoh.testing, evoh.toolkit, evoh_memory)
 
 INTRODUCTION = """# Reference
 
