@@ -19,14 +19,17 @@ _WORD = re.compile(r"\w[\w-]{2,40}")
 def default_stores(info: EnvironmentInfo, walks: Sequence[Walk]) -> Iterator[str]:
     """Lines for the report. Those that start with "Useless" say what to change. None of them is a fault."""
     played = [walk for walk in walks if walk.actions and not walk.error]
-    if played and {"belief", "experience"} <= {entry.name for entry in offered("store")}:
+    if played and {"general-belief", "experience"} <= {entry.name for entry in offered("store")}:
         if info.belief is None:
             yield from _belief(info, max(played, key=lambda walk: len({seen.text for seen in walk.seen})))
         yield from _experience(info, played)
 
 
 def _belief(info: EnvironmentInfo, walk: Walk) -> Iterator[str]:
-    belief, _ = _watched(info, walk)
+    belief: Store = evoh.create("store", "general-belief").open(_briefing(info, walk))
+    for action, seen in zip(["", *walk.actions], walk.seen, strict=True):
+        if seen.accepted:
+            belief.watch(action, seen)
     texts = [seen.text for seen in walk.seen if seen.accepted]
     counts = Counter(word for text in dict.fromkeys(texts) for word in dict.fromkeys(_WORD.findall(text)))
     gone = [word for word in counts if word not in texts[-1]]
@@ -49,7 +52,7 @@ def _belief(info: EnvironmentInfo, walk: Walk) -> Iterator[str]:
 def _experience(info: EnvironmentInfo, walks: Sequence[Walk]) -> Iterator[str]:
     store: Store = evoh.create("store", "experience")
     store.use_grammar(info.grammar)
-    episodes = [_watched(info, walk)[1] for walk in walks]
+    episodes = [_episode(walk) for walk in walks]
     edits = asyncio.run(store.learn(episodes, _NoModels()))
     recipes = [edit.text for edit in edits if edit.category == "task_specific_skills" and not edit.rejected]
     won = [episode for episode in episodes if episode.won]
@@ -81,11 +84,8 @@ def _briefing(info: EnvironmentInfo, walk: Walk) -> Briefing:
     return Briefing(walk.task, walk.seen[0], info)
 
 
-def _watched(info: EnvironmentInfo, walk: Walk) -> tuple[Store, Episode]:
-    """The default Belief after the walk, and the walk's record."""
+def _episode(walk: Walk) -> Episode:
     start = walk.seen[0]
-    belief: Store = evoh.create("store", "belief").open(_briefing(info, walk))
-    belief.watch("", start)
     turns = [
         Turn(
             prompt=Prompt(""),
@@ -97,12 +97,11 @@ def _watched(info: EnvironmentInfo, walk: Walk) -> tuple[Store, Episode]:
             well_formed=True,
             admissible=seen.accepted,
             had_effect=seen.had_effect,
-            findings=tuple(belief.watch(action, seen) or ()) if seen.accepted else (),
         )
         for action, seen in zip(walk.actions, walk.seen[1:], strict=False)
     ]
     objective, won = start.objective or start.text, walk.seen[-1].won
-    return belief, Episode(task_id=walk.task.id, family=walk.task.family, objective=objective, won=won, turns=turns)
+    return Episode(task_id=walk.task.id, family=walk.task.family, objective=objective, won=won, turns=turns)
 
 
 def _exchange(question: str, answer: str) -> Iterator[str]:
