@@ -13,8 +13,8 @@ FAMILIES = {
     "gptoss": 'to=functions.open<|channel|>commentary json<|message|>{"colour": "red"}<|call|>',
     "glm4_7": "</think><tool_call>open<arg_key>colour</arg_key><arg_value>red</arg_value></tool_call><|observation|>",
 }
-SFT_STEPS = {"llama3_2": 600}
-"""Without a teacher's thoughts to imitate, a model learns later to copy a colour."""
+SFT_STEPS = {"llama3_2": 600, "glm4_7": 600}
+"""In 300 steps these two learn their format, but not yet to copy a colour into a call."""
 # Llama writes no text beside a call, so its conversations grow more slowly.
 PROBE = (
     "probe-tools",
