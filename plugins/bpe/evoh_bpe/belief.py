@@ -23,8 +23,8 @@ TRACK = Verb(
     "field if you want just that; `track [world]` gives the latest results. Worth it when you need something that is "
     "no longer in view.",
 )
-MOST_WAITING_CHARACTERS = 100_000
-"""Results are indexed once so much waits, so a short episode that never tracks never pays for it."""
+MOST_WAITING_CHARACTERS = 1_000
+"""Results are indexed once so much waits, so `track` has little left to do."""
 MOST_SUBJECTS, MOST_WORDS = 8, 32
 
 _PAGE, _STEP = re.compile(r"(?:^|\s)page=([1-9]\d{0,8})$"), re.compile(r"step=(\d{1,9})")

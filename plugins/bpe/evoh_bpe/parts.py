@@ -175,7 +175,8 @@ def _cut(part: Part, call: Call) -> Iterator[Part]:
         text = as_json(inner)
         if len(text) > PART_CHARACTERS:
             stand_in = f"{CUT_OUT}{len(text):,} characters, {zlib.crc32(text.encode(errors='replace')):x}>"
-            above = (*part.above, (part.path, name, {key: stand_in})) if isinstance(value, dict) else part.above
+            field: dict[Any, Any] = {key: stand_in}
+            above = (*part.above, (part.path, name, field)) if isinstance(value, dict) else part.above
             large.append(Part(part.step, (*part.path, key), inner, above=above))
             if isinstance(value, list):
                 size = PART_CHARACTERS

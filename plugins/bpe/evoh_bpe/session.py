@@ -153,11 +153,11 @@ class Session:
     def last_note(self) -> Episode | None:
         """If the latest call left a note, an episode of that call alone, with no outcome and its secrets masked."""
         turns = self._data.turns
-        if not (turns and turns[-1].store_reply and (note := turns[-1].store_reply.note)):
-            return None
         self._mask.learn([self._data.objective, self._data.observation] if not self._masked_turns else [])
         self._mask.learn(texts_of(turns[self._masked_turns :]))
         self._masked_turns = len(turns)
+        if not (turns and turns[-1].store_reply and (note := turns[-1].store_reply.note)):
+            return None
         turn = replace(
             self._turn("note", "", kind="harness", store_reply=StoreReply("", note=self._mask(note))), observation=""
         )

@@ -98,6 +98,7 @@ class Service:
             session = opened.session
             if isinstance(request, ToolReport):
                 session.watch_tool(request.tool, request.arguments, request.result, failed=request.failed)
+                session.last_note()  # It learns the result's secrets now, so that no note has to read them all.
                 return "Recorded."
             if isinstance(request, ModelReport):
                 prompt = evoh.Prompt(request.prompt, request.system, request.messages, request.tools)
