@@ -119,7 +119,8 @@ def _read_lines(lines: list[str]) -> Iterator[Any]:
             yield {line.rstrip()[:-1].strip(' ":='): value} if line.strip() != opener else value
             at = end + 1
         elif field and not _JSON_START.match(field[2]):
-            if field[2] and end > at + 1 and _FIELD.fullmatch(lines[at + 1][:LONGEST_LINE]):
+            below = _FIELD.fullmatch(next(filter(str.strip, lines[at + 1 : min(end, at + 3)]), "")[:LONGEST_LINE])
+            if below and (below.end(1) == field.end(1) or (field[2] and lines[at + 1].strip())):
                 end = at + 1  # The names are aligned on the right.
             under = list(_read_lines(lines[at + 1 : end]))
             if under and field[2]:

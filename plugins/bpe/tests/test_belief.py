@@ -31,6 +31,7 @@ FORMS = [
     "C00001|Ann|new\nC00009|Bob|old",
     "id: C00001\nname: Ann\nstatus: new\nid: C00009\nname: Bob\nstatus: old",
     "    id = C00001\nstatus = new\n\n    id = C00009\nstatus = old",
+    "    id = C00009\nstatus = old\n\n    id = C00001\nstatus = new\n\n    id = C00002\nstatus = old",
     "customers:\n- id: C00001\n  status: new\n- id: C00009\n  status: old",
     "C00001: name=Ann, status=new\nC00009: name=Bob, status=old",
     'id=C00001 name="Ann" status=new\nid=C00009 name=Bob status=old',
