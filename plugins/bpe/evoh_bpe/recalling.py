@@ -46,6 +46,8 @@ class Library:
                 rows = ((at, written[at][1]) for at in range(start, len(written)) if at in self._spellings)
                 index = self._indexes.setdefault(category, FullText())
                 index.add((self._spellings[at], at) for at, each in rows if each and each.category == category)
+                if not start:
+                    index.compact()
         self._indexed = len(written)
 
     def search(self, category: str, query: str, top: int) -> list[Lesson]:

@@ -32,6 +32,11 @@ class FullText:
                 database.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (self.size, text))
                 database.execute("INSERT INTO items VALUES (?, ?)", (self.size, data))
 
+    def compact(self) -> None:
+        """Merge the index into one piece, which makes searches quicker. The time is linear in its size."""
+        with self._lock, self._database as database:
+            database.execute("INSERT INTO words (words) VALUES ('optimize')")
+
     def find(self, every: Sequence[str], most: int, *, one_of: Sequence[str] = (), skip: int = 0) -> list[Any]:
         """The latest rows that have `every` phrase and `one_of` the others. The time does not grow with older rows."""
         terms = [*map(_quoted, every), *([f"({' OR '.join(map(_quoted, one_of))})"] if one_of else [])]
