@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Annotated
 
 from msgspec import Meta
@@ -92,10 +93,8 @@ class GeneralBelief(Store):
             return self.view()
         if step := _STEP.fullmatch(query):
             found = self._indexed().find([_step_token(int(step[1]))], 2, skip=page - 1)
-            text, has_more = (
-                next(iter(found), f"There is no such page. The last step is {len(self._calls) - 1}."),
-                found[1:],
-            )
+            text = found[0] if found else f"There is no such page. The last step is {len(self._calls) - 1}."
+            has_more = found[1:]
         else:
             subjects = [each.strip(" ?!.") for each in re.split(r"[,;](?!\d)", query) if spell(each).strip()]
             if not 0 < len(subjects) <= MOST_SUBJECTS or len(phrases(query)) > MOST_WORDS:
@@ -142,9 +141,8 @@ class GeneralBelief(Store):
             return
         yield from first
         # A call such as `cancel O1` may have changed the thing without naming the field.
-        last = max(
-            (self._last_about[name] for name in search.names if name in self._last_about), default=None, key=_step
-        )
+        about = (self._last_about[name] for name in search.names if name in self._last_about)
+        last = max(about, key=attrgetter("step"), default=None)
         if last and first[0] and last.step > first[0].record.call.step and not last.start.startswith(("{", "[")):
             yield f"Since then: {last.start} ({last})"
         yield from lines
@@ -174,10 +172,6 @@ class GeneralBelief(Store):
 
 def _slices(text: str, length: int) -> list[str]:
     return [text[start : start + length] for start in range(0, len(text), length)]
-
-
-def _step(call: Call) -> int:
-    return call.step
 
 
 def _step_token(step: int) -> str:

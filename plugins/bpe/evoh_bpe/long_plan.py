@@ -2,13 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal
 
-from msgspec import Meta
-
-from evoh import Briefing, Finding, Observation, Store, StoreReply, Verb
+from evoh import Count, StoreReply, Verb
+from evoh_bpe.progress import Plan
 
 COMMIT = Verb(
     "commit",
@@ -48,14 +46,14 @@ class _Refused(Exception):
 
 
 @dataclass
-class LongPlan(Store):
+class LongPlan(Plan):
     """A subgoal is done only when the agent says so. The prompt shows the totals and the first few of each status."""
 
-    capacity: Annotated[int, Meta(ge=1)] = 2_000
+    capacity: Count = 2_000
     """The most subgoals kept. The oldest finished one makes room, and still counts. No unfinished one is dropped."""
-    top: Annotated[int, Meta(ge=1)] = 5
+    top: Count = 5
     """The most open, blocked and waiting subgoals in the prompt, of each."""
-    page: Annotated[int, Meta(ge=1)] = 50
+    page: Count = 50
     """The most subgoals in one answer to `show`."""
 
     verbs = (COMMIT,)
@@ -63,16 +61,6 @@ class LongPlan(Store):
     def __post_init__(self) -> None:
         self._subgoals: dict[str, _Subgoal] = {}
         self._last_number = self._forgotten = 0
-        self._objective = ""
-
-    def open(self, briefing: Briefing) -> "LongPlan":
-        episode = LongPlan(self.capacity, self.top, self.page)
-        episode._objective = briefing.observation.objective
-        return episode
-
-    def watch(self, action: str, observation: Observation) -> Sequence[Finding]:
-        self._objective = observation.objective or self._objective
-        return ()
 
     def act(self, verb: str, argument: str) -> StoreReply:
         problems, shown = [], None
@@ -153,9 +141,6 @@ class LongPlan(Store):
         counts = Counter(each.status for each in self._subgoals.values())
         others = "".join(f", {counts[status]} {status}" for status in _ORDER[:-1] if counts[status])
         return f"{counts['done'] + self._forgotten} of {len(self._subgoals) + self._forgotten} done{others}."
-
-    def view(self) -> StoreReply:
-        return self.reminder() or StoreReply(f"{self._objective} (open)")
 
     def reminder(self) -> StoreReply | None:
         if not self._subgoals and not self._forgotten:

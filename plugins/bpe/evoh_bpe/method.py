@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -116,11 +117,10 @@ class Bpe(evoh.Method):
         return edits
 
     def sizes(self) -> Mapping[str, int]:
-        sizes: dict[str, int] = {}
+        sizes = Counter[str]()
         for store in self.stores.values():
-            for category, size in store.sizes().items():
-                sizes[category] = sizes.get(category, 0) + size
-        return sizes
+            sizes.update(store.sizes())
+        return dict(sizes)
 
     def save(self, folder: Path) -> None:
         self.stores.save(folder)

@@ -2,11 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
 
-from msgspec import Meta
-
-from evoh import Briefing, Finding, Observation, Store, StoreReply, Verb
+from evoh import Briefing, Count, Finding, Observation, Store, StoreReply, Verb
 
 COMMIT = Verb(
     "commit",
@@ -16,27 +13,37 @@ COMMIT = Verb(
 )
 
 
+class Plan(Store):
+    """Until the agent commits to something, its plan is the objective."""
+
+    _objective = ""
+
+    def open(self, briefing: Briefing) -> Store:
+        episode = super().open(briefing)
+        episode.watch("", briefing.observation)
+        return episode
+
+    def watch(self, action: str, observation: Observation) -> Sequence[Finding]:
+        self._objective = observation.objective or self._objective
+        return ()
+
+    def view(self) -> StoreReply:
+        subgoals = self.reminder()
+        return subgoals if subgoals and subgoals.text else StoreReply(f"{self._objective} (open)")
+
+
 @dataclass
-class Progress(Store):
+class Progress(Plan):
     """Changed only by `commit`. The latest subgoal is open and the others are done."""
 
-    capacity: Annotated[int, Meta(ge=1)] = 8
+    capacity: Count = 8
     """The most subgoals kept. The oldest finished one goes first."""
 
     verbs = (COMMIT,)
 
     def __post_init__(self) -> None:
         self._subgoals: dict[str, str] = {}
-        self._open = self._objective = ""
-
-    def open(self, briefing: Briefing) -> "Progress":
-        episode = Progress(self.capacity)
-        episode._objective = briefing.observation.objective
-        return episode
-
-    def watch(self, action: str, observation: Observation) -> Sequence[Finding]:
-        self._objective = observation.objective or self._objective
-        return ()
+        self._open = ""
 
     def act(self, verb: str, argument: str) -> StoreReply:
         self._open = argument.casefold()
@@ -44,9 +51,6 @@ class Progress(Store):
         if len(self._subgoals) > self.capacity:
             del self._subgoals[next(iter(self._subgoals))]
         return self.view()
-
-    def view(self) -> StoreReply:
-        return self.reminder() if self._subgoals else StoreReply(f"{self._objective} (open)")
 
     def reminder(self) -> StoreReply:
         entries = (f"{text} ({'open' if key == self._open else 'done'})" for key, text in self._subgoals.items())

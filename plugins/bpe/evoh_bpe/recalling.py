@@ -44,7 +44,7 @@ class Library:
             if category in self._indexes or self.bank.size(category) > self._capacity:
                 start = self._indexed if category in self._indexes else 0
                 rows = ((at, written[at][1]) for at in range(start, len(written)) if at in self._spellings)
-                index = self._indexes.setdefault(category, FullText())
+                index = self._indexes[category] = self._indexes.get(category) or FullText()
                 index.add((self._spellings[at], at) for at, each in rows if each and each.category == category)
                 if not start:
                     index.compact()

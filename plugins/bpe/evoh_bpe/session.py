@@ -12,7 +12,7 @@ import evoh
 from evoh import Briefing, Episode, Observation, Prompt, Reply, Store, StoreReply, Turn, Verb
 from evoh_bpe.evidence import texts_of
 from evoh_bpe.experience import NOTE, RECALL, Experience
-from evoh_bpe.harness import BadCall, Harness, title_of
+from evoh_bpe.harness import BadCall, Emptied, Harness, title_of
 from evoh_bpe.instructions import about_actions
 from evoh_bpe.tools import ToolResult, action_of, argument_of, marked_as_data
 from evoh_memory.masking import Masker
@@ -158,9 +158,8 @@ class Session:
         self._masked_turns = len(turns)
         if not (turns and turns[-1].store_reply and (note := turns[-1].store_reply.note)):
             return None
-        turn = replace(
-            self._turn("note", "", kind="harness", store_reply=StoreReply("", note=self._mask(note))), observation=""
-        )
+        turn = self._turn("note", "", kind="harness", store_reply=StoreReply("", note=self._mask(note)))
+        turn = replace(turn, observation="")
         return Episode(task_id=self._mask(self._data.task_id), stop="error", error="It never ended.", turns=[turn])
 
     def to_dict(self) -> dict[str, Any]:
@@ -204,18 +203,15 @@ class Session:
         )
 
 
-class _WithoutRecall(Store):
+class _WithoutRecall(Emptied):
     """Experience for a control episode. An empty bank answers `recall`, so it knows only the episode's own notes."""
 
     def __init__(self, store: Store, empty: Store | None = None) -> None:
-        self._store, self.verbs = store, store.verbs
+        super().__init__(store)
         self._empty = empty or Experience(consolidator=None, own_notes=getattr(store, "own_notes", None))
 
-    def open(self, briefing: Briefing) -> Store:
+    def open(self, briefing: Briefing) -> "_WithoutRecall":
         return _WithoutRecall(self._store.open(briefing), self._empty.open(briefing))
-
-    def watch(self, action: str, observation: Observation) -> list[evoh.Finding]:
-        return list(self._store.watch(action, observation) or ())
 
     def act(self, verb: str, argument: str) -> StoreReply:
         if verb == RECALL.name:

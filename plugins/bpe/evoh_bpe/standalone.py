@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import itertools
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -92,7 +92,7 @@ class Stores:
 
     def learn(self, *episodes: Episode) -> list[Edit]:
         """Consolidate finished episodes into the bank, and return the changes."""
-        return _run(lambda: self._learn_unsaved(episodes, _OneModel(self._model)))
+        return _run(self._learn_unsaved(episodes, _OneModel(self._model)))
 
     async def alearn(self, *episodes: Episode) -> list[Edit]:
         """`learn` for async code. Calls take turns, and a `model` that is not async runs in a thread."""
@@ -144,15 +144,15 @@ class Stores:
 
     def _commit(self, shared: SharedFolder, queued: Sequence[Path] = ()) -> list[Edit]:
         """What every writer does under the lock: catch up with the folder, learn what it lacks, and save."""
-        unsaved, models = self._unsaved[shared.path], _OneModel(self._model)
+        unsaved = self._unsaved[shared.path]
         if unsaved.revision != shared.revision() and shared.has_memory() and self._stores.keepers():
             for each in self._unsaved.values():
                 each.revision = None
             self._stores.load(shared.path)
-            unsaved.edits = _run(lambda: self._learn(unsaved.batches, models))
+            unsaved.edits = _run(self._learn(unsaved.batches, _OneModel(self._model)))
         # If what follows fails, the stores in memory are ahead of the folder, and the next commit starts again.
         episodes, unsaved.revision = list(shared.read_queued(queued)), None if queued else shared.revision()
-        edits = _run(lambda: self._learn([episodes], _OneModel(self._model))) if episodes else []
+        edits = _run(self._learn([episodes], _OneModel(self._model))) if episodes else []
         count = len(episodes) + sum(map(len, unsaved.batches))
         summary = f"learned from {count} episode{'' if count == 1 else 's'}"
         shared.commit(self._stores.save, "consolidator", summary, [*unsaved.edits, *edits], dequeued=queued)
@@ -184,14 +184,10 @@ def _built(store: Store | str) -> Store:
     return built
 
 
-def _run(work: Callable[[], Awaitable[T]]) -> T:
+def _run(work: Coroutine[Any, Any, T]) -> T:
     """Run async work to its end in a thread of its own, since the caller may be inside an event loop."""
-
-    async def main() -> T:
-        return await work()
-
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, main()).result()
+        return thread.submit(asyncio.run, work).result()
 
 
 class _OneModel(evoh.Models):

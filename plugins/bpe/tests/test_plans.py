@@ -72,3 +72,13 @@ def test_a_long_plan_stays_short_in_the_prompt_and_is_read_in_pages():
 @pytest.mark.parametrize("name", ["long-plan", "general-belief"])
 def test_they_pass_the_store_check(name):
     assert not check_store(name).faults
+
+
+@pytest.mark.parametrize("name", ["progress", "long-plan"])
+def test_a_subclass_of_a_plan_answers_in_its_episodes(name):
+    class Loud(type(evoh.create("store", name))):
+        def view(self):
+            return evoh.StoreReply(super().view().text.upper())
+
+    assert Loud().open(BRIEFING).view().text == "MIGRATE (OPEN)"
+    assert "COPY ORDERS (OPEN)" in Stores(progress=Loud()).begin("migrate").call("commit copy orders")

@@ -21,16 +21,15 @@ class FullText:
     def __init__(self) -> None:
         self._database = sqlite3.connect("", check_same_thread=False)
         self._database.executescript(_TABLES)
-        self._lock, self.size = threading.Lock(), 0
+        self._lock = threading.Lock()
         weakref.finalize(self, self._database.close)
 
     def add(self, rows: Iterable[tuple[str, object]]) -> None:
         """Each row is a spelt text, and the number, text or bytes that `find` returns for it."""
         with self._lock, self._database as database:
             for text, data in rows:
-                self.size += 1
-                database.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (self.size, text))
-                database.execute("INSERT INTO items VALUES (?, ?)", (self.size, data))
+                row = database.execute("INSERT INTO items (data) VALUES (?)", (data,)).lastrowid
+                database.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (row, text))
 
     def compact(self) -> None:
         """Merge the index into one piece, which makes searches quicker. The time is linear in its size."""
@@ -59,7 +58,6 @@ class FullText:
         twin = FullText()
         with self._lock:
             self._database.backup(twin._database)
-        twin.size = self.size
         return twin
 
 
