@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 import evoh
 from evoh import Edit
+from evoh.toolkit import typed_path
 from evoh_memory.bank import BANK_FILE, BY_TASK, CATEGORIES, GENERAL, PRIORS, Bank, Lesson, load_bank, save_bank
 from evoh_memory.editor import Editor
 from evoh_memory.folder import SharedFolder
@@ -44,7 +45,7 @@ def show(memory: Folder, name: Name) -> None:
     for key, value in {"uses": item.usage, **item.extra}.items():
         if value is not None:
             _print(f"  {key}: {', '.join(map(str, value)) if isinstance(value, list) else value}")
-    for number, change in enumerate(_folder_of(memory).history() if memory.is_dir() else (), start=1):
+    for number, change in enumerate(_folder_of(memory).history() if typed_path(memory).is_dir() else (), start=1):
         if any(difference.id == name for difference in change.differences):
             _print(f"  {_heading(number, change)}")
 
@@ -179,7 +180,7 @@ def _correct(memory: Path, change: Callable[[Editor], str], *, create: bool = Fa
 
 
 def _folder_of(path: Path, *, must_exist: bool = True) -> SharedFolder:
-    path = path.expanduser()
+    path = typed_path(path)
     if path.is_file() and path.name != BANK_FILE:
         raise evoh.InputError(f"A bank's history is kept in its folder. Copy {path} into a folder as {BANK_FILE}.")
     folder = SharedFolder(path.parent if path.is_file() else path)
@@ -189,7 +190,7 @@ def _folder_of(path: Path, *, must_exist: bool = True) -> SharedFolder:
 
 
 def _items(memory: Path) -> dict[str, Lesson]:
-    return Editor(load_bank(memory.expanduser())).entries
+    return Editor(load_bank(typed_path(memory))).entries
 
 
 def _find(items: dict[str, Lesson], name: str) -> Lesson:

@@ -17,9 +17,9 @@ EPISODES_PER_ROUND = 32
 
 
 class BankKeeper:
-    def __init__(self, settings: Settings, recorder: Recorder) -> None:
+    def __init__(self, settings: Settings, memory: Path, recorder: Recorder) -> None:
         self._settings, self._recorder = settings, recorder
-        self.folder = SharedFolder(Path(settings.memory).expanduser().resolve())
+        self.folder = SharedFolder(memory.resolve())
         self._working = threading.Lock()
         self._revision: Revision | None = None
         self.latest: Store = build("store", settings.experience, "experience")

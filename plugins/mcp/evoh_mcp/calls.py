@@ -1,7 +1,6 @@
 """The calls with which a host begins an episode, reports on it and ends it, and the types that any call shares."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
@@ -77,18 +76,6 @@ HOST_CALLS: dict[str, type[Begin | ToolReport | ModelReport | End]] = {
 
 class ToolError(evoh.InputError):
     """A call that was refused. The message says why, and the service goes on."""
-
-
-class Backend(Protocol):
-    """The service, in this process or behind a URL."""
-
-    def instructions(self) -> str: ...
-
-    def agent_tools(self) -> list[Tool]: ...
-
-    def call(self, name: str, arguments: Mapping[str, Any]) -> str: ...
-
-    def close(self) -> None: ...
 
 
 def host_tools() -> list[Tool]:

@@ -5,14 +5,17 @@ import logging
 import os
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
 import evoh
 from evoh import Tool
-from evoh_mcp.calls import ENDED, MAX_OBJECTIVE_CHARACTERS, MAX_RESULT_CHARACTERS, Backend, ToolError
+from evoh_mcp.calls import ENDED, MAX_OBJECTIVE_CHARACTERS, MAX_RESULT_CHARACTERS, ToolError
 from evoh_mcp.remote import Remote
+
+if TYPE_CHECKING:
+    from evoh_mcp.service import Service
 
 _log = logging.getLogger("evoh_mcp")
 
@@ -24,18 +27,18 @@ class Memory:
     """
 
     def __init__(self, where: str | os.PathLike[str], *, token: str | None = None, **settings: Any) -> None:
-        self._backend: Backend
+        self._backend: Remote | Service
         if "://" in str(where):
             if settings:
                 raise evoh.InputError(f"A server has its own settings. Pass {next(iter(settings))} to `evoh serve`.")
             self._backend = Remote(str(where), token)
         else:
             # Imported late, so that the hook command starts without the stores.
-            from evoh_mcp.service import Service
+            from evoh_mcp import service
             from evoh_mcp.settings import Settings, read_settings
 
             values = {key: os.fspath(each) if isinstance(each, os.PathLike) else each for key, each in settings.items()}
-            self._backend = Service(read_settings(values | {"memory": os.fspath(where)}, Settings))
+            self._backend = service.Service(read_settings(values | {"memory": os.fspath(where)}, Settings))
 
     @cached_property
     def instructions(self) -> str:
@@ -78,7 +81,7 @@ class OpenEpisode:
         """The text to give the model for its call of one of `memory.tools`, which may be an error message."""
         try:
             given = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
-        except ValueError:
+        except (ValueError, RecursionError):
             given = None
         try:
             return self._call(name, given if isinstance(given, Mapping) else {})

@@ -3,6 +3,6 @@
 import importlib.util
 
 
-def require(module: str, requirement: str, needed_by: str) -> None:
+def require(module: str, requirement: str, needed_by: str, error: type[Exception] = ImportError) -> None:
     if importlib.util.find_spec(module) is None:
-        raise ImportError(f'{needed_by} needs a package that is not installed. Run: pip install "{requirement}"')
+        raise error(f'{needed_by} needs a package that is not installed. Run: pip install "{requirement}"')

@@ -8,7 +8,7 @@ import msgspec
 import typer
 
 import evoh
-from evoh_mcp.calls import NOT_OPEN, ToolError
+from evoh_mcp.calls import NOT_OPEN
 from evoh_mcp.client import Memory, tool_report
 
 DEFAULT_URL = "http://127.0.0.1:8765/mcp"
@@ -38,12 +38,10 @@ def hook(
         raise evoh.EvohError(f"`evoh hook` needs the address of a running server, such as {DEFAULT_URL}.")
     try:
         _handle(event, Memory(url), server)
-    except ToolError as error:
+    except evoh.InputError as error:
         # Between the model's end_episode and the next prompt there is no episode, which is no fault.
         if NOT_OPEN not in str(error):
             raise evoh.EvohError(str(error)) from None
-    except evoh.InputError as error:
-        raise evoh.EvohError(str(error)) from None
 
 
 def _handle(event: Event, memory: Memory, server: str) -> None:

@@ -1,7 +1,7 @@
 """The hook for LangChain: `create_agent(model, tools, middleware=[MemoryMiddleware(episode)])`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any
 
 from evoh import Message, Tool
@@ -76,10 +76,9 @@ class MemoryMiddleware(AgentMiddleware[Any, Any, Any]):
         if self._prompts:
             sent = [*filter(None, [request.system_message]), *request.messages]
             system = (each.text for each in sent if isinstance(each, SystemMessage))
-            messages = (_message(each) for each in sent if not isinstance(each, SystemMessage))
             tools = (convert_to_openai_tool(tool).get("function", {}) for tool in request.tools)
-            reply = transcripts.reply(_message(each) for each in response.result if isinstance(each, AIMessage))
-            self._episode.record_model_call(transcripts.prompt(system, messages, tools), reply)
+            reply = transcripts.reply(_messages(each for each in response.result if isinstance(each, AIMessage)))
+            self._episode.record_model_call(transcripts.prompt(system, _messages(sent), tools), reply)
 
 
 def _structured_tool(tool: Tool, episode: OpenEpisode) -> StructuredTool:
@@ -89,10 +88,12 @@ def _structured_tool(tool: Tool, episode: OpenEpisode) -> StructuredTool:
     return StructuredTool(name=tool.name, description=tool.description, args_schema=tool.parameters, func=invoke)
 
 
-def _message(message: BaseMessage) -> Message:
-    if isinstance(message, ToolMessage):
-        return Message("tool", str(message.text), call_id=message.tool_call_id, is_error=message.status == "error")
-    if not isinstance(message, AIMessage):
-        return Message("user", str(message.text))
-    calls = [call for each in message.tool_calls for call in transcripts.call(each["name"], each["args"], each["id"])]
-    return Message("assistant", str(message.text), tool_calls=tuple(calls))
+def _messages(messages: Iterable[BaseMessage]) -> Iterator[Message]:
+    for each in messages:
+        if isinstance(each, ToolMessage):
+            yield Message("tool", str(each.text), call_id=each.tool_call_id, is_error=each.status == "error")
+        elif isinstance(each, AIMessage):
+            yield Message("assistant", str(each.text))
+            yield from (transcripts.call(call["name"], call["args"], call["id"]) for call in each.tool_calls)
+        elif not isinstance(each, SystemMessage):
+            yield Message("user", str(each.text))

@@ -85,9 +85,7 @@ def _function_tool(tool: Tool, episode: OpenEpisode) -> FunctionTool:
 def _messages(items: Iterable[Mapping[str, Any]]) -> Iterator[Message]:
     for item in items:
         if item.get("type") == "function_call":
-            yield Message(
-                "assistant", "", tool_calls=transcripts.call(item["name"], item["arguments"], item["call_id"])
-            )
+            yield transcripts.call(item["name"], item["arguments"], item["call_id"])
         elif item.get("type") == "function_call_output":
             yield Message("tool", _text(item["output"]), call_id=item["call_id"])
         elif item.get("role") in ("user", "assistant"):

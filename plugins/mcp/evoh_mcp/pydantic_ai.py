@@ -59,10 +59,8 @@ class MemoryCapability(AbstractCapability[Any]):
                 {"name": each.name, "description": each.description, "parameters": each.parameters_json_schema}
                 for each in (*offered.function_tools, *offered.output_tools)
             )
-            prompt, reply = (
-                transcripts.prompt(system, _messages(parts), tools),
-                transcripts.reply(_messages(response.parts)),
-            )
+            prompt = transcripts.prompt(system, _messages(parts), tools)
+            reply = transcripts.reply(_messages(response.parts))
             await asyncio.to_thread(self.episode.record_model_call, prompt, reply)
         return response
 
@@ -84,9 +82,7 @@ def _messages(parts: Iterable[object]) -> Iterator[Message]:
             case messages.ThinkingPart():
                 yield Message("assistant", "", part.content)
             case messages.ToolCallPart():
-                yield Message(
-                    "assistant", "", tool_calls=transcripts.call(part.tool_name, part.args, part.tool_call_id)
-                )
+                yield transcripts.call(part.tool_name, part.args, part.tool_call_id)
             case messages.ToolReturnPart():
                 failed = part.outcome != "success"
                 yield Message("tool", part.model_response_str(), call_id=part.tool_call_id, is_error=failed)

@@ -4,6 +4,7 @@ The server is stateless, so a call is one POST. The standard library makes it: a
 tool call, and importing the MCP SDK would take longer than all the rest of it.
 """
 
+import contextlib
 import http.client
 import json
 import os
@@ -74,13 +75,10 @@ class Remote:
     def _post(self, body: bytes, headers: Mapping[str, str], seconds: float) -> tuple[int, bytes]:
         kind = http.client.HTTPSConnection if self._address.scheme == "https" else http.client.HTTPConnection
         try:
-            connection = kind(self._address.netloc, timeout=seconds)
-            try:
+            with contextlib.closing(kind(self._address.netloc, timeout=seconds)) as connection:
                 connection.request("POST", self._address.path.rstrip("/") or "/mcp", body, headers)
                 response = connection.getresponse()
                 return response.status, response.read()
-            finally:
-                connection.close()
         except (OSError, http.client.HTTPException) as error:
             start = "Start it with: evoh serve memory=DIR transport=http"
             raise evoh.EvohError(f"Cannot reach the memory server at {self._url}: {error}. {start}") from None

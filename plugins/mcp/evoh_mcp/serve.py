@@ -45,10 +45,7 @@ def serve(
             f"Other machines may reach {settings.host}, so the server needs a token. Set the environment variable "
             f"{TOKEN_VARIABLE} to a secret of at least {SHORTEST_TOKEN} characters, or leave out `host`."
         )
-    try:
-        require("mcp", "mcp>=2.4", "`evoh serve`")
-    except ImportError as error:
-        raise evoh.InputError(str(error)) from None
+    require("mcp", "mcp>=2.4", "`evoh serve`", evoh.InputError)
     from evoh_mcp import server
 
     # While the background thread consolidates, a call waits this long each time that it needs the interpreter back.

@@ -16,7 +16,8 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from evoh import Tool
-from evoh_mcp.calls import EPISODE_HEADER, Backend, ToolError, host_tools
+from evoh_mcp.calls import EPISODE_HEADER, ToolError, host_tools
+from evoh_mcp.service import Service
 
 WORKFLOW = (
     "Unless you were given an episode id, call begin_episode when you take up a task. Pass the id to the other tools, "
@@ -26,7 +27,7 @@ _LOOPBACK_NAMES = ("127.0.0.1", "localhost", "[::1]")
 _EPISODE_PARAMETER = {"type": "string", "description": "The id of the episode."}
 
 
-def build_server(service: Backend) -> Server[Any]:
+def build_server(service: Service) -> Server[Any]:
     """A client that names its episode in a header is shown only the agent's tools, and never passes the id."""
     agent_tools = service.agent_tools()
     every_tool = [*map(_with_episode_parameter, agent_tools), *host_tools()]

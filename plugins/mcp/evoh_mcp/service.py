@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 import evoh
 from evoh import Tool
+from evoh.toolkit import typed_path
 from evoh_bpe import Session, Stores
 from evoh_mcp.bank_keeper import BankKeeper
 from evoh_mcp.calls import ENDED, HOST_CALLS, NOT_OPEN, Begin, End, ModelReport, ToolError, ToolReport
@@ -34,8 +35,7 @@ _log = logging.getLogger("evoh_mcp")
 @dataclass
 class _Open:
     session: Session
-    recall: bool
-    last_call: float
+    last_call: float = 0
     size: int = 0
     queued: bool = False
     notes: list[Path] = field(default_factory=list)
@@ -47,13 +47,13 @@ class Service:
 
     def __init__(self, settings: Settings, *, sole_client: bool = False) -> None:
         self._settings, self._sole_client = settings, sole_client
-        memory = Path(settings.memory).expanduser()
+        memory = typed_path(settings.memory)
         if memory.is_file():
             raise evoh.InputError(f"{memory} is a file. Copy it into a folder as bank.json, and name that folder.")
         belief = settings.belief and build("store", settings.belief, "general-belief")
         progress = settings.progress and build("store", settings.progress, "progress")
-        self._recorder = Recorder(Path(settings.out).expanduser() if settings.out else memory / "sessions")
-        self._keeper = BankKeeper(settings, self._recorder)
+        self._recorder = Recorder(typed_path(settings.out) if settings.out else memory / "sessions")
+        self._keeper = BankKeeper(settings, memory, self._recorder)
         self._stores = Stores(
             belief=belief or None,
             progress=progress or None,
@@ -130,15 +130,14 @@ class Service:
         if name not in self._episodes:
             if len(self._episodes) >= MAX_OPEN_EPISODES:
                 raise ToolError(f"{MAX_OPEN_EPISODES:,} episodes are open. End some, or wait until they expire.")
-            recall = self._random.random() >= self._settings.recall_off
             session = self._stores.begin(
                 request.objective,
                 request.observation,
                 task_id=request.task or unique,
                 family=request.family,
-                recall=recall,
+                recall=self._random.random() >= self._settings.recall_off,
             )
-            self._episodes[name] = _Open(session, recall, monotonic())
+            self._episodes[name] = _Open(session)
         self._episodes[name].last_call = monotonic()
         return name
 
@@ -174,7 +173,7 @@ class Service:
         for path in opened.notes:
             path.unlink(missing_ok=True)
         if self._settings.recall_off:
-            episode.facts |= {"recall": opened.recall, "recall_off_share": self._settings.recall_off}
+            episode.facts = {"recall": True, "recall_off_share": self._settings.recall_off, **episode.facts}
         self._recorder.add_episode(episode)
         del self._episodes[name]
 

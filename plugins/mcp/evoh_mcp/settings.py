@@ -12,8 +12,6 @@ from evoh.toolkit import convert
 Component = str | dict[str, Any]
 """A registered name, or `name` with options."""
 
-DEFAULT_PORT = 8765
-
 
 class Settings(Struct, frozen=True, kw_only=True):
     memory: Annotated[str, Meta(min_length=1)]
@@ -42,7 +40,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 class ServerSettings(Settings, frozen=True, kw_only=True):
     transport: Literal["stdio", "http"] = "stdio"
     host: Annotated[str, Meta(min_length=1)] = "127.0.0.1"
-    port: Annotated[int, Meta(ge=0, le=65535)] = DEFAULT_PORT
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8765
 
 
 S = TypeVar("S", bound=Settings)

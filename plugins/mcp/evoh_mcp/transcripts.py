@@ -8,8 +8,9 @@ from evoh import InputError, Message, Prompt, Reply, Tool, ToolCall
 from evoh_mcp.client import as_text
 
 
-def call(name: str, arguments: object, call_id: str | None) -> tuple[ToolCall]:
-    return (ToolCall(name, as_text(arguments or {}), call_id or ""),)
+def call(name: str, arguments: object, call_id: str | None) -> Message:
+    """The part of a reply that calls a tool."""
+    return Message("assistant", "", tool_calls=(ToolCall(name, as_text(arguments or {}), call_id or ""),))
 
 
 def prompt(system: Iterable[str | None], messages: Iterable[Message], tools: Iterable[Mapping[str, Any]]) -> Prompt:

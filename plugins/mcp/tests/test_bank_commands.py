@@ -147,3 +147,9 @@ def test_a_missing_or_damaged_bank_is_never_overwritten(cli, tmp_path):
 def test_what_a_person_writes_is_masked_and_can_be_found_in_any_script(bank):
     assert "+ own_001*  general_skills  发票寄给 <value>" in bank("add", "发票寄给 ann@example.org")
     assert bank("search", "发票").startswith("own_001*")
+
+
+def test_a_quoted_tilde_is_the_home_folder_or_else_a_plain_name(bank, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert "consolidator: learned from 2 episodes" in cli("bank", "show", "~", "gen_001")
+    assert "no bank in ~no-such-user" in cli("bank", "history", "~no-such-user", status=2)

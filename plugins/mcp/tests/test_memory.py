@@ -392,3 +392,7 @@ def test_the_report_gives_the_effect_of_recall(cli, tmp_path, monkeypatch):
     packed = re.search(r'id="content">(.*?)<', (tmp_path / "sessions" / "report.html").read_text())[1]
     (line,) = json.loads(zlib.decompress(base64.b64decode(packed)))["tables"][0]["differences"]
     assert line.endswith(expected)
+
+
+def test_arguments_that_nest_without_end_get_an_error_and_do_not_stop_the_host(memory):
+    assert memory.begin("Survive.").call_tool("note", "[" * 100_000).startswith("Error: note takes one argument")
