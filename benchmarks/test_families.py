@@ -11,10 +11,11 @@ from plugins.train.tests.formats import chat_with, save_model, template, tokeniz
 FAMILIES = {
     "llama3_2": '{"name": "open", "parameters": {"colour": "red"}}<|eot_id|>',
     "gptoss": 'to=functions.open<|channel|>commentary json<|message|>{"colour": "red"}<|call|>',
+    "qwen3": '<tool_call>\n{"name": "open", "arguments": {"colour": "red"}}\n</tool_call><|im_end|>',
     "glm4_7": "</think><tool_call>open<arg_key>colour</arg_key><arg_value>red</arg_value></tool_call><|observation|>",
 }
-SFT_STEPS = {"llama3_2": 600}
-"""In 300 steps it learns its format, but not yet to copy a colour into a call."""
+SFT_STEPS = {"llama3_2": 600, "qwen3": 600}
+"""In 300 steps a model may learn its format, but not yet to copy a colour into a call."""
 GUESSES = pytest.mark.xfail(reason="Its calls are valid, but it guesses the colour.", strict=True)
 # Llama writes no text beside a call, so its conversations grow more slowly.
 PROBE = (
@@ -37,7 +38,7 @@ def untrained(source, episodes, folder):
     return save_model(folder, tokenizer_for(source, texts, 1200, r"\n+|red|blue|green|white", [fixed]))
 
 
-@pytest.mark.parametrize("family", ["llama3_2", "gptoss", pytest.param("glm4_7", marks=GUESSES)])
+@pytest.mark.parametrize("family", ["llama3_2", "gptoss", "qwen3", pytest.param("glm4_7", marks=GUESSES)])
 def test_a_family_learns_when_to_call_its_store(family, tmp_path):
     later = dict.fromkeys(("init", "sft", "grpo", "evaluate-sft", "evaluate"))
     evoh.run(*PROBE, {"stages": later | {"collect": {"limit": 100}}}, out=tmp_path / "sample")

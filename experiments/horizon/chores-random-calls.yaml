@@ -5,7 +5,8 @@ env: {chores: 4}
 max_steps: 14
 # At 1.0 most losses are slips. GRPO then sharpens the policy, and every rare action fades, useful calls included.
 policy: {temperature: 0.5}
-roles: {teacher: {teacher: {random_calls: 0.25}}}
+# From rarer calls, GRPO cuts them all before it has told the useful ones apart.
+roles: {teacher: {teacher: {random_calls: 0.45}}}
 reward:
   success: {weight: 10}
   efficiency: {weight: 1}
@@ -15,7 +16,7 @@ reward:
   # Only measured, for the report's curves: `track` said where a thing is, and the agent went there.
   used-calls: {weight: 0, findings_only: true}
 stages:
-  collect: {limit: 600, env: {chores: [2, 4]}}
+  collect: {limit: 520, env: {chores: [2, 4]}}
   grpo:
     weights: sft
     updates: 40
@@ -27,7 +28,7 @@ stages:
     mini_batch: 256
     micro_batch: 64
     optimizer: muon
-    learning_rate: 4e-4
+    learning_rate: 3e-4
     schedule: linear
     kl: 0
     skip_flat_groups: true
