@@ -1,10 +1,13 @@
 """Tiny untrained models learn the probe `probe-tools` by SFT and GRPO, each in another family's real chat template."""
 
 import os
+import random
 
 import pytest
+from transformers import AutoConfig, AutoModelForCausalLM
 
 import evoh
+from evoh_train.copying import ROPE_THETA, teach_copying
 from evoh_train.models import load_chat
 from plugins.train.tests.formats import chat_with, save_model, template, tokenizer_for
 
@@ -14,9 +17,6 @@ FAMILIES = {
     "qwen3": '<tool_call>\n{"name": "open", "arguments": {"colour": "red"}}\n</tool_call><|im_end|>',
     "glm4_7": "</think><tool_call>open<arg_key>colour</arg_key><arg_value>red</arg_value></tool_call><|observation|>",
 }
-SFT_STEPS = {"llama3_2": 600, "qwen3": 600}
-"""In 300 steps a model may learn its format, but not yet to copy a colour into a call."""
-GUESSES = pytest.mark.xfail(reason="Its calls are valid, but it guesses the colour.", strict=True)
 # Llama writes no text beside a call, so its conversations grow more slowly.
 PROBE = (
     "probe-tools",
@@ -24,6 +24,8 @@ PROBE = (
     "policy.max_tokens=20",
     "policy.max_prompt_tokens=400",
     "policy.threads=1",
+    "stages.sft.learning_rate=6e-3",
+    "stages.grpo.learning_rate=2e-3",
     "report=false",
 )
 
@@ -35,10 +37,17 @@ def untrained(source, episodes, folder):
     replies = [chat.tokenizer.decode(chat.reply_ids(turn.reply, turn.prompt)) for turn in turns]
     fixed = os.path.commonprefix(prompts)  # noqa: RUF071
     texts = [*(prompt.removeprefix(fixed) for prompt in prompts), *replies]
-    return save_model(folder, tokenizer_for(source, texts, 1200, r"\n+|red|blue|green|white", [fixed]))
+    tokenizer = tokenizer_for(source, texts, 1200, r"\n+|red|blue|green|white", [fixed])
+    config = AutoConfig.from_pretrained(save_model(folder, tokenizer))
+    # A pretrained model can copy a colour from its prompt. From random weights, SFT may never find out how.
+    config.rope_parameters["rope_theta"] = ROPE_THETA
+    model = AutoModelForCausalLM.from_config(config)
+    teach_copying(model, range(256, len(tokenizer)), 150, random.Random(0))
+    model.save_pretrained(folder)
+    return str(folder)
 
 
-@pytest.mark.parametrize("family", ["llama3_2", "gptoss", "qwen3", pytest.param("glm4_7", marks=GUESSES)])
+@pytest.mark.parametrize("family", FAMILIES)
 def test_a_family_learns_when_to_call_its_store(family, tmp_path):
     later = dict.fromkeys(("init", "sft", "grpo", "evaluate-sft", "evaluate"))
     evoh.run(*PROBE, {"stages": later | {"collect": {"limit": 100}}}, out=tmp_path / "sample")
@@ -46,7 +55,7 @@ def test_a_family_learns_when_to_call_its_store(family, tmp_path):
     evoh.run(
         *PROBE,
         f"policy.model={model}",
-        {"stages": {"init": None, "sft": {"weights": None, "steps": SFT_STEPS.get(family, 300)}}},
+        {"stages": {"init": None, "sft": {"weights": None}}},
         out=tmp_path / "run",
     )
     won, calls = {}, {}
