@@ -111,7 +111,7 @@ def render_api() -> str:
 
 def _members(owner: type) -> str:
     """Its fields, then its properties and methods, with those that it inherits from evoh's classes."""
-    notes, rows = attribute_docstrings(owner), {}
+    notes, rows = dict(attribute_docstrings(owner)), {}
     for base in reversed([each for each in owner.__mro__ if _is_class(each)]):
         for name, kind in vars(base).get("__annotations__", {}).items():
             rows[name] = (f"`{name}: {_annotation(kind)}`", notes.get(name, ""))
@@ -125,7 +125,9 @@ def _members(owner: type) -> str:
                 )
             elif inspect.isfunction(function):
                 required = "**Required.** " if getattr(function, "__isabstractmethod__", False) else ""
-                rows[name] = (_call(name, function), required + own_docstring(function))
+                # An override without a docstring means what the base class said.
+                notes[name] = own_docstring(function) or notes.get(name, "")
+                rows[name] = (_call(name, function), required + notes[name])
     public = [row for name, row in rows.items() if not name.startswith("_")]
     return _table(("Member", "Meaning"), public) if public else ""
 

@@ -139,8 +139,8 @@ def test_the_agent_is_told_when_results_of_its_latest_calls_are_left_out(play):
 
 
 def test_a_view_is_repeated_in_a_conversation_only_when_it_changes(play):
-    same, other = 'add {"n": 0}', ADD_1
-    episode = play([same], [same], [other], [CLOSE], **NATIVE, **CONVERSATION, **{"method.mode": "always_on"})
+    refused = 'add {"n": "none"}'
+    episode = play([ADD_1], [refused], [ADD_1], [CLOSE], **NATIVE, **CONVERSATION, **{"method.mode": "always_on"})
     results = [each for each in episode.turns[-1].prompt.messages if each.role == "tool"]
     assert ["Known:" in each.text for each in results][1:] == [False, True]
 

@@ -118,6 +118,9 @@ def test_a_model_that_invents_the_next_observation_gets_one_action_a_turn(corrid
 
 def test_a_privileged_player_is_marked_and_a_labeller_is_recorded_but_not_played(corridor, toy):
     class Labelled(evoh.Stage):
+        def roles(self, method):
+            return ("actor", "teacher")
+
         def run(self, job):
             job.log_episode(job.run(job.play(job.tasks("valid")[0], labeller="teacher")))
 

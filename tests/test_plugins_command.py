@@ -102,13 +102,13 @@ def test_starting_imports_nothing_heavy(argument):
     assert not imported & HEAVY
 
 
-def test_work_done_with_a_plugins_older_code_is_kept_and_warned_of(evoh, toy, tmp_path, site):
+def test_work_done_with_a_plugins_older_code_is_refused_unless_it_is_kept(evoh, toy, tmp_path, site):
     arguments = "eval", f"env={toy('Corridor')}", "method=react", "policy=edited", f"out={tmp_path}", "report=false"
     assert ["has changed" in evoh(*arguments).stderr for _ in range(2)] == [False, False]
     source = site / "edited_plugin.py"
     source.write_text(source.read_text().replace("'left'", "'forward'"))
     again = evoh(*arguments)
-    assert again.returncode == 0
-    assert "already done" in again.stderr
-    assert "plugin 'edited' has changed" in again.stderr
-    assert f"delete {tmp_path}" in again.stderr
+    assert again.returncode == 2
+    assert [each in again.stderr for each in ("edited_plugin", "changed=keep", "changed=redo")] == [True] * 3
+    kept = evoh(*arguments, "changed=keep")
+    assert (kept.returncode, "already done" in kept.stderr) == (0, True)

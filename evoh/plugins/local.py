@@ -16,6 +16,8 @@ from evoh.plugins.sources import Sources
 
 
 class LocalFile(Struct, frozen=True):
+    """A file of the user's code as this process read it, so that a worker runs the same text."""
+
     path: str
     source: bytes
     imports: str = ""
@@ -43,6 +45,7 @@ def pinned(files: Mapping[str, LocalFile]) -> Iterator[dict[str, LocalFile]]:
 
 
 def pinned_files() -> dict[str, LocalFile]:
+    """The local files that the run has read so far, to hand to a worker."""
     return dict(_pinned.get() or {})
 
 

@@ -140,6 +140,7 @@ class StageFolder:
         return _upgrade(read_json(path, _StoredRecord), self.path) if path.exists() else None
 
     def save_record(self, record: StageRecord) -> None:
+        """Write `stage.json`."""
         write_json(self.path / "stage.json", record)
 
     def owns(self, name: str) -> bool:
@@ -149,9 +150,11 @@ class StageFolder:
         )
 
     def is_broken_link(self) -> bool:
+        """Whether it links to a shared stage that is gone."""
         return self.path.is_symlink() and not self.path.exists()
 
     def has_stage_files(self) -> bool:
+        """Whether it holds any work, with or without a record of what made it."""
         return any((self.path / name).exists() for name in ("episodes.jsonl", "replies.jsonl", *_FOLDERS))
 
     def has_results(self) -> bool:

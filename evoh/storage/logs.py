@@ -35,6 +35,7 @@ class Log(Generic[T]):
         return (record for _, record in self.with_offsets())
 
     def with_offsets(self) -> Iterator[tuple[int, T]]:
+        """Each record, with the byte at which its line starts."""
         if not self.path.exists():
             return
         with self.path.open("rb") as file:
@@ -54,13 +55,16 @@ class Log(Generic[T]):
                 offset += len(line)
 
     def size(self) -> int:
+        """In bytes."""
         return self.path.stat().st_size if self.path.exists() else 0
 
     def cut_to(self, size: int) -> None:
+        """Drop what was appended after it had this size."""
         if self.size() > size:
             os.truncate(self.path, size)
 
     def at(self, offset: int) -> T:
+        """The record whose line starts at this byte."""
         with self.path.open("rb") as file:
             file.seek(offset)
             return self._decode(_read_line(file), offset)
@@ -98,6 +102,7 @@ class Log(Generic[T]):
             os.fsync(file.fileno())
 
     def keep(self, wanted: Callable[[T], bool]) -> None:
+        """Rewrite it with only the wanted records."""
         if self.path.exists():
             self.rewrite(filter(wanted, self))
 

@@ -102,9 +102,11 @@ def difference_over_seeds(reference: Mapping[int, float], other: Mapping[int, fl
     if min(len(reference), len(other)) < 2:
         return Difference(mean, None, 1.0, 0)
     if reference.keys() == other.keys():
-        found = mean_difference(*([(str(seed), 0, side[seed]) for seed in side] for side in (reference, other)))
+        before, after = ([(str(seed), 0, side[seed]) for seed in side] for side in (reference, other))
+        found = mean_difference(before, after)
         return Difference(mean, found.interval, found.p, 0)
-    variance = _gaps(*([("", seed, side[seed]) for seed in side] for side in (reference, other)), False)[1]
+    before, after = ([("", seed, side[seed]) for seed in side] for side in (reference, other))
+    variance = _gaps(before, after, False)[1]
     half = float(variance.half_width())
     return Difference(mean, (mean - half, mean + half), float(variance.p(mean)) if half else 1.0, 0)
 

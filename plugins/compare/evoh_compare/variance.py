@@ -64,7 +64,8 @@ class Variance(NamedTuple):
         return any(side.total.any() for side in self.over_seeds)
 
     def half_width(self, alpha: Array | float = ALPHA) -> Array:
-        return numpy.hypot(self._for_games(alpha) * numpy.sqrt(self.over_games), self.widening(alpha))
+        width: Array = numpy.hypot(self._for_games(alpha) * numpy.sqrt(self.over_games), self.widening(alpha))
+        return width
 
     def widening(self, alpha: Array | float = ALPHA) -> Array:
         """What seeds add, in quadrature, to each arm of an interval over games.

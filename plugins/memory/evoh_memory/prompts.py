@@ -102,6 +102,7 @@ class PromptStyle:
         return self._cut(turn.result) if turn.kind == "environment" else turn.result
 
     def write(self, decision: Decision) -> str:
+        """A scripted teacher's decision as a reply, with its thought if `reasoning` is set."""
         return write_reply(decision if self.reasoning else Decision("", decision.action))
 
     def _last_result(self, view: TurnView, sections: Sequence[tuple[str, str]]) -> str:

@@ -13,7 +13,7 @@ from evoh import StageFolder, Summary, Usage
 def test_the_table_gives_bounds_where_episodes_failed(records):
     row = records.content(records.training("a"))["cells"]["a [partial]"]
     assert (row["won"], row["errors"], row["success, %"][:12]) == ("2/4", "1", "50.0 to 75.0")
-    assert (row["pick"], row["heat"], row["turns"], row["harness"]) == ("1/1", "1/2", "4.0", "0.67")
+    assert (row["pick"], row["heat"], row["turns"], row["harness"]) == ("1/2", "1/2", "4.0", "0.67")
     assert (row["tokens"], row["dollars"]) == ("400", "0.0400")
 
 

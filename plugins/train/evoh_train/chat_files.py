@@ -116,7 +116,7 @@ def _conversation(record: Any) -> list[_Said]:
         raise TypeError(f"it is not a JSON object. {FORMS}")
     # A table that was saved as JSON has every column in every record.
     given = {key: value for key, value in record.items() if value is not None and value != []}
-    form = next((keys for keys in _FORM_KEYS if keys[0] in given), ())
+    form: tuple[str, ...] = next((keys for keys in _FORM_KEYS if keys[0] in given), ())
     for key in sorted(given.keys() - {*form, *RECORD_KEYS}):
         for meaning, words in TELLING_WORDS.items():
             if {word.lower() for word in _WORD.findall(key)} & set(words.split()):

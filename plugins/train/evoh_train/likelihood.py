@@ -16,7 +16,7 @@ PASS_TOKENS = 8192
 def score_given(model: Any, draws: Sequence[Draw]) -> list[evoh.Tokens]:
     """Each draw's `given` reply, with its log-probabilities at temperature 1. Equal draws are read once."""
     waiting = sorted({(draw.prompt_ids, draw.given) for draw in draws}, key=lambda pair: (-sum(map(len, pair)), pair))
-    found = {}
+    found: dict[tuple[tuple[int, ...], tuple[int, ...]], tuple[float, ...]] = {}
     while waiting:
         count = max(1, PASS_TOKENS // sum(map(len, waiting[0])))
         batch, waiting = waiting[:count], waiting[count:]

@@ -138,7 +138,7 @@ def _attend(
     lengths = [len(part) for _, part in packed]
     outputs = []
     for (text, _), asking, new in zip(
-        packed, query.split(lengths, 2), torch.cat([key, value]).split(lengths, 2), strict=True
+        packed, torch.split(query, lengths, 2), torch.split(torch.cat([key, value]), lengths, 2), strict=True
     ):
         states, mask = text.extended(module.layer_idx, new), None
         if text.length and new.size(2) > 1:

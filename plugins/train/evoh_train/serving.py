@@ -86,7 +86,8 @@ class Server(evoh.Policy):
         loop = asyncio.get_running_loop()
         if not self._waiting:
             loop.call_soon(self._flush_when_quiet, 0, 0, loop.time() + ENVIRONMENT_WAIT)
-        self._waiting.append((draw, future := loop.create_future()))
+        future: asyncio.Future[evoh.Tokens] = loop.create_future()
+        self._waiting.append((draw, future))
         return await future
 
     def _flush_when_quiet(self, seen: int, quiet: int, deadline: float) -> None:

@@ -49,8 +49,8 @@ class Recorded:
             waiting: dict[Hashable, list[Episode]] = defaultdict(list)
             complete: list[Group] = []
             for episode in episodes:
-                for each in (*episode.turns, *episode.calls):
-                    force_setattr(each.reply, "tokens", _NoTokens())
+                for reply in [turn.reply for turn in episode.turns] + [call.reply for call in episode.calls]:
+                    force_setattr(reply, "tokens", _NoTokens())
                 key = _group_of(episode)
                 waiting[key].append(episode)
                 if len(waiting[key]) == self._sizes[update, key]:
