@@ -8,7 +8,7 @@ roles: {teacher: {teacher: {history: null, results: null}}}
 workers: 64
 stages:
   # From scratch, a model finds nothing in a long conversation. So it starts on many short ones, which also cost less.
-  collect: {limit: 1800, env: {chores: [1, 1, 2]}}
+  collect: {limit: 1500, env: {chores: [1, 1, 2]}}
   collect-emptied: null
   init: {episodes: collect, context: 16384}
   # A row is a whole episode, so a step has about as many replies as in `chores`.
@@ -16,7 +16,7 @@ stages:
   # No DAgger: each label that differs from the student's reply would be a row with the whole conversation before it.
   dagger: null
   sft-dagger: null
-  collect-long: {name: collect, limit: 250, env: {chores: [2, 4, 8]}, max_steps: 40}
+  collect-long: {name: collect, limit: 160, env: {chores: [2, 4, 8]}, max_steps: 40}
   sft-long:
     name: sft
     episodes: collect-long
