@@ -1,8 +1,10 @@
 """Chooses the entries of a bank that answer a `recall`."""
 
+import hashlib
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from evoh_bpe.rules import DOUBTS
 from evoh_memory import retrieval
@@ -17,6 +19,12 @@ MOST_WORDS, MOST_PAIRED_WORDS = 32, 6
 _TOKEN = re.compile(r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+|\w+(?:[-./]\w+)*")
 
 
+class _Spelt(NamedTuple):
+    age: int
+    category: str
+    text: str
+
+
 class Library:
     """A bank with its index. `capacity` is the most lessons of a category that one search by keyword weighs."""
 
@@ -24,8 +32,7 @@ class Library:
         self.bank, self._retriever, self._capacity, self._paper_rules = bank, retriever, capacity, paper_rules
         self._indexes: dict[str, FullText] = {}
         self._indexed = 0
-        self._positions: dict[str, int] = {}
-        self._spellings: dict[int, str] = {}
+        self._spelt: dict[str, _Spelt] = {}
         self._found: dict[tuple[str, str, int], list[Lesson]] = {}
         self.catch_up()
 
@@ -35,20 +42,21 @@ class Library:
         if self._indexed == len(written):
             return
         self._found = {}
-        for position in range(self._indexed, len(written)) if not self._paper_rules else ():
-            name, lesson = written[position]
-            self._spellings.pop(self._positions.pop(name, -1), None)
-            if lesson:
-                self._positions[name], self._spellings[position] = position, spell(lesson.text)
-        for category in {each.category for _, each in written[self._indexed :] if each and not self._paper_rules}:
-            if category in self._indexes or self.bank.size(category) > self._capacity:
-                start = self._indexed if category in self._indexes else 0
-                rows = ((at, written[at][1]) for at in range(start, len(written)) if at in self._spellings)
-                index = self._indexes[category] = self._indexes.get(category) or FullText()
-                index.add((self._spellings[at], at) for at, each in rows if each and each.category == category)
-                if not start:
-                    index.compact()
+        changed = {} if self._paper_rules else dict(written[self._indexed :])
         self._indexed = len(written)
+        for name in changed.keys() & self._spelt.keys():
+            old = self._spelt.pop(name)
+            if index := self._indexes.get(old.category):
+                index.remove(old.age, old.text)
+        new = {name: _Spelt(_age(name), each.category, spell(each.text)) for name, each in changed.items() if each}
+        self._spelt |= new
+        for category in {each.category for each in new.values()}:
+            if (index := self._indexes.get(category)) is not None:
+                index.put(_rows(new, category))
+            elif self.bank.size(category) > self._capacity:
+                index = self._indexes[category] = FullText()
+                index.put(_rows(self._spelt, category))
+                index.compact()
 
     def search(self, category: str, query: str, top: int) -> list[Lesson]:
         """The best first. Answers are kept, since an episode's view asks the same on every turn."""
@@ -74,22 +82,33 @@ class Library:
             return _by_overlap(query, self.bank.lessons(category), top)
         words = phrases(query)[:MOST_WORDS]
         # Of equal matches, a person's comes first, then those without a doubt, and then the latest.
-        lessons = [self.bank.entries[self.bank.written[at][0]] for at in self._candidates(category, words, top)]
-        lessons.sort(key=lambda each: (not each.pinned, each.context in DOUBTS, -self._positions[each.id]))
-        return [lessons[at] for at in by_rarity(words, [self._spellings[self._positions[each.id]] for each in lessons])]
+        lessons = [self.bank.entries[name] for name in self._candidates(category, words, top)]
+        lessons.sort(key=lambda each: (not each.pinned, each.context in DOUBTS, -self._spelt[each.id].age))
+        return [lessons[at] for at in by_rarity(words, [self._spelt[each.id].text for each in lessons])]
 
-    def _candidates(self, category: str, words: Sequence[str], top: int) -> set[int]:
+    def _candidates(self, category: str, words: Sequence[str], top: int) -> set[str]:
         """Every lesson with a rare word. Of those with common words, the latest that have one, two or all of them."""
         index = self._indexes.get(category)
-        if index is None:
-            return {self._positions[each.id] for each in self.bank.lessons(category)}
+        if index is None or self.bank.size(category) <= self._capacity:
+            return {each.id for each in self.bank.lessons(category)}
         most = max(2 * top, self._capacity // (2 * len(words) + 1))
         holders = {word: index.find([word], most) for word in words}
         common = sorted((word for word in words if len(holders[word]) == most), key=len, reverse=True)
         found = index.find(common, most) if len(common) > 1 else []
         for pair in itertools.combinations(common[:MOST_PAIRED_WORDS], 2) if len(common) > 2 and not found else ():
             found += index.find(pair, top)
-        return {at for at in itertools.chain(found, *holders.values()) if at in self._spellings}
+        return set(itertools.chain(found, *holders.values()))
+
+
+def _age(name: str) -> int:
+    """Higher for a later lesson. It comes from the id alone, so a bank that was saved and loaded recalls the same."""
+    number = re.search(r"(?<!\d)\d{1,6}$", name)
+    hashed = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=5).digest())
+    return int(number[0] if number else 0) << 40 | hashed
+
+
+def _rows(lessons: Mapping[str, _Spelt], category: str) -> list[tuple[int, str, str]]:
+    return sorted((each.age, each.text, name) for name, each in lessons.items() if each.category == category)
 
 
 def _by_overlap(query: str, lessons: list[Lesson], top: int) -> list[Lesson]:

@@ -299,3 +299,18 @@ def test_waiting_evidence_holds_no_secret(tmp_path):
     stores.learn(played("Use swordfish", steps=[('login {"password": "swordfish"}', "Welcome.")]))
     stores.save(tmp_path)
     assert "swordfish" not in (tmp_path / "pending.json").read_text()
+
+
+@pytest.mark.parametrize("capacity", [80, 4])
+def test_a_bank_that_was_saved_and_loaded_recalls_as_before(tmp_path, capacity):
+    rng = random.Random(0)
+    episodes = [
+        played(f"the {rng.choice(['red', 'blue'])} valve needs {number} turns", objective=f"task {number % 3}")
+        for number in range(30)
+    ]
+    stores = taught(*episodes, capacity=capacity)
+    stores.save(tmp_path)
+    loaded = Stores(experience=evoh.create("store", "experience", capacity=capacity))
+    loaded.load(tmp_path)
+    for query in ("valve", "red valve", "blue turns"):
+        assert recall(loaded, query) == recall(stores, query) != []

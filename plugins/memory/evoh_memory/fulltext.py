@@ -31,6 +31,19 @@ class FullText:
                 row = database.execute("INSERT INTO items (data) VALUES (?)", (data,)).lastrowid
                 database.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (row, text))
 
+    def put(self, rows: Iterable[tuple[int, str, object]]) -> None:
+        """As `add`, with each row's number first. `find` takes a higher one for later. It is quickest in order."""
+        with self._lock, self._database as database:
+            for row, text, data in rows:
+                database.execute("INSERT INTO items (id, data) VALUES (?, ?)", (row, data))
+                database.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (row, text))
+
+    def remove(self, row: int, text: str) -> None:
+        """The index keeps no text, so it needs that of the row again."""
+        with self._lock, self._database as database:
+            database.execute("DELETE FROM items WHERE id = ?", (row,))
+            database.execute("INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)", (row, text))
+
     def compact(self) -> None:
         """Merge the index into one piece, which makes searches quicker. The time is linear in its size."""
         with self._lock, self._database as database:
