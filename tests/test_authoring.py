@@ -78,7 +78,7 @@ def test_a_reward_term_goes_from_scaffold_to_a_sweep_and_its_plot(user):
     calls = {weight: float(row["harness_calls"]) for weight, row in rows.items()}
     assert calls[-20] < 0.15 < 0.4 < calls[-1] < 0.7 < calls[0]
     assert len(list(user.work.glob("runs/sweep/rows/*/seed-*/grpo/weights"))) == 9
-    assert {path.suffix for path in (user.work / "runs/sweep/plots").iterdir()} == {".pdf", ".png", ".csv"}
+    assert {path.suffix for path in (user.work / "runs/sweep/plots").iterdir()} == {".pdf", ".png", ".svg", ".csv"}
 
 
 @pytest.mark.slow
