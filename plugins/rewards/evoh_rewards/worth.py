@@ -13,13 +13,12 @@ NO_ANSWER = "(nothing)"
 """Stands in a message that held only the answer, since templates refuse an empty one."""
 
 
-async def answer_worth(episode: Episode, models: Models, within: Count = 10, price: float = 0.0) -> list[float]:
+async def answer_worth(episode: Episode, models: Models, within: Count = 10) -> list[float]:
     """By turn: for each harness call of a win, how much a later command owed to its answer, from 0 to 1.
 
     The policy wrote `open red` with a chance of 0.9. With the answer of `track parcel` cut from that prompt it would
     have had 0.25, so the call earns 1 - 0.25 / 0.9. The `within` commands after a call are tried, as long as their
     prompts show its answer. A command pays only the call that it owes most, and a call keeps only its best.
-    Any change to a prompt moves the policy a little, so each call of a win can be charged `price` of that.
     """
     paid = [0.0] * len(episode.turns)
     if not episode.won:
@@ -36,7 +35,7 @@ async def answer_worth(episode: Episode, models: Models, within: Count = 10, pri
     for later in {later for _, later, _ in questions}:
         share, call = max((share, call) for share, (call, at, _) in zip(shares, questions, strict=True) if at == later)
         paid[call] = max(paid[call], share)
-    return [share - price * (turn.kind == "harness") for share, turn in zip(paid, turns, strict=True)]
+    return paid
 
 
 async def _owed(models: Models, role: str, turn: Turn, without: Prompt) -> float:

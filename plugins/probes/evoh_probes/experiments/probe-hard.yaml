@@ -23,7 +23,7 @@ stages:
     schedule: linear
   grpo:
     memory: null
-    updates: 40
+    updates: 20
     games: 12
     group: 8
     kl: 0

@@ -11,4 +11,4 @@ rows:
   optimum: {label: optimum (scripted), extends: probe-hard, policy: scripted, stages.evaluate.weights: null, seeds: [0]}
   paper: {label: "the paper's reward", extends: probe-hard}
   sft: {label: SFT, extends: probe-hard, score: evaluate-sft}
-  answer-worth: {label: + answer-worth, extends: probe-hard, reward.answer-worth: {weight: 8, price: 0.25}}
+  answer-worth: {label: + answer-worth, extends: probe-hard, reward.answer-worth.weight: 5}
