@@ -28,6 +28,17 @@ _LABELLED = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+# Programs that take a password on their command line with no label.
+_IN_COMMAND = re.compile(
+    r"""
+    (?: \b(?:curl|wget|http)\b [^\n]{0,300}? \ (?:-u|-a|--user|--auth|--proxy-user)[ =]?["']?[^\s:]{1,64}:
+      | \b(?:mysql|mariadb)\w*\b [^\n]{0,300}? \ -p
+      | \b(?:sshpass|docker\ login|mongo\w*)\b [^\n]{0,300}? \ -p\ ?
+      | \bredis-cli\b [^\n]{0,300}? \ -a\ )
+    ["']? ([^\s"'`]{4,200})
+    """,
+    re.VERBOSE,
+)
 _PLACEHOLDER = re.compile(
     r"[<{\[(].*|\$[{A-Z_]+|\*+|[a-z_.]+[(\[].*|(?i:none|null|true|false|string|value|bearer|basic)"
 )
@@ -82,6 +93,8 @@ def _replaced(text: str, values: Iterable[str]) -> str:
 def _labelled(text: str) -> Iterator[str]:
     """The values in `PASSWORD=x1`, `"api_key": "x1"`, "my password is x1" and the like, however deep in JSON."""
     text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else found[3] or "\n", text)
+    typed = (value.rstrip(".,;)") for value in _IN_COMMAND.findall(text))
+    yield from (value for value in typed if value and not _PLACEHOLDER.fullmatch(value))
     for match in _LABELLED.finditer(text):
         quoted = match["double"] or match["single"] or match["login"]
         value = quoted or match["bare"].rstrip(".,;:)]}")
