@@ -80,6 +80,11 @@ class AlfWorld(evoh.Environment):
         self._generator = Generator(
             self.game_seed, self.train_games, self.valid_games, self.max_receptacles, self.max_objects
         )
+        if self.games == "official" and self._generator != Generator():
+            raise evoh.InputError(
+                "env.game_seed, train_games, valid_games, max_receptacles and max_objects shape generated games only. "
+                "Remove them, or set env.games=generated. To play fewer official games, set limit=N."
+            )
         self._engine: Engine = FastEngine() if self.engine == "fast" else StockEngine()
         self._playing = False
         self._won = False

@@ -190,6 +190,11 @@ def test_bad_options_are_refused(options, message):
         house(**options)
 
 
+def test_the_options_of_generated_games_are_refused_for_the_official_ones():
+    with pytest.raises(evoh.InputError, match="generated games only"):
+        evoh.create("environment", "alfworld", max_objects=4)
+
+
 def test_a_room_with_too_few_chores_is_refused():
     small = house(chores=32, max_receptacles=5, max_objects=4)
     with pytest.raises(evoh.InputError, match=r"has only \d+ chores to give, and env.chores asks for 32"):

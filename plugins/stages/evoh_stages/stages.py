@@ -23,7 +23,7 @@ from evoh import (
     warn,
     write_json,
 )
-from evoh_stages.sweep import Sweep
+from evoh_stages.sweep import Sweep, retry_advice
 
 
 @dataclass
@@ -68,8 +68,8 @@ class Evaluate(Stage):
         write_json(job.folder.path / "summary.json", summary)
         if summary.errors > self.max_errors:
             raise EpisodesFailed(
-                f"{summary.errors} episodes ended in an error (see {job.folder.errors.path}). Run again to retry "
-                f"them, or set stages.{_label(job)}.max_errors={summary.errors} to go on without them."
+                f"{summary.errors} episodes ended in an error (see {job.folder.errors.path}). {retry_advice(job)}, "
+                f"or set stages.{_label(job)}.max_errors={summary.errors} to go on without them."
             )
 
     def _labeller(self) -> str | None:

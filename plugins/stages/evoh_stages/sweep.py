@@ -43,6 +43,12 @@ def is_outage(errors: int, finished: int, errors_before: int, max_errors: int) -
     return errors + errors_before >= many
 
 
+def retry_advice(job: Job) -> str:
+    if job.environment.resume == "never":
+        return "If sending their commands again is safe, run again with restart=true to retry them"
+    return "Run again to retry them"
+
+
 class Sweep:
     """With `batch` set, the method learns between batches, and a snapshot of its memory marks each one as learned."""
 
@@ -212,10 +218,10 @@ class Sweep:
         ranked = sorted(summary.families, key=lambda name: (order.index(name) if name in order else len(order), name))
         summary.families = {name: summary.families[name] for name in ranked}
         if summary.errors:
-            fate = "the same command retries them" if summary.errors > self._max_errors else "max_errors allows them"
+            fate = retry_advice(job) if summary.errors > self._max_errors else "max_errors allows them"
             summary.warnings.append(
                 f"{summary.errors} of {len(self._plays)} episodes ended in an error or wait on one. They are "
-                f"neither wins nor losses, and {fate}. The last one: {self._last_error}"
+                f"neither wins nor losses. {fate}. The last one: {self._last_error}"
             )
         if tested_on := self._tested_on:
             summary.memory_tested_on = tested_on
