@@ -1,5 +1,5 @@
 # A tiny policy learns several chores in one official room, by SFT and a round of DAgger. `horizon` compares its variants.
-# Every setting was chosen on `holdout`.
+# Its settings were chosen on `holdout`.
 env: {name: alfworld, chores: 8}
 holdout: 200
 split: [valid_seen, valid_unseen]

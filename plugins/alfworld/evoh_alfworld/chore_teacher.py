@@ -26,7 +26,7 @@ DOORS_WORTH_A_RECALL = 12
 """With fewer doors in the room, a better order saves less than the step that `recall` costs."""
 
 _NAME = re.compile(language.NAME)
-_OPEN_SUBGOAL = re.compile(r"([^()\n]*)\(open\)")
+_OPEN_SUBGOAL = re.compile(r"(?<![^)\n])([^()\n]*)\(open\)")
 
 
 @dataclass
